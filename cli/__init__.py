@@ -1,0 +1,1 @@
+"""The evalkit command line: parses arguments, calls the library and renders what it returns."""

@@ -1,0 +1,1 @@
+"""One module per command. Each imports the library only when called, so that --help stays fast."""

@@ -1,0 +1,1 @@
+"""The shipped presets, one folder per Hydra group."""

@@ -1,0 +1,52 @@
+"""The failures that evalkit expects. The command line prints them without a traceback."""
+
+import difflib
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from evalkit.results.result import Result
+
+
+class EvalkitError(Exception):
+    """A failure with a known cause.
+
+    Attributes:
+        message: What failed, what was expected and what was found.
+        hint: What to try.
+        retry_with: Settings (``"policy.activation=relu"``) that would fix it. The command line adds them to the
+            user's own command and prints that, ready to paste.
+    """
+
+    def __init__(self, message: str, hint: str = "", retry_with: Sequence[str] = ()) -> None:
+        super().__init__(message, hint, tuple(retry_with))
+        self.message = message
+        self.hint = hint
+        self.retry_with = tuple(retry_with)
+
+    def __str__(self) -> str:
+        retry = f"Try: {' '.join(self.retry_with)}" if self.retry_with else ""
+        return "\n".join(part for part in (self.message, self.hint, retry) if part)
+
+
+class InputError(EvalkitError):
+    """A setting or file is wrong, and no episode was played."""
+
+
+class RunError(EvalkitError):
+    """Something failed while running. ``result`` holds the episodes that had finished, if the run had begun."""
+
+    result: "Result | None" = None
+
+
+def did_you_mean(typed: str, known: Iterable[str]) -> str:
+    """A sentence that offers the known names closest to ``typed``, or "" when none is close."""
+    by_lowercase = {name.lower(): name for name in known}
+    close = difflib.get_close_matches(typed.lower(), by_lowercase, n=3, cutoff=0.7)
+    return f"Did you mean {' or '.join(by_lowercase[name] for name in close)}?" if close else ""
+
+
+def describe_exception(error: BaseException) -> str:
+    """Somebody else's exception as a short phrase for one of our messages."""
+    text = str(error).strip()
+    return f"{type(error).__name__}: {text}" if text else type(error).__name__

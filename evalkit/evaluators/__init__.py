@@ -1,0 +1,1 @@
+"""Evaluators: each asks the loop for episodes and turns them into a result."""

@@ -1,0 +1,1 @@
+"""Runs as they live on disk: output folders, resuming, sweeps and suites."""

@@ -1,0 +1,1 @@
+"""Policies as TensorDict modules: normaliser, encoder, network and action head."""

@@ -1,0 +1,1 @@
+"""Typed records, their files, comparisons and gates."""

@@ -1,0 +1,78 @@
+"""Writes and reads result.json and episodes.csv."""
+
+import csv
+import json
+from collections.abc import Iterator
+from dataclasses import fields
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from evalkit.errors import InputError, describe_exception
+from evalkit.files import atomic_path, csv_cell, plain, read_text
+from evalkit.results.episodes import COLUMNS, Episodes
+from evalkit.results.result import FORMAT_VERSION, Result
+
+RESULT_FILE = "result.json"
+EPISODES_FILE = "episodes.csv"
+
+_HEADER_FIELDS = [field.name for field in fields(Result) if field.name != "episodes"]
+
+
+def result_json(result: Result) -> Iterator[str]:
+    """The text of result.json in pieces, an episode to a line, so that it never has to fit in memory."""
+    header = {"format_version": FORMAT_VERSION} | {name: plain(getattr(result, name)) for name in _HEADER_FIELDS}
+    yield json.dumps(header, indent=2, allow_nan=False).removesuffix("\n}") + ',\n  "episodes": ['
+    encode = json.JSONEncoder(allow_nan=False).encode
+    for position, row in enumerate(result.episodes.rows()):
+        yield f"{',' if position else ''}\n    {encode(row)}"
+    yield "\n  ]\n}\n"
+
+
+def write_result(result: Result, folder: Path) -> None:
+    """Write both files, each atomically. result.json comes last, so its presence means that both are whole."""
+    with atomic_path(folder / EPISODES_FILE) as scratch, scratch.open("w", encoding="utf-8", newline="") as file:
+        writer = csv.writer(file, lineterminator="\n")
+        writer.writerow(COLUMNS)
+        writer.writerows(map(csv_cell, row.values()) for row in result.episodes.rows())
+    with atomic_path(folder / RESULT_FILE) as scratch, scratch.open("w", encoding="utf-8") as file:
+        file.writelines(result_json(result))
+
+
+def read_versioned_json(path: Path, kind: str, newest: int) -> dict[str, Any]:
+    """The contents of one of evalkit's JSON files, its format version checked before anything else."""
+    try:
+        data = json.loads(read_text(path))
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path} is not valid JSON: {error}", f"Give a {kind} that evalkit wrote.") from error
+    version = data.get("format_version") if isinstance(data, dict) else None
+    if not isinstance(version, int):
+        raise InputError(f"{path} is not an evalkit {kind}: it has no format_version", "Check the path.")
+    if version > newest:
+        raise InputError(
+            f"{path} has format version {version}, and this evalkit reads up to {newest}", "Upgrade evalkit to read it."
+        )
+    return data
+
+
+def load_result(path: str | PathLike[str]) -> Result:
+    """Read a result from its output folder or its result.json.
+
+    Raises:
+        InputError: The file is missing, damaged, not a result, or from a newer evalkit.
+    """
+    file = Path(path).expanduser()
+    if file.is_dir():
+        file /= RESULT_FILE
+    data = read_versioned_json(file, "result", FORMAT_VERSION)
+    try:
+        episodes = Episodes.from_rows(data["episodes"])
+        if not np.isfinite(episodes.returns).all():
+            raise ValueError("a return is missing or not finite")
+        return Result(episodes=episodes, **{name: data[name] for name in _HEADER_FIELDS})
+    except (KeyError, TypeError, ValueError, OverflowError) as error:
+        raise InputError(
+            f"{file} is not a whole result ({describe_exception(error)})", "Give a result.json as evalkit wrote it."
+        ) from error

@@ -1,0 +1,71 @@
+"""The one result type: one policy under one environment setting. Its parts mirror result.json."""
+
+from dataclasses import dataclass
+from typing import Any, Literal, TypedDict
+
+from evalkit.results.episodes import Episodes
+
+FORMAT_VERSION = 1
+
+Status = Literal["complete", "interrupted", "failed"]
+
+
+class EnvInfo(TypedDict):
+    """The environment as it was played: everything about it that can change a number."""
+
+    id: str
+    kwargs: dict[str, Any]  # the registered ones and the user's
+    wrappers: list[dict[str, Any]]
+    time_limit: int | None  # the environment's own
+    max_steps: int | None  # evalkit's cap
+    frame_skip: int
+    raw_rewards: bool
+    reward_threshold: float | None  # the return that the environment calls solved
+
+
+class PolicyInfo(TypedDict):
+    """Where the policy came from, and what was assumed to run it."""
+
+    path: str
+    sha256: str
+    format: str
+    assumptions: list[str]
+    side_files: dict[str, str]  # path -> sha256, for every other file that was read
+    step: int | None  # how long it was trained, if known
+
+
+class Timing(TypedDict):
+    """What this run spent; episodes reused from an earlier one count for nothing here."""
+
+    steps: int
+    rollout_s: float  # wall time, making envs and workers included
+    total_s: float
+    # The shares of rollout_s, averaged over the workers.
+    policy_s: float
+    env_s: float
+    overhead_s: float
+    device: str
+    backend: str
+    num_envs: int
+    workers: int
+    episodes_reused: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Result:
+    """What an evaluation found. docs/results.md describes each field."""
+
+    status: Status
+    error: str | None  # why the status isn't "complete"
+    evaluator: str
+    details: dict[str, Any]
+    config: dict[str, Any]
+    versions: dict[str, str]
+    warnings: list[str]
+    gate: dict[str, Any] | None
+    episodes_planned: int
+    env: EnvInfo
+    policy: PolicyInfo
+    summary: dict[str, Any]
+    timing: Timing
+    episodes: Episodes

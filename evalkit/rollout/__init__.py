@@ -1,0 +1,1 @@
+"""The episode plan, the one loop, and the executors that spread it."""

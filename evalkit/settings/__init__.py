@@ -1,0 +1,1 @@
+"""Every setting, its type and its default."""

@@ -1,0 +1,30 @@
+"""The ``evaluator.*`` settings, and the registry of evaluators."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from importlib import import_module
+from typing import Any
+
+from evalkit.errors import InputError, did_you_mean
+
+# Each evaluator's name and the class of its settings, in this package. The evaluator itself is the function
+# ``run`` in the module of that name in evalkit.evaluators.
+EVALUATORS = {
+    "reward": "evaluator:EvaluatorSettings",
+}
+
+
+@dataclass(frozen=True)
+class EvaluatorSettings:
+    """Which question to ask of the policy. An evaluator with settings of its own has a subclass."""
+
+    name: str = "reward"
+
+    @classmethod
+    def variant(cls, data: Mapping[str, Any]) -> type:
+        name = str(data.get("name", cls.name))
+        if name not in EVALUATORS:
+            choices = f"The evaluators are: {', '.join(EVALUATORS)}."
+            raise InputError(f"unknown evaluator {name!r}", did_you_mean(name, EVALUATORS) or choices)
+        module, _, attribute = EVALUATORS[name].partition(":")
+        return getattr(import_module(f"evalkit.settings.{module}"), attribute)

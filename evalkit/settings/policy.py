@@ -1,0 +1,30 @@
+"""The ``policy.*`` settings."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+Activation = Literal["relu", "tanh", "elu", "leaky_relu", "gelu", "silu", "selu", "mish", "sigmoid", "softplus", "none"]
+Squash = Literal["tanh", "clip", "clip_scale", "none"]
+
+
+@dataclass(frozen=True)
+class PolicySettings:
+    """Which policy to play, and whatever its file cannot tell. None always means "what the file says"."""
+
+    # A file or folder, "random", "demo", module:factory or hf://owner/repo/file.
+    path: str | None = None
+    # The activation between hidden layers.
+    activation: Activation | None = None
+    # From network output to Box action. tanh: then scaled to the bounds; clip: to the bounds;
+    # clip_scale: to [-1, 1], then scaled; none: as it is.
+    squash: Squash | None = None
+    # Which network acts, when the file holds several.
+    key: str | None = None
+    # Observation statistics: a file, "none", or "online" to estimate them afresh in each episode.
+    normalizer: str | None = None
+    # A state dict to load into the module that module:factory returns.
+    weights: str | None = None
+    # Arguments of module:factory.
+    kwargs: dict[str, Any] = field(default_factory=dict)
+    # Allow loading to run code from the file.
+    trust: bool = False

@@ -1,0 +1,78 @@
+"""The settings of one run."""
+
+import re
+from dataclasses import dataclass, field
+from typing import Literal
+
+from evalkit.settings.env import EnvSettings
+from evalkit.settings.evaluator import EvaluatorSettings
+from evalkit.settings.gate import GateSettings
+from evalkit.settings.parsing import require
+from evalkit.settings.policy import PolicySettings
+
+DEFAULT_EPISODES = 100
+MAX_EPISODES = 1_000_000
+SEED_LIMIT = 2**31
+MAX_NUM_ENVS = 2**20
+MAX_WORKERS = 512
+
+
+@dataclass(frozen=True)
+class DeviceSettings:
+    """Where the policy runs."""
+
+    # cpu, cuda, cuda:N, mps, or auto for the best that is present.
+    name: str = "cpu"
+
+    def __post_init__(self) -> None:
+        valid = re.fullmatch(r"cpu|mps|auto|cuda(:\d+)?", self.name)
+        require(valid, "device", "cpu, cuda, cuda:N, mps or auto", self.name)
+
+
+@dataclass(frozen=True)
+class RunSettings:
+    """One policy under one environment setting."""
+
+    env: EnvSettings = field(default_factory=EnvSettings)
+    policy: PolicySettings = field(default_factory=PolicySettings)
+    device: DeviceSettings = field(default_factory=DeviceSettings)
+    evaluator: EvaluatorSettings = field(default_factory=EvaluatorSettings)
+    # How many episodes. None: as many as env_seeds or a baseline result has, or else DEFAULT_EPISODES.
+    episodes: int | Literal["auto"] | None = None
+    # Episode i resets with (seed * 1_000_000 + i) mod 2**31. None: a baseline result's seeds, or else 0.
+    seed: int | None = None
+    # The reset seeds themselves, to replay episodes.
+    env_seeds: list[int] | None = None
+    # Take the most likely action; False samples one.
+    deterministic: bool = True
+    # How many episodes play side by side, and in how many processes. Neither changes a number.
+    num_envs: int | Literal["auto"] = "auto"
+    workers: int | Literal["auto"] = "auto"
+    # Fail the run when one reset or step takes longer than this.
+    timeout_s: float | None = None
+    # A checkpoint or result that gate.max_drop compares with.
+    baseline: str | None = None
+    gate: GateSettings = field(default_factory=GateSettings)
+    # The output folder. None: a new one under results/ on the command line, and no files from Python.
+    out: str | None = None
+    # Replace another run's results in that folder.
+    overwrite: bool = False
+
+    def __post_init__(self) -> None:
+        for name, most in (("episodes", MAX_EPISODES), ("num_envs", MAX_NUM_ENVS), ("workers", MAX_WORKERS)):
+            count = getattr(self, name)
+            require(not isinstance(count, int) or 1 <= count <= most, name, f"from 1 to {most:,}, or auto", count)
+        require(self.seed is None or 0 <= self.seed < SEED_LIMIT, "seed", "from 0 to 2**31 - 1", self.seed)
+        require(self.timeout_s is None or self.timeout_s > 0, "timeout_s", "above 0", self.timeout_s)
+        if self.env_seeds is not None:
+            self._check_env_seeds(self.env_seeds)
+
+    def _check_env_seeds(self, seeds: list[int]) -> None:
+        require(1 <= len(seeds) <= MAX_EPISODES, "the number of env_seeds", f"from 1 to {MAX_EPISODES:,}", len(seeds))
+        seen: set[int] = set()
+        for seed in seeds:
+            require(0 <= seed < 2**32, "each of env_seeds", "from 0 to 2**32 - 1", seed)
+            require(seed not in seen, "each of env_seeds", "listed once, as a repeat is the same episode", seed)
+            seen.add(seed)
+        agrees = self.episodes in (None, len(seeds))
+        require(agrees, "episodes", f"left out or {len(seeds)}, the number of env_seeds", self.episodes)

@@ -1,0 +1,1 @@
+"""Estimators and their intervals: pure, seeded functions on arrays."""
