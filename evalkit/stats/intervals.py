@@ -1,0 +1,137 @@
+"""Estimates from one sample of independent values, each with a two-sided interval."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from scipy import special
+
+CONFIDENCE = 0.95
+
+
+class Estimate(NamedTuple):
+    """A value and its interval. What the sample is too small to give is NaN, so it clears no bar."""
+
+    value: float = math.nan
+    low: float = math.nan
+    high: float = math.nan
+
+
+class _SampleMean(NamedTuple):
+    """A sample's mean, and the spread and skewness that the mean itself has from sample to sample."""
+
+    value: float
+    error: float
+    skew: float
+
+
+def mean(values: np.ndarray, confidence: float = CONFIDENCE) -> Estimate:
+    """The mean. The interval needs two values, and has no width when all are equal."""
+    if len(values) < 2:
+        return Estimate(*map(float, values))
+    return _skew_aware(_sample_mean(values), len(values) - 1, confidence)
+
+
+def difference_of_means(values: np.ndarray, reference: np.ndarray, confidence: float = CONFIDENCE) -> Estimate:
+    """The mean of ``values`` less that of an independent sample, with Welch's degrees of freedom."""
+    if min(len(values), len(reference)) < 2:
+        return Estimate(mean(values).value - mean(reference).value)
+    first, second = _sample_mean(values), _sample_mean(reference)
+    value, error = first.value - second.value, math.hypot(first.error, second.error)
+    if error == 0:
+        return Estimate(value, value, value)
+    first_share, second_share = first.error / error, second.error / error
+    freedom = 1 / (first_share**4 / (len(values) - 1) + second_share**4 / (len(reference) - 1))
+    skew = first.skew * first_share**3 - second.skew * second_share**3
+    return _skew_aware(_SampleMean(value, error, skew), freedom, confidence)
+
+
+def median(values: np.ndarray, confidence: float = CONFIDENCE) -> Estimate:
+    """The median, between two order statistics. That holds for any distribution; at 95% it needs six values."""
+    count = len(values)
+    if not count:
+        return Estimate()
+    ordered = np.sort(values)
+    value = float(np.median(ordered))
+    tail = (1 - confidence) / 2
+    if 0.5**count > tail:
+        return Estimate(value)
+    outside = int(special.bdtrik(tail, count, 0.5))
+    return Estimate(value, float(ordered[outside]), float(ordered[-1 - outside]))
+
+
+def iqm(values: np.ndarray, confidence: float = CONFIDENCE) -> Estimate:
+    """The mean of the middle half, with Yuen's standard error from the winsorised values."""
+    count = len(values)
+    cut = count // 4
+    if not cut:
+        return mean(values, confidence)
+    middle = np.sort(values)[cut:-cut]
+    kept = len(middle)
+    winsorised = _sample_mean(np.clip(values, middle[0], middle[-1]))
+    error = winsorised.error * math.sqrt(count * (count - 1) / (kept * (kept - 1)))
+    return _skew_aware(_SampleMean(_sample_mean(middle).value, error, winsorised.skew), kept - 1, confidence)
+
+
+def worst_tenth_mean(values: np.ndarray, confidence: float = CONFIDENCE) -> Estimate:
+    """The mean of the lowest 10% of the values, rounded up to whole ones. The interval needs two such values."""
+    count = len(values)
+    worst = math.ceil(count / 10)
+    ordered = np.sort(values)
+    value = mean(ordered[:worst]).value
+    if worst < 2:
+        return Estimate(value)
+    # The estimate is the tail's edge plus the mean of these shortfalls (Rockafellar and Uryasev's form of CVaR).
+    shortfall = _sample_mean(np.minimum(ordered - ordered[worst], 0) * count / worst)
+    return _skew_aware(shortfall._replace(value=value), worst - 1, confidence)
+
+
+def rate(hits: int, trials: int, confidence: float = CONFIDENCE) -> Estimate:
+    """A proportion with Clopper and Pearson's exact interval."""
+    if not trials:
+        return Estimate()
+    tail = (1 - confidence) / 2
+    low = special.betaincinv(hits, trials - hits + 1, tail) if hits else 0
+    high = special.betaincinv(hits + 1, trials - hits, 1 - tail) if hits < trials else 1
+    return Estimate(hits / trials, float(low), float(high))
+
+
+def skewness(values: np.ndarray) -> float:
+    """The third standardised moment; 0 when there is no spread."""
+    return _sample_mean(values).skew * math.sqrt(len(values)) if len(values) > 1 else 0.0
+
+
+def corrected(comparisons: int, confidence: float = CONFIDENCE) -> float:
+    """The level at which each of several intervals is drawn so that all hold at once (Bonferroni)."""
+    return 1 - (1 - confidence) / max(comparisons, 1)
+
+
+def _sample_mean(values: np.ndarray) -> _SampleMean:
+    count, span = len(values), float(np.ptp(values))
+    if span == 0:  # Summing equal values can round, and a bar set at that very value must be met.
+        return _SampleMean(float(values[0]), 0.0, 0.0)
+    value = float(np.mean(values))
+    deviations = (values - value) / span  # Scaled, so that their cubes neither overflow nor vanish.
+    squares = deviations * deviations
+    second, third = float(squares.sum()), float((squares * deviations).sum())
+    return _SampleMean(value, span * math.sqrt(second / (count - 1) / count), third / second**1.5)
+
+
+def _skew_aware(estimate: _SampleMean, freedom: float, confidence: float) -> Estimate:
+    """The union of Student's interval and Hall's.
+
+    Hall (1992, "On the removal of skewness by transformation") moves both ends towards the long tail. The end that
+    he pulls in rests on a noisy sample skewness, so Student's is kept there.
+    """
+    value, error, skew = estimate
+    quantile = float(special.stdtrit(freedom, (1 + confidence) / 2))
+
+    def hall(point: float) -> float:
+        # The inverse of his cubic, 3 / skew * (root - 1), in a form that is exact as the skew nears 0.
+        shifted = point - skew / 6
+        root = math.cbrt(1 + skew * shifted)
+        return 3 * shifted / (root * root + root + 1)
+
+    return Estimate(
+        value, value - error * max(quantile, hall(quantile)), value - error * min(-quantile, hall(-quantile))
+    )
