@@ -1,0 +1,58 @@
+"""What a reader makes of a file, before any environment is known."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from gymnasium.spaces import Space
+
+from evalkit.policies.policy import Policy
+from evalkit.policies.task import Task
+
+
+@dataclass(frozen=True)
+class Critic:
+    """A value function, and what its numbers mean.
+
+    Attributes:
+        values: A policy whose one network output is V(observation); its actions mean nothing.
+        discount: The gamma that it was trained with.
+        reward_scale: Rewards were divided by this in training, so V times this is in the environment's units.
+        reward_clip: Scaled rewards were clipped to plus or minus this.
+    """
+
+    values: Policy
+    discount: float
+    reward_scale: float = 1.0
+    reward_clip: float = float("inf")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Checkpoint:
+    """A checkpoint that has been read. Reading refuses damaged files; what is merely unknown is refused by ``build``.
+
+    Attributes:
+        format: A short name, such as "sb3" or "state_dict".
+        build: Makes a new, unprepared policy for a task. Raises MisfitError, or InputError with the missing settings.
+        build_critic: Likewise for the value function, if the file has one that evalkit can read.
+        env: The ``env.*`` settings that the file records (id, kwargs, wrappers, frame_skip). Wrappers are built-in
+            ones only: a file never gets to name a module.
+        side_files: Every other file that was read.
+        step: How many steps it was trained for, if the file says.
+
+    The rest is for ``evalkit inspect``; ``unknown`` maps each setting that the user must give to a likely value.
+    """
+
+    format: str
+    build: Callable[[Task], Policy]
+    build_critic: Callable[[Task], Critic] | None = None
+    env: dict[str, Any] = field(default_factory=dict)
+    side_files: tuple[Path, ...] = ()
+    step: int | None = None
+    architecture: str = ""
+    parameters: int | None = None
+    observation_space: Space | None = None
+    action_space: Space | None = None
+    normalizer: str | None = None
+    unknown: dict[str, str] = field(default_factory=dict)

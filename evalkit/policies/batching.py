@@ -1,0 +1,80 @@
+"""Runs a network so that a row's result is the same, bit for bit, in any batch.
+
+BLAS libraries pick kernels by matrix size, and kernels round differently. So a network only ever sees a few batch
+sizes, each checked against the others when the policy loads; other batches are cut up and padded to fit them.
+"""
+
+from bisect import bisect_left
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+
+import torch
+from torch import Tensor
+
+from evalkit.spaces import Tree, leaves, map_tree
+
+Forward = Callable[[Tree], tuple[Tensor, ...]]
+
+# Multiples of 32 leave no scalar tail in AVX-512 loops, and 1,024 rows of a small network stay in cache.
+SMALL_NETWORK_SIZES = (32, 64, 96, 128, 192, 256, 384, 512, 768, 1024)
+# Padding is dear for a large network. The first size is the reference that the others must agree with.
+LARGE_NETWORK_SIZES = (4, 2, 1, 8, 16)
+_MIN_CHECKED_ROWS = 16
+
+
+def run_batched(forward: Forward, inputs: Tree, sizes: Sequence[int]) -> tuple[Tensor, ...]:
+    """``forward(inputs)``, computed in batches whose sizes are all among the ascending ``sizes``."""
+    rows = len(next(leaves(inputs)))
+    results = []
+    for start in range(0, rows, sizes[-1]):
+        count = min(sizes[-1], rows - start)
+        batch = _padded(inputs, start, count, sizes[bisect_left(sizes, count)])
+        results.append(tuple(output[:count] for output in forward(batch)))
+    return results[0] if len(results) == 1 else tuple(map(torch.cat, zip(*results, strict=True)))
+
+
+def consistent_sizes(forward: Forward, samples: Tree, candidates: Sequence[int]) -> tuple[int, ...]:
+    """The candidates that give each row the same result as the first does, wherever in the batch the row stands.
+
+    Empty if that doesn't even hold for the first. ``samples`` has ``sample_count(candidates)`` rows.
+    """
+    rows = sample_count(candidates)
+    order = torch.randperm(rows, generator=torch.Generator().manual_seed(0))
+    consistent = []
+    # A model may fail on some batch sizes, such as all but the one it was traced with. Those are left out.
+    with suppress(Exception):
+        expected = run_batched(forward, samples, candidates[:1])
+        for size in candidates:
+            chosen = order[: max(size, _MIN_CHECKED_ROWS)]
+            with suppress(Exception):
+                actual = run_batched(forward, take_rows(samples, chosen), (size,))
+                if all(map(same_bits, actual, take_rows(expected, chosen))):
+                    consistent.append(size)
+    return tuple(sorted(consistent)) if candidates[0] in consistent else ()
+
+
+def sample_count(candidates: Sequence[int]) -> int:
+    """How many sample rows it takes to check these batch sizes."""
+    return max(*candidates, _MIN_CHECKED_ROWS)
+
+
+def take_rows(batch: Tree, rows: Tensor | slice) -> Tree:
+    """Some rows of a batch."""
+    return map_tree(lambda values: values[rows], batch)
+
+
+def same_bits(first: Tensor, second: Tensor) -> bool:
+    """Exact equality, under which NaN equals NaN."""
+    return first.shape == second.shape and torch.equal(first.nan_to_num(), second.nan_to_num())
+
+
+def _padded(inputs: Tree, start: int, count: int, size: int) -> Tree:
+    # A full batch is copied too: fresh tensors are aligned alike, and a network may overwrite its input.
+    def pad(values: Tensor) -> Tensor:
+        batch = values.new_empty((size, *values.shape[1:]))
+        batch[:count] = values[start : start + count]
+        if count < size:
+            batch[count:] = batch[0]
+        return batch
+
+    return map_tree(pad, inputs)

@@ -1,0 +1,52 @@
+"""Observation normalisers. Each acts on the raw observation, before the encoder."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from evalkit.errors import InputError
+from evalkit.spaces import Tree
+
+
+class Standardize(nn.Module):
+    """Frozen statistics: ``clip((x - mean) / scale)``, worked out in float64 and returned as float32.
+
+    Libraries differ in where their epsilon goes, so ``scale`` comes with it already applied.
+    """
+
+    mean: Tensor
+    scale: Tensor
+
+    def __init__(self, mean: Any, scale: Any, clip: float = math.inf) -> None:
+        super().__init__()
+        self.clip = float(clip)
+        for name, values in (("mean", mean), ("scale", scale)):
+            array = values.detach().cpu().double().numpy() if isinstance(values, Tensor) else values
+            self.register_buffer(name, torch.tensor(np.array(array, np.float64)))
+        if not (self.mean.isfinite().all() and self.scale.isfinite().all() and (self.scale != 0).all()):
+            raise InputError(
+                "the observation statistics hold NaN, infinity or a scale of 0",
+                "Give sound ones with policy.normalizer=FILE.",
+            )
+
+    def forward(self, observation: Tensor) -> Tensor:
+        return ((observation - self.mean) / self.scale).clamp_(-self.clip, self.clip).float()
+
+
+class StandardizeKeys(nn.Module):
+    """Frozen statistics for some keys of a Dict observation; the other keys pass through."""
+
+    def __init__(self, by_key: Mapping[str, Standardize]) -> None:
+        super().__init__()
+        self.positions = {key: position for position, key in enumerate(by_key)}
+        self.parts = nn.ModuleList(by_key.values())
+
+    def forward(self, observation: Tree) -> Tree:
+        return {
+            key: self.parts[self.positions[key]](values) if key in self.positions else values
+            for key, values in observation.items()
+        }

@@ -1,0 +1,227 @@
+"""The one policy type that every checkpoint becomes."""
+
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import torch
+from gymnasium import spaces
+from tensordict import TensorDictBase
+from tensordict.nn import TensorDictModuleBase
+from torch import Tensor, nn
+
+from evalkit.errors import EvalkitError, describe_exception
+from evalkit.policies import batching
+from evalkit.policies.features import FlatFeatures
+from evalkit.policies.heads import Head
+from evalkit.policies.kernels import rewrite
+from evalkit.policies.recurrent import Recurrent
+from evalkit.policies.task import MisfitError, Task, sample_observations
+from evalkit.spaces import Array, Tree, leaves, map_tree
+from evalkit.tensordicts import action_keys, key_list, observation_keys, read_tree, write_tree
+
+Memory = dict[str, Tensor]
+
+_LARGE_PARAMETER_COUNT = 1_000_000
+_LARGE_OBSERVATION_SIZE = 1024
+_CPU = torch.device("cpu")
+
+
+class Decision(NamedTuple):
+    """A batch of actions, the memory for the next step, and the network output that the actions came from."""
+
+    action: Tree
+    memory: Memory
+    output: Tensor
+
+
+class Policy(TensorDictModuleBase):
+    """observation -> normalizer -> encoder -> network -> head -> action.
+
+    The loop calls ``act``; TorchRL calls the module on a TensorDict. Either way, ``prepare`` comes first.
+
+    Args:
+        network: Maps the encoder's features to the head's [batch, width] input. May be ``Recurrent``. If it runs
+            only at certain batch sizes, it lists them in an attribute ``batch_sizes``.
+        encoder: Defaults to ``FlatFeatures``.
+        normalizer: May be ``Recurrent``.
+        foreign: The network holds somebody else's module, whose layers must stay as they are.
+
+    Attributes:
+        assumptions: What the file did not say and the reader took for granted.
+        warnings: Reasons to doubt the score.
+        needs_mask: The environment must say which actions are legal.
+        scaling_unknown: Box outputs are taken as they are, though they may be meant for [-1, 1].
+    """
+
+    def __init__(
+        self,
+        task: Task,
+        network: nn.Module,
+        head: Head,
+        *,
+        encoder: nn.Module | None = None,
+        normalizer: nn.Module | None = None,
+        foreign: bool = False,
+    ) -> None:
+        super().__init__()
+        self.task = task
+        self.normalizer = normalizer
+        self.encoder = encoder or FlatFeatures(task.observation_space)
+        self.network = network
+        self.head = head
+        self.foreign = foreign
+        self.assumptions: list[str] = []
+        self.warnings: list[str] = []
+        self.needs_mask = False
+        self.scaling_unknown = False
+        self.in_keys = key_list(observation_keys(task.observation_space))
+        self.out_keys = key_list(action_keys(task.action_space))
+        self.compute_device = _CPU
+        self.batch_sizes: tuple[int, ...] | None = None
+        self.samples_inside = False
+
+    @property
+    def samples(self) -> bool:
+        """Whether the head draws its actions."""
+        return self.head.noise_size > 0 and (self.head.always_samples or not self.task.deterministic)
+
+    @property
+    def noise_size(self) -> int:
+        """How many uniform numbers ``act`` needs for each slot."""
+        return self.samples * self.head.noise_size + self.samples_inside
+
+    def prepare(self, device: torch.device = _CPU) -> Self:
+        """Check that the parts fit the task, move to ``device``, and find the batch sizes that agree bit for bit.
+
+        Raises:
+            MisfitError: The network cannot read the observations, or its output doesn't suit the actions.
+        """
+        self.eval()
+        if not self.foreign:
+            self.network = rewrite(self.network)
+        if device.type == "mps":
+            self.float()  # Metal has no float64
+        self.to(device)
+        self.compute_device = device
+        with torch.no_grad():
+            self._choose_batch_sizes()
+        return self
+
+    def initial_memory(self, slots: int) -> Memory:
+        """The memory of ``slots`` episodes at their start."""
+        stages = {"normalizer": self.normalizer, "network": self.network}
+        return {
+            name: stage.initial_memory().to(self.compute_device).repeat(slots, 1)
+            for name, stage in stages.items()
+            if isinstance(stage, Recurrent)
+        }
+
+    def act(self, observation: Tree, memory: Memory, noise: Array | None = None, mask: Array | None = None) -> Decision:
+        """Choose an action for each row. Call it under ``torch.no_grad``.
+
+        Args:
+            observation: A batch of NumPy arrays or of tensors; the actions come back as the same kind.
+            noise: [batch, noise_size] uniform numbers, if ``noise_size`` is not 0.
+            mask: [batch, choices], true where an action is legal.
+        """
+        inputs, memory = self._network_inputs(map_tree(self._tensor, observation), memory)
+        if self.samples_inside:
+            assert noise is not None
+            inputs["seed"], noise = self._tensor(noise[:, -1]), noise[:, :-1]
+        if self.batch_sizes is None:
+            output, *state = self._run_network(inputs)
+        else:
+            output, *state = batching.run_batched(self._run_network, inputs, self.batch_sizes)
+        if state:
+            memory = {**memory, "network": state[0]}
+        head_noise = self._tensor(noise) if self.samples else None
+        action = self.head(output, head_noise, None if mask is None else self._tensor(mask))
+        if isinstance(next(leaves(observation)), np.ndarray):
+            action = map_tree(lambda values: values.cpu().numpy(), action)
+        return Decision(action, memory, output)
+
+    def forward(self, tensordict: TensorDictBase) -> TensorDictBase:
+        """Act on a TensorDict with one batch axis. Memory travels under "memory" and ("next", "memory")."""
+        rows = len(tensordict)
+        memory = self.initial_memory(rows)
+        if "memory" in tensordict:
+            starting = tensordict.get("is_init", torch.zeros(rows, 1, dtype=torch.bool))
+            memory = {name: torch.where(starting, start, tensordict["memory", name]) for name, start in memory.items()}
+        observation = read_tree(tensordict, observation_keys(self.task.observation_space))
+        noise = torch.rand(rows, self.noise_size, dtype=torch.float64)
+        with torch.no_grad():
+            decision = self.act(observation, memory, noise, tensordict.get("action_mask") if self.needs_mask else None)
+        write_tree(tensordict, action_keys(self.task.action_space), decision.action)
+        return tensordict.update({("next", "memory", name): state for name, state in decision.memory.items()})
+
+    def _tensor(self, values: Any) -> Tensor:
+        tensor = torch.from_numpy(values) if isinstance(values, np.ndarray) else values
+        if self.compute_device is _CPU:
+            return tensor
+        narrow = self.compute_device.type == "mps" and tensor.dtype == torch.float64
+        return (tensor.float() if narrow else tensor).to(self.compute_device)
+
+    def _network_inputs(self, observation: Tree, memory: Memory) -> tuple[dict[str, Tree], Memory]:
+        normalizer = self.normalizer
+        if isinstance(normalizer, Recurrent):
+            observation, statistics = normalizer(observation, memory["normalizer"])
+            memory = {**memory, "normalizer": statistics}
+        elif normalizer is not None:
+            observation = normalizer(observation)
+        inputs = {"features": self.encoder(observation)}
+        if "network" in memory:
+            inputs["memory"] = memory["network"]
+        return inputs, memory
+
+    def _run_network(self, inputs: dict[str, Tree]) -> tuple[Tensor, ...]:
+        if "seed" in inputs:
+            torch.default_generator.manual_seed(int(inputs["seed"][0] * 2**53))
+        if "memory" in inputs:
+            return self.network(inputs["features"], inputs["memory"])
+        return (self.network(inputs["features"]),)
+
+    def _choose_batch_sizes(self) -> None:
+        fixed: tuple[int, ...] = getattr(self.network, "batch_sizes", ())
+        candidates = fixed or (batching.LARGE_NETWORK_SIZES if self._is_large() else batching.SMALL_NETWORK_SIZES)
+        fallback = fixed[:1] or (1,)
+        samples = self._try_out(batching.sample_count(candidates), fallback)
+        if self.compute_device.type != "cpu" and not fixed:
+            return
+        self.batch_sizes = batching.consistent_sizes(self._run_network, samples, candidates)
+        if self.batch_sizes:
+            return
+        self.batch_sizes = fallback
+        if batching.consistent_sizes(self._run_network, samples, fallback):
+            return
+        # Seeding torch for each row is all that can be done for a network that draws its own random numbers.
+        self.samples_inside = True
+        samples["seed"] = torch.linspace(0.1, 0.9, batching.sample_count(candidates), dtype=torch.float64)
+        if not batching.consistent_sizes(self._run_network, samples, fallback):
+            self.warnings.append(
+                "The policy answers the same observation differently each time: it samples, or keeps state, in a way "
+                "that evalkit cannot seed. Episodes will not repeat, and may depend on num_envs and workers."
+            )
+        elif self.task.deterministic:
+            self.warnings.append(
+                "The policy samples inside its own graph, so its actions are random despite deterministic=true. "
+                "Export the mean or argmax to score its most likely actions."
+            )
+
+    def _is_large(self) -> bool:
+        observation_size = spaces.flatdim(self.task.observation_space)
+        parameters = sum(parameter.numel() for parameter in self.network.parameters())
+        return observation_size > _LARGE_OBSERVATION_SIZE or parameters > _LARGE_PARAMETER_COUNT
+
+    def _try_out(self, rows: int, sizes: tuple[int, ...]) -> dict[str, Tree]:
+        """Sample inputs for the network, which has been shown to turn them into outputs that suit the head."""
+        observations = map_tree(self._tensor, sample_observations(self.task.observation_space, rows))
+        try:
+            samples, _ = self._network_inputs(observations, self.initial_memory(rows))
+            output = batching.run_batched(self._run_network, batching.take_rows(samples, slice(1)), sizes)[0]
+        except EvalkitError:
+            raise
+        except Exception as error:
+            raise MisfitError(f"  it fails on the environment's observations: {describe_exception(error)}") from error
+        if output.shape[1:] != (self.head.width,):
+            raise MisfitError.between(self.task, "the same", f"outputs of shape {tuple(output.shape[1:])}")
+        return samples

@@ -1,0 +1,27 @@
+"""The policy that ignores what it sees."""
+
+from gymnasium import spaces
+from torch import Tensor, nn
+
+from evalkit.policies.heads import Uniform, compose, usual_head
+from evalkit.policies.policy import Policy
+from evalkit.policies.task import Task
+from evalkit.spaces import Tree, leaves
+
+
+class _Zeros(nn.Module):
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.width = width
+
+    def forward(self, observation: Tree) -> Tensor:
+        first = next(leaves(observation))
+        return first.new_zeros(len(first), self.width).float()
+
+
+def random_policy(task: Task) -> Policy:
+    """Uniformly random actions, whatever ``deterministic`` says."""
+    parts = [Uniform(leaf) if isinstance(leaf, spaces.Box) else usual_head(leaf) for leaf in leaves(task.action_space)]
+    head = compose(task.action_space, parts)
+    head.always_samples = True
+    return Policy(task, _Zeros(head.width), head, encoder=nn.Identity())
