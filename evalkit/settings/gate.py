@@ -1,10 +1,58 @@
 """The ``gate.*`` settings, and those of ``episodes=auto``."""
 
+import math
+import re
 from dataclasses import dataclass
+from typing import Literal
+
+from evalkit.settings.parsing import require
+
+MAX_EPISODES = 1_000_000
+DEFAULT_CI_WIDTH = "5%"
+
+_PERCENTAGE = re.compile(r"(\d+\.?\d*|\.\d+) *%")
 
 
 @dataclass(frozen=True)
 class GateSettings:
-    """What a run must show to exit 0."""
+    """What a run must show to exit 0, and when ``episodes=auto`` stops."""
 
-    min_return: float | None = None
+    # The mean return must reach this; "solved" is the environment's own threshold.
+    min_return: float | Literal["solved"] | None = None
+    # The success rate must reach this share, from 0 to 1.
+    min_success: float | None = None
+    # The mean return may fall this far below the baseline's: in return, or as "5%" of the baseline's absolute mean.
+    max_drop: float | str | None = None
+    # What must clear the bar: the whole interval, or the plain mean.
+    statistic: Literal["interval", "mean"] = "interval"
+    # How to exit when an interval straddles its bar. None: with code 4.
+    inconclusive: Literal["pass", "fail"] | None = None
+    # episodes=auto first looks after this many episodes, then each time they have doubled, up to the cap.
+    min_episodes: int = 100
+    max_episodes: int = 10_000
+    # episodes=auto also stops once the mean's interval is this narrow: in return, or as "5%" of the absolute mean.
+    # None: DEFAULT_CI_WIDTH if no bar is set.
+    ci_width: float | str | None = None
+
+    def __post_init__(self) -> None:
+        finite = not isinstance(self.min_return, float) or math.isfinite(self.min_return)
+        require(finite, "gate.min_return", "a finite number or solved", self.min_return)
+        share = self.min_success is None or 0 <= self.min_success <= 1
+        require(share, "gate.min_success", "a share from 0 to 1, such as 0.9", self.min_success)
+        for name in ("max_drop", "ci_width"):
+            value = getattr(self, name)
+            valid = _PERCENTAGE.fullmatch(value) if isinstance(value, str) else value is None or 0 <= value < math.inf
+            require(valid, f"gate.{name}", "a number from 0 up, or a percentage such as 5%", value)
+        require(self.min_episodes >= 2, "gate.min_episodes", "at least 2", self.min_episodes)
+        rule = f"from gate.min_episodes ({self.min_episodes:,}) to {MAX_EPISODES:,}"
+        require(self.min_episodes <= self.max_episodes <= MAX_EPISODES, "gate.max_episodes", rule, self.max_episodes)
+
+    @property
+    def has_bar(self) -> bool:
+        """Whether there is anything to pass or fail."""
+        return any(bar is not None for bar in (self.min_return, self.min_success, self.max_drop))
+
+
+def in_return_units(amount: float | str, mean: float) -> float:
+    """An amount of return as a number; a percentage is taken of ``mean``'s absolute value."""
+    return abs(mean) * float(amount.removesuffix("%")) / 100 if isinstance(amount, str) else amount
