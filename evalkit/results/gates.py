@@ -1,4 +1,4 @@
-"""Gates: bars that a run must clear, the verdict on them, and when ``episodes=auto`` has seen enough."""
+"""Gates: bars that a run must clear, and the verdict on them."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -12,7 +12,7 @@ from evalkit.results.episodes import Episodes
 from evalkit.results.scores import Scores
 from evalkit.results.summary import success_rate, unseen_failures
 from evalkit.results.wording import counted, what_would_settle, with_interval
-from evalkit.settings.gate import DEFAULT_CI_WIDTH, GateSettings, in_return_units
+from evalkit.settings.gate import GateSettings, in_return_units
 from evalkit.stats import intervals
 from evalkit.stats.intervals import CONFIDENCE, Estimate
 from evalkit.stats.planning import size_to_settle
@@ -53,7 +53,7 @@ class Check:
     def clause(self, gate: GateSettings) -> str:
         verdict = self.verdict(gate)
         estimate = with_interval(self.estimate, self.confidence, self.bar)
-        bar = f"the bar of {self.bar + 0:g}" + (f" ({self.origin})" if self.origin else "")
+        bar = f"the bar of {self.bar + 0:g} ({self.origin})" if self.origin else f"the bar of {self.bar + 0:.12g}"
         clause = f"{self.subject} {estimate} over {counted(self.episodes, 'episodes')} {_RELATIONS[verdict]} {bar}"
         if math.isnan(self.estimate.low):
             return f"{clause}, and one episode gives no interval"
@@ -148,10 +148,10 @@ def unpairable(baseline: str, candidate: str, reason: str) -> InputError:
 
 
 def judge(gate: GateSettings, checks: Sequence[Check]) -> dict[str, Any] | None:
-    """The "gate" of result.json, or None without checks. One failed check fails it, and a pass needs them all."""
+    """The "gate" of result.json, or None without checks."""
     if not checks:
         return None
-    verdict = _overall(gate, checks)
+    verdict = overall(gate, checks)
     counts_as = gate.inconclusive if verdict == "inconclusive" else None
     opening = _OPENINGS[verdict]
     if counts_as:
@@ -180,18 +180,8 @@ def judge(gate: GateSettings, checks: Sequence[Check]) -> dict[str, Any] | None:
     )
 
 
-def reason_to_stop(gate: GateSettings, checks: Sequence[Check], episodes: Episodes) -> str | None:
-    """Why ``episodes=auto`` need not play beyond this look: "decided", "narrow enough", or None to go on."""
-    if checks and _overall(gate, checks) != "inconclusive":
-        return "decided"
-    width = DEFAULT_CI_WIDTH if gate.ci_width is None and not checks else gate.ci_width
-    if width is None:
-        return None
-    mean = intervals.mean(episodes.returns)
-    return "narrow enough" if mean.high - mean.low <= in_return_units(width, mean.value) else None
-
-
-def _overall(gate: GateSettings, checks: Sequence[Check]) -> Verdict:
+def overall(gate: GateSettings, checks: Sequence[Check]) -> Verdict:
+    """One failed check fails a gate, and a pass needs them all."""
     verdicts = {check.verdict(gate) for check in checks}
     if "fail" in verdicts:
         return "fail"

@@ -61,16 +61,21 @@ def median(values: np.ndarray, confidence: float = CONFIDENCE) -> Estimate:
 
 
 def iqm(values: np.ndarray, confidence: float = CONFIDENCE) -> Estimate:
-    """The mean of the middle half, with Yuen's standard error from the winsorised values."""
+    """The mean of the middle half, with Tukey and McLaughlin's standard error from winsorised values.
+
+    Returns often come in clusters, and the true quartile may lie across a gap from the sample's. The values are
+    therefore winsorised further out, by one standard deviation of the quartile's rank.
+    """
     count = len(values)
     cut = count // 4
     if not cut:
         return mean(values, confidence)
-    middle = np.sort(values)[cut:-cut]
-    kept = len(middle)
-    winsorised = _sample_mean(np.clip(values, middle[0], middle[-1]))
-    error = winsorised.error * math.sqrt(count * (count - 1) / (kept * (kept - 1)))
-    return _skew_aware(_SampleMean(_sample_mean(middle).value, error, winsorised.skew), kept - 1, confidence)
+    ordered = np.sort(values)
+    middle = ordered[cut:-cut]
+    edge = cut - round(math.sqrt(count * 1 / 4 * 3 / 4))
+    winsorised = _sample_mean(np.clip(ordered, ordered[edge], ordered[-1 - edge]))
+    estimate = _SampleMean(_sample_mean(middle).value, winsorised.error * count / len(middle), winsorised.skew)
+    return _skew_aware(estimate, len(middle) - 1, confidence)
 
 
 def worst_tenth_mean(values: np.ndarray, confidence: float = CONFIDENCE) -> Estimate:

@@ -1,0 +1,26 @@
+"""Large pools of returns that the simulations draw their samples from. A pool's own statistics are the truth."""
+
+from pathlib import Path
+
+import numpy as np
+from scipy import stats
+
+import evalkit
+
+SIZE = 100_000
+
+
+def normal():
+    return stats.norm.ppf((np.arange(SIZE) + 0.5) / SIZE)
+
+
+def rare_failures():
+    """A policy that scores about 500, but 0 in 2% of its episodes."""
+    return np.where(np.arange(SIZE) % 50 == 25, 0, 500 + 10 * normal())
+
+
+def zoo(corpus, env_id):
+    """The returns of the RL Zoo's PPO agent."""
+    return evalkit.evaluate(
+        policy=Path(corpus, f"zoo/ppo/{env_id}_1/{env_id}.zip"), env=env_id, episodes=SIZE
+    ).episodes.returns

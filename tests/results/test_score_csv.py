@@ -1,0 +1,83 @@
+import gymnasium
+import pytest
+
+from evalkit.errors import InputError
+from evalkit.results.score_csv import read_score_csv
+from tests.records import saved_result
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(text, column=None, encoding="utf-8"):
+        (tmp_path / "scores.csv").write_bytes(text.encode(encoding))
+        return read_score_csv(tmp_path / "scores.csv", "scores", column)
+
+    return read
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "seed,return\n0,1234.5\n1,-2.25\n2,3\n",
+        "Seed;Return\r\n0;1234,5\r\n1;-2,25\r\n2;3\r\n",
+        "sep=;\nScores, run 3;;\n;;\nSEED; Episode Reward ;\n0;1.234,5;\n\n1;\u22122,25;\n2;3;\n;;\n",
+        'Return\nseed,return\n0,"1,234.5"\n1,-2.25\n2,3.0\nMean,411.75\n',
+        "seed\tscore\n0\t1\u00a0234,5\n1\t-2,25\n2\t3e0",
+        "return\n1234,5\n-2,25\n3\n",
+        "1234.5\n-2.25\n3\n",
+    ],
+)
+def test_a_table_reads_the_same_however_it_was_saved(read, text, encoding):
+    assert read(text, encoding=encoding).returns.tolist() == [1234.5, -2.25, 3]
+
+
+def test_a_monitor_file_that_stable_baselines_wrote(tmp_path):
+    from stable_baselines3.common.monitor import Monitor
+
+    with Monitor(gymnasium.make("Pendulum-v1", max_episode_steps=1), str(tmp_path)) as env:
+        for seed in range(3):
+            env.reset(seed=seed)
+            env.step([0.0])
+    scores = read_score_csv(tmp_path / "monitor.csv", "monitor")
+    assert scores.returns == pytest.approx(env.get_episode_rewards(), abs=1e-6)
+    assert (scores.env, scores.env_seed) == ({"id": "Pendulum-v1"}, None)
+
+
+def test_our_own_episodes_file_keeps_what_pairs_it(tmp_path):
+    scores = read_score_csv(saved_result(tmp_path / "a", [1.5, -2], env_seed=[4, 9]) / "episodes.csv", "a")
+    assert (scores.returns.tolist(), scores.env_seed.tolist()) == ([1.5, -2], [4, 9])
+    assert scores.first_obs_hash[1] == b"1000000000000009"
+
+
+def test_a_named_column_is_found_in_any_case(read):
+    assert read("Step,Value,return\n1,7,0\n2,8,0\n", "value").returns.tolist() == [7, 8]
+
+
+@pytest.mark.parametrize("label", ["run", "seed"])
+def test_episodes_of_several_training_runs_are_not_pooled(read, label):
+    scores = read(f"{label},return\n" + "1,0\n2,40\n2,60\n3,100\n" * 50)
+    assert (scores.level, scores.returns.tolist()) == ("training runs", [0, 50, 100])
+
+
+@pytest.mark.parametrize(
+    ("text", "column", "message"),
+    [
+        ("", None, "is empty"),
+        ("seed,return\n", None, "no episodes"),
+        ("Title\nstep,value\n1,2\n", None, "its columns are: step, value\n.*--column"),
+        ("seed,return\n1,2\n", "retrun", "Did you mean return"),
+        ("reward,score\n1,2\n", None, "several columns"),
+        ("seed,return\n0,1\n1,nan\n", None, "line 3: return is 'nan'"),
+        ("seed,return\n0,1\n1,\n", None, "line 3: return is ''"),
+        ("seed,return\n0,1e999\n", None, "too large"),
+        ("seed,return\n0,1,5\n", None, "line 2 has 3 cells"),
+        ('seed,return\n0,"1,234"\n1,987\n', None, "line 2.*group thousands"),
+        ("seed;return\n0;1.234\n1;987\n", None, "line 2.*group thousands"),
+        ("seed;return\n0;1,5\n1;2.5\n", None, "line 3.*another decimal mark"),
+        ("env,return\nA-v0,1\nB-v0,2\n", None, "mixes 2 environments"),
+    ],
+)
+def test_a_doubtful_table_is_refused_with_the_cause(read, text, column, message):
+    with pytest.raises(InputError, match=message):
+        read(text, column)
