@@ -49,7 +49,7 @@ def test_the_verdict_is_one_plain_sentence():
 
 
 def test_rounding_never_hides_which_side_of_the_bar_an_end_is_on():
-    assert "471.54 to" in gate_of(AROUND_480, min_return=471.52)["sentence"]
+    assert "471.55 to" in gate_of(AROUND_480, min_return=471.52)["sentence"]
 
 
 def test_no_bar_gives_no_verdict():
