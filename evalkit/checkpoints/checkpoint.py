@@ -38,6 +38,7 @@ class Checkpoint:
         build_critic: Likewise for the value function, if the file has one that evalkit can read.
         env: The ``env.*`` settings that the file records (id, kwargs, wrappers, frame_skip). Wrappers are built-in
             ones only: a file never gets to name a module.
+        path: The local file or folder that was read. ``load_checkpoint`` sets it.
         side_files: Every other file that was read.
         step: How many steps it was trained for, if the file says.
 
@@ -48,6 +49,7 @@ class Checkpoint:
     build: Callable[[Task], Policy]
     build_critic: Callable[[Task], Critic] | None = None
     env: dict[str, Any] = field(default_factory=dict)
+    path: Path | None = None
     side_files: tuple[Path, ...] = ()
     step: int | None = None
     architecture: str = ""

@@ -1,0 +1,97 @@
+"""Finds the checkpoints in a folder, and the files that belong with one. Imports no torch."""
+
+import os
+import re
+from pathlib import Path
+
+from evalkit.checkpoints.detection import TORCHRL_MANIFEST, container_of, read_head, signature
+from evalkit.checkpoints.names import natural_order
+from evalkit.errors import InputError
+from evalkit.results.files import EPISODES_FILE, RESULT_FILE
+
+PRT_RL_POLICY = "policy.pt"
+_PRT_RL_AGENT = "agent.pt"
+
+# A file with one of these endings is taken for a checkpoint even when it is too damaged to be recognised.
+_SUFFIXES = {".pt", ".pth", ".pt2", ".ckpt", ".zip", ".safetensors", ".onnx", ".cleanrl_model", ".torchrl"}
+_SIDE_SUFFIXES = {".yaml", ".yml", ".json", ".data", ".onnx_data", ".npz", ".npy", ".py"}
+_STATISTICS = r"vec_?norm(alize)?|obs_(rms|stats|norm)|normali[sz]er|(state|observation)_preprocessor"
+_TRAINING_STATE = r"optimizers?|scheduler|replay_buffer|rng_state|value_preprocessor|(?<!actor[_-])critic"
+
+
+def is_checkpoint_folder(path: Path) -> bool:
+    """Whether the folder is one checkpoint, as TorchRL and prt-rl write them."""
+    manifest = path / TORCHRL_MANIFEST
+    return (manifest.is_file() and (path / "components").is_dir()) or _is_prt_rl_agent(path / _PRT_RL_AGENT)
+
+
+def checkpoints_in(folder: Path) -> list[Path]:
+    """The checkpoints in and below ``folder``, in natural order. Damaged ones are kept, to be reported."""
+    found = []
+    for parent, folders, files in os.walk(folder):
+        inside = [Path(parent, name) for name in folders if not name.startswith((".", "__"))]
+        found += filter(is_checkpoint_folder, inside)
+        folders[:] = [path.name for path in inside if not is_checkpoint_folder(path) and not _is_output(path)]
+        found += filter(_is_checkpoint_file, (Path(parent, name) for name in files))
+    return sorted(found, key=lambda path: natural_order(path.relative_to(folder).as_posix()))
+
+
+def is_side_file(path: Path) -> bool:
+    """Whether the file goes with a checkpoint (settings, statistics, training state) rather than being one."""
+    if path.suffix.lower() in _SIDE_SUFFIXES or _is_prt_rl_agent(path):
+        return True
+    head = _head(path)
+    if signature(head) == "pickle" and (b"torch" not in head or b"VecNormalize" in head):
+        return True
+    # "ppo_vecnormalize.zip" and "model_with_optimizer.pt" are checkpoints all the same.
+    names_a_policy = path.suffix.lower() == ".zip" or re.search("actor|policy|agent|with", path.stem.lower())
+    return not names_a_policy and _is_named(path, f"{_STATISTICS}|{_TRAINING_STATE}")
+
+
+def sidecar_path(path: Path) -> Path:
+    """Where the settings for a checkpoint may be kept."""
+    named = path if path.name not in ("", "..") else path.resolve()
+    return named.with_name(f"{named.name}.yaml")
+
+
+def statistics_beside(path: Path) -> list[Path]:
+    """The files next to a checkpoint whose names suggest observation statistics."""
+    beside = sorted(path.parent.glob("[!.]*"))
+    return [other for other in beside if other != path and _is_named(other, _STATISTICS) and is_side_file(other)]
+
+
+def side_file_candidates(path: Path) -> list[Path]:
+    """Every path, existing or not, whose appearance or change could alter how this checkpoint loads."""
+    weights = [path.with_name(f"{path.name}{ending}") for ending in (".data", "_data") if path.suffix == ".onnx"]
+    return [sidecar_path(path), *weights, *statistics_beside(path)]
+
+
+def _is_named(path: Path, words: str) -> bool:
+    return re.search(rf"(?<![a-z])({words})(?![a-z])", path.stem.lower()) is not None
+
+
+def _head(path: Path) -> bytes:
+    try:
+        return read_head(path) if path.is_file() else b""
+    except InputError:
+        return b""
+
+
+def _is_prt_rl_agent(path: Path) -> bool:
+    beside_policy = path.name == _PRT_RL_AGENT and path.with_name(PRT_RL_POLICY).is_file()
+    return beside_policy and b"agent_format_version" in _head(path)
+
+
+def _is_output(folder: Path) -> bool:
+    return (folder / RESULT_FILE).is_file() and (folder / EPISODES_FILE).is_file()
+
+
+def _is_checkpoint_file(path: Path) -> bool:
+    if path.name.startswith(".") or is_side_file(path):
+        return False
+    if path.suffix.lower() in _SUFFIXES:
+        return True
+    try:
+        return path.is_file() and container_of(path) not in ("zip", "npz")
+    except InputError:
+        return False
