@@ -24,7 +24,7 @@ _RUN_COLUMNS = ("run", "run_id", "training_seed", "train_seed")
 _ENV_COLUMNS = ("env", "env_id", "environment", "task", "game")
 _SUMMARY_LABEL = re.compile(r"(grand )?totals?|sum|mean|average|avg|median|std|stdev|min|max|count", re.IGNORECASE)
 # Stable-Baselines3's Monitor starts its file with a line of JSON, whose quotes a spreadsheet doubles.
-_MONITOR_ENV = re.compile(r'\A"?#\{.*env_id"+: *"+(?!None")([^"]+)"')
+_MONITOR_ENV = re.compile(r'^"?#\{.*env_id"+: *"+(?!None")([^"]+)"', re.MULTILINE)
 
 # The semicolon comes first: it is also the one that leaves a lone column of decimal commas whole.
 _DELIMITERS = ";,\t|"
@@ -131,7 +131,7 @@ def _read_table(path: Path, text: str, column: str | None) -> tuple[_Table, list
         raise InputError(f"{path} has {missing}; its columns are: {', '.join(header)[:300]}", hint)
     rows, warnings = [], []
     for line, cells in _rows(path, text, delimiter):
-        if line <= header_line or cells == header or cells[0].startswith("#"):
+        if line <= header_line or cells == header or cells[0].startswith(("# ", "#{")):
             continue
         if _SUMMARY_LABEL.fullmatch(label := next(filter(None, cells)).rstrip(":")):
             warnings.append(f"Line {line} is left out, as {label!r} marks a summary and not an episode.")

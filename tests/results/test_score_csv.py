@@ -70,6 +70,7 @@ def test_episodes_of_several_training_runs_are_not_pooled(read, label):
         ("reward,score\n1,2\n", None, "several columns"),
         ("seed,return\n0,1\n1,nan\n", None, "line 3: return is 'nan'"),
         ("seed,return\n0,1\n1,\n", None, "line 3: return is ''"),
+        ("r,l\n1,1\n#N/A,2\n", None, "line 3: r is '#N/A'"),
         ("seed,return\n0,1e999\n", None, "too large"),
         ("seed,return\n0,1,5\n", None, "line 2 has 3 cells"),
         ('seed,return\n0,"1,234"\n1,987\n', None, "line 2.*group thousands"),
