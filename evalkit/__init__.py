@@ -11,10 +11,11 @@ __version__ = "0.1.0"
 if TYPE_CHECKING:
     from evalkit.checkpoints.native import save_policy
     from evalkit.errors import EvalkitError, InputError, RunError
-    from evalkit.jobs.api import evaluate
+    from evalkit.jobs.api import evaluate, sweep
     from evalkit.results.episodes import Episodes
     from evalkit.results.files import load_result
     from evalkit.results.result import Result
+    from evalkit.results.sweep import Sweep, load_sweep
 
 _MODULES = {
     "Episodes": "results.episodes",
@@ -22,9 +23,12 @@ _MODULES = {
     "InputError": "errors",
     "Result": "results.result",
     "RunError": "errors",
+    "Sweep": "results.sweep",
     "evaluate": "jobs.api",
     "load_result": "results.files",
+    "load_sweep": "results.sweep",
     "save_policy": "checkpoints.native",
+    "sweep": "jobs.api",
 }
 
 __all__ = [
@@ -33,9 +37,12 @@ __all__ = [
     "InputError",
     "Result",
     "RunError",
+    "Sweep",
     "evaluate",
     "load_result",
+    "load_sweep",
     "save_policy",
+    "sweep",
 ]
 
 

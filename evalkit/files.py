@@ -4,12 +4,13 @@ import hashlib
 import json
 import math
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from evalkit.errors import InputError
+from evalkit.errors import InputError, did_you_mean
 
 
 @contextmanager
@@ -27,6 +28,22 @@ def write_text(path: Path, text: str) -> None:
     """Write UTF-8 text atomically."""
     with atomic_path(path) as scratch:
         scratch.write_text(text, encoding="utf-8", errors="backslashreplace", newline="")
+
+
+def existing(name: str) -> Path | None:
+    """The file or folder that somebody typed, if there is one. ``~`` is the home folder unless it exists as typed."""
+    # os.path, because pathlib raises for a name that is too long and for an unknown ~user.
+    return next((Path(path) for path in (name, os.path.expanduser(name)) if os.path.exists(path)), None)  # noqa: PTH110, PTH111
+
+
+def require_exists(name: str, other_names: Iterable[str] = ()) -> Path:
+    """``existing(name)``, or an error that offers the closest of its neighbours and of ``other_names``."""
+    if path := existing(name):
+        return path
+    folder = existing(str(Path(name).parent))
+    neighbours = [path.name for path in islice(folder.glob("*"), 1000)] if folder else []
+    close = did_you_mean(Path(name).name, [*neighbours, *other_names])
+    raise InputError(f"{name} does not exist", close or f"Check the path; the working directory is {Path.cwd()}.")
 
 
 def read_text(path: Path) -> str:

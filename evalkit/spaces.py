@@ -49,6 +49,8 @@ def supported_space(space: Any) -> Space:
     kinds = {cls.__name__ for cls in type(space).__mro__}
     if isinstance(space, _LEAF_SPACES):
         return space
+    if kinds & {"Dict", "Tuple"} and not space.spaces:
+        return spaces.Box(0, 0, (0,))  # a tree without leaves could not tell how many rows it has
     if "Dict" in kinds:
         return spaces.Dict([(key, supported_space(part)) for key, part in space.spaces.items()])
     if "Tuple" in kinds:

@@ -213,12 +213,14 @@ def compose(space: Space, parts: list[Head]) -> Head:
     return Composite(space, parts) if isinstance(space, spaces.Dict | spaces.Tuple) else parts[0]
 
 
-def usual_head(space: Space, squash: Squash = "clip") -> Head:
-    """The head that reads logits for discrete actions and means for Box ones."""
+def usual_head(space: Space, squash: Squash = "clip", log_std: Tensor | None = None) -> Head:
+    """The head that reads logits for discrete actions and means for Box ones. ``log_std`` covers each Box in turn."""
+    box_sizes = [spaces.flatdim(leaf) for leaf in leaves(space) if isinstance(leaf, spaces.Box)]
+    log_stds = iter([] if log_std is None else log_std.detach().expand(sum(box_sizes)).split(box_sizes))
 
     def leaf_head(leaf: Space) -> Head:
         if isinstance(leaf, spaces.Box):
-            return Gaussian(leaf, squash)
+            return Gaussian(leaf, squash, next(log_stds, None))
         return Bernoulli(leaf) if isinstance(leaf, spaces.MultiBinary) else Categorical(leaf)
 
     return compose(space, [leaf_head(leaf) for leaf in leaves(space)])

@@ -24,6 +24,14 @@ Memory = dict[str, Tensor]
 _LARGE_PARAMETER_COUNT = 1_000_000
 _LARGE_OBSERVATION_SIZE = 1024
 _CPU = torch.device("cpu")
+_SAMPLES_INSIDE = (
+    "The policy samples inside its own graph, so its actions may be random despite deterministic=true. "
+    "Export the mean or argmax to score its most likely actions."
+)
+_UNREPEATABLE = (
+    "The policy answers the same observation differently each time: it samples, or keeps state, in a way that evalkit "
+    "cannot seed. Episodes will not repeat, and may depend on num_envs and workers."
+)
 
 
 class Decision(NamedTuple):
@@ -156,7 +164,7 @@ class Policy(TensorDictModuleBase):
 
     def _tensor(self, values: Any) -> Tensor:
         tensor = torch.from_numpy(values) if isinstance(values, np.ndarray) else values
-        if self.compute_device is _CPU:
+        if self.compute_device == _CPU:
             return tensor
         narrow = self.compute_device.type == "mps" and tensor.dtype == torch.float64
         return (tensor.float() if narrow else tensor).to(self.compute_device)
@@ -184,28 +192,22 @@ class Policy(TensorDictModuleBase):
         fixed: tuple[int, ...] = getattr(self.network, "batch_sizes", ())
         candidates = fixed or (batching.LARGE_NETWORK_SIZES if self._is_large() else batching.SMALL_NETWORK_SIZES)
         fallback = fixed[:1] or (1,)
+        random_state = torch.get_rng_state()
         samples = self._try_out(batching.sample_count(candidates), fallback)
-        if self.compute_device.type != "cpu" and not fixed:
+        # All that can be done for a network that draws its own random numbers is to seed torch for each row.
+        self.samples_inside = not torch.equal(random_state, torch.get_rng_state())
+        if self.samples_inside:
+            candidates = fallback
+            samples["seed"] = torch.linspace(0.1, 0.9, len(next(leaves(samples))), dtype=torch.float64)
+            if self.task.deterministic:
+                self.warnings.append(_SAMPLES_INSIDE)
+        elif self.compute_device.type != "cpu" and not fixed:
             return
         self.batch_sizes = batching.consistent_sizes(self._run_network, samples, candidates)
-        if self.batch_sizes:
-            return
-        self.batch_sizes = fallback
-        if batching.consistent_sizes(self._run_network, samples, fallback):
-            return
-        # Seeding torch for each row is all that can be done for a network that draws its own random numbers.
-        self.samples_inside = True
-        samples["seed"] = torch.linspace(0.1, 0.9, batching.sample_count(candidates), dtype=torch.float64)
-        if not batching.consistent_sizes(self._run_network, samples, fallback):
-            self.warnings.append(
-                "The policy answers the same observation differently each time: it samples, or keeps state, in a way "
-                "that evalkit cannot seed. Episodes will not repeat, and may depend on num_envs and workers."
-            )
-        elif self.task.deterministic:
-            self.warnings.append(
-                "The policy samples inside its own graph, so its actions are random despite deterministic=true. "
-                "Export the mean or argmax to score its most likely actions."
-            )
+        if not self.batch_sizes:
+            self.batch_sizes = fallback
+            if not batching.consistent_sizes(self._run_network, samples, fallback):
+                self.warnings.append(_UNREPEATABLE)
 
     def _is_large(self) -> bool:
         observation_size = spaces.flatdim(self.task.observation_space)

@@ -1,7 +1,7 @@
 """The one result type: one policy under one environment setting. Its parts mirror result.json."""
 
 from dataclasses import dataclass
-from typing import Any, Literal, TypedDict
+from typing import Any, Literal, NotRequired, TypedDict
 
 from evalkit.results.episodes import Episodes
 
@@ -32,6 +32,19 @@ class PolicyInfo(TypedDict):
     assumptions: list[str]
     side_files: dict[str, str]  # path -> sha256, for every other file that was read
     step: int | None  # how long it was trained, if known
+
+
+class Provenance(TypedDict):
+    """What only loading and playing can tell about a run. It is stored, so that a repeat needs to do neither."""
+
+    env: EnvInfo
+    policy: PolicyInfo
+    warnings: list[str]
+    device: str
+    backend: str
+    versions: dict[str, str]
+    modules: dict[str, str]  # path -> sha256, for the user's own Python files
+    notes: NotRequired[dict[str, Any]]  # see Evaluation.remembered
 
 
 class Timing(TypedDict):

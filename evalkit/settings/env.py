@@ -20,8 +20,8 @@ class EnvSettings:
     backend: Literal["auto", "gymnasium"] = "auto"
     # Our own step limit; episodes that reach it are "capped". None: a default, if the environment has no limit.
     max_steps: int | None = None
-    # Repeat each action this many times and sum the rewards.
-    frame_skip: int = 1
+    # Repeat each action this many times and sum the rewards. None: as the checkpoint records, or else once.
+    frame_skip: int | None = None
     # Entries of the step's info to keep, for recordings.
     info_keys: list[str] = field(default_factory=list)
     # Score the rewards beneath all wrappers, over whole games. False: what the outermost wrapper gives.
@@ -33,7 +33,7 @@ class EnvSettings:
 
     def __post_init__(self) -> None:
         require(self.max_steps is None or self.max_steps >= 1, "env.max_steps", "at least 1", self.max_steps)
-        require(self.frame_skip >= 1, "env.frame_skip", "at least 1", self.frame_skip)
+        require(self.frame_skip is None or self.frame_skip >= 1, "env.frame_skip", "at least 1", self.frame_skip)
         for wrapper in self.wrappers or []:
             valid = isinstance(wrapper.get("_target_"), str)
             require(valid, "each of env.wrappers", "like {_target_: gymnasium.wrappers.ClipAction}", wrapper)

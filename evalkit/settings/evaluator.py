@@ -3,12 +3,12 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from importlib import import_module
-from typing import Any
+from typing import Any, ClassVar
 
 from evalkit.errors import InputError, did_you_mean
 
-# Each evaluator's name and the class of its settings, in this package. The evaluator itself is the function
-# ``run`` in the module of that name in evalkit.evaluators.
+# Each evaluator's name and the class of its settings, in this package. The evaluator itself is the module of that
+# name in evalkit.evaluators: its function ``run``, or for a study its function ``study``.
 EVALUATORS = {
     "reward": "evaluator:EvaluatorSettings",
 }
@@ -19,6 +19,10 @@ class EvaluatorSettings:
     """Which question to ask of the policy. An evaluator with settings of its own has a subclass."""
 
     name: str = "reward"
+    # A study asks its question of many runs, and gives a Sweep and not a Result.
+    is_study: ClassVar[bool] = False
+    # Whether gates, a baseline and episodes=auto apply to its runs.
+    takes_gates: ClassVar[bool] = True
 
     @classmethod
     def variant(cls, data: Mapping[str, Any]) -> type:

@@ -70,6 +70,12 @@ def merge(base: Mapping[str, Any], override: Mapping[str, Any]) -> dict[str, Any
     return merged
 
 
+def nested(key: str, value: Any) -> dict[str, Any]:
+    """``nested("env.kwargs.g", 9)`` is ``{"env": {"kwargs": {"g": 9}}}``."""
+    first, _, rest = key.partition(".")
+    return {first: nested(rest, value) if rest else value}
+
+
 @cache
 def _hints(cls: Any) -> dict[str, Any]:
     hints = get_type_hints(cls)

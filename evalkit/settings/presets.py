@@ -1,10 +1,18 @@
 """The shipped presets, read as plain YAML, and the shorthands that need none."""
 
+from collections.abc import Mapping
+from functools import reduce
 from importlib.resources import files
+from os import PathLike, fspath
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import yaml
+
+from evalkit.errors import InputError, did_you_mean
+from evalkit.settings.parsing import merge, nested, parse
+
+T = TypeVar("T")
 
 PRESETS = Path(str(files("evalkit_configs")))
 
@@ -17,8 +25,23 @@ def preset_names(group: str, folder: Path = PRESETS) -> list[str]:
     return sorted(path.stem for path in (folder / group).glob("*.yaml"))
 
 
-def group_settings(group: str, value: str) -> dict[str, Any]:
-    """The settings that ``group=value`` stands for: a shipped preset's, or else the shorthand's."""
-    if value in preset_names(group):
-        return yaml.safe_load((PRESETS / group / f"{value}.yaml").read_text(encoding="utf-8"))
-    return {SHORTHANDS[group]: value}
+def shorthand(group: str, value: str, presets: list[str]) -> dict[str, Any]:
+    """The settings that ``group=value`` stands for when it is none of ``presets``."""
+    if group not in SHORTHANDS:
+        raise InputError(f"unknown {group} {value!r}", did_you_mean(value, presets) or f"Try {', '.join(presets)}.")
+    return {group: {SHORTHANDS[group]: value}}
+
+
+def from_keywords(cls: type[T], keywords: Mapping[str, Any]) -> T:
+    """Settings from a Python call's keywords, in which ``__`` stands for a dot and a group may be given by name."""
+    layers = []
+    # A group comes before the settings within it, in whatever order they were given.
+    for key, value in sorted(keywords.items(), key=lambda item: "__" in item[0] or "." in item[0]):
+        presets = preset_names(key)
+        if presets and isinstance(value, str) and value in presets:
+            layers.append({key: yaml.safe_load((PRESETS / key / f"{value}.yaml").read_text(encoding="utf-8"))})
+        elif presets and isinstance(value, str | PathLike):
+            layers.append(shorthand(key, fspath(value), presets))
+        elif value is not None or not presets:
+            layers.append(nested(key.replace("__", "."), value))
+    return parse(cls, reduce(merge, layers, {}))

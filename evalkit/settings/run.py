@@ -6,12 +6,11 @@ from typing import Literal
 
 from evalkit.settings.env import EnvSettings
 from evalkit.settings.evaluator import EvaluatorSettings
-from evalkit.settings.gate import GateSettings
+from evalkit.settings.gate import MAX_EPISODES, GateSettings
 from evalkit.settings.parsing import require
 from evalkit.settings.policy import PolicySettings
 
 DEFAULT_EPISODES = 100
-MAX_EPISODES = 1_000_000
 SEED_LIMIT = 2**31
 MAX_NUM_ENVS = 2**20
 MAX_WORKERS = 512
@@ -64,6 +63,11 @@ class RunSettings:
             require(not isinstance(count, int) or 1 <= count <= most, name, f"from 1 to {most:,}, or auto", count)
         require(self.seed is None or 0 <= self.seed < SEED_LIMIT, "seed", "from 0 to 2**31 - 1", self.seed)
         require(self.timeout_s is None or self.timeout_s > 0, "timeout_s", "above 0", self.timeout_s)
+        needed = "a checkpoint or result for gate.max_drop to compare with"
+        require(self.gate.max_drop is None or self.baseline, "baseline", needed, self.baseline)
+        gated = self.gate.has_bar or self.baseline is not None or self.episodes == "auto"
+        rule = "one that takes gates, a baseline and episodes=auto, such as reward"
+        require(self.evaluator.takes_gates or not gated, "evaluator", rule, self.evaluator.name)
         if self.env_seeds is not None:
             self._check_env_seeds(self.env_seeds)
 

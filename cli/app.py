@@ -1,0 +1,68 @@
+"""The commands, and how their failures are reported."""
+
+import functools
+import traceback
+from collections.abc import Callable
+from importlib import import_module
+from importlib.util import find_spec
+from typing import Annotated, Any
+
+import typer
+
+import evalkit
+from evalkit.errors import EvalkitError, InputError
+from evalkit_cli.commands import presets, run
+from evalkit_cli.exits import Exit
+
+app = typer.Typer(
+    help="Evaluate reinforcement-learning policies. Start with: evalkit run env=cartpole policy=demo",
+    no_args_is_help=True,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(f"evalkit {evalkit.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", help="Show the version and exit.", callback=_show_version, is_eager=True)
+    ] = False,
+) -> None:
+    pass
+
+
+def _register(name: str, command: Callable[..., int], epilog: str | None = None) -> None:
+    """Add a command: a function that takes the context as ``context`` and returns its exit code."""
+
+    @functools.wraps(command)
+    def reporting(context: typer.Context, **options: Any) -> None:
+        from evalkit_cli.render.messages import show_error
+
+        try:
+            code = command(context=context, **options)
+        except EvalkitError as error:
+            show_error(error, context.obj)
+            code = Exit.BAD_INPUT if isinstance(error, InputError) else Exit.FAILED
+        except KeyboardInterrupt:
+            code = Exit.INTERRUPTED
+        except (Exception, SystemExit):  # a bug keeps its traceback, and never passes for a verdict
+            traceback.print_exc()
+            code = Exit.FAILED
+        raise typer.Exit(code)
+
+    app.command(name, epilog=epilog)(reporting)
+
+
+_register("run", run.run, run.EPILOG)
+for _name in ("inspect", "compare", "report", "train"):
+    if find_spec(f"evalkit_cli.commands.{_name}"):
+        _module = import_module(f"evalkit_cli.commands.{_name}")
+        _register(_name, getattr(_module, _name), getattr(_module, "EPILOG", None))
+_register("list", presets.list_presets)

@@ -1,0 +1,32 @@
+"""Hands verdicts to CI systems."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from evalkit.files import write_text
+from evalkit.report.verdicts import JUNIT_FILE, Outcome, junit_xml, verdicts_markdown
+from evalkit_cli.render.messages import show_warnings
+
+
+def tell_ci(outcomes: Sequence[Outcome], out: str, gated: bool) -> None:
+    """Write the verdicts of a gated run to its folder as JUnit XML, and to the job's summary."""
+    junit = Path(out).expanduser() / JUNIT_FILE
+    try:
+        if not gated:
+            junit.unlink(missing_ok=True)  # an earlier run's verdict no longer holds
+            return
+        write_text(junit, junit_xml(outcomes))
+    except OSError as error:
+        show_warnings([f"Cannot write {junit}: {error.strerror}."])
+    append_step_summary(outcomes)
+
+
+def append_step_summary(outcomes: Sequence[Outcome]) -> None:
+    """Show the verdicts on the page of a GitHub Actions job, if this is one."""
+    if path := os.environ.get("GITHUB_STEP_SUMMARY"):
+        try:
+            with Path(path).open("a", encoding="utf-8") as file:
+                file.write(verdicts_markdown(outcomes))
+        except OSError as error:
+            show_warnings([f"Cannot append to $GITHUB_STEP_SUMMARY ({path}): {error.strerror}."])

@@ -1,0 +1,129 @@
+"""Composes settings from presets, a config file and the arguments, each laid over the one before."""
+
+import itertools
+import math
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from functools import reduce
+from typing import Any, TypeVar
+
+import yaml
+from hydra import compose, initialize_config_dir
+from hydra.core.global_hydra import GlobalHydra
+from hydra.errors import HydraException
+from omegaconf import OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from evalkit.errors import InputError, did_you_mean
+from evalkit.files import existing, read_text, require_exists
+from evalkit.jobs.limits import require_few_enough
+from evalkit.settings.parsing import merge, nested, parse
+from evalkit.settings.presets import PRESETS, SHORTHANDS, preset_names, shorthand
+from evalkit_cli.overrides import PATH_KEYS, read_overrides
+
+T = TypeVar("T")
+
+_ROOT_GROUPS = ("env", "policy", "device", "evaluator")  # those in config.yaml's defaults list
+_YAML_ERRORS = (yaml.YAMLError, OmegaConfBaseException, HydraException, ValueError, AssertionError, OSError)
+
+
+class Composer:
+    """Hydra over the shipped presets and the user's.
+
+    Args:
+        config: A YAML file of settings. It chooses presets as ``env: cartpole``, or in a Hydra defaults list.
+        config_dirs: Folders with further presets, as ``env/mine.yaml``. They come before the shipped ones.
+    """
+
+    def __init__(self, config: str | None = None, config_dirs: Sequence[str] = ()) -> None:
+        self.folders = [require_exists(folder).resolve() for folder in config_dirs] + [PRESETS]
+        self._composed: dict[tuple[tuple[str, str], ...], dict[str, Any]] = {}
+        self._presets: dict[str, list[str]] = {}
+        self._file = {} if config is None else self._layer(_read_config(config))
+
+    def presets(self, group: str) -> list[str]:
+        """The names in one group; none if ``group`` is an ordinary setting."""
+        if group not in self._presets:
+            self._presets[group] = sorted({name for folder in self.folders for name in preset_names(group, folder)})
+        return self._presets[group]
+
+    def expand(
+        self, cls: type[T], arguments: Sequence[str], multirun: bool = False
+    ) -> Iterator[tuple[T, dict[str, Any]]]:
+        """The checked settings of each run that the arguments describe, with the values that were swept for it."""
+        axes = read_overrides(arguments, multirun, self.presets)
+        require_few_enough(math.prod(len(axis.values) for axis in axes))
+        for values in itertools.product(*(axis.values for axis in axes)):
+            given = {axis.key: value for axis, value in zip(axes, values, strict=True)}
+            paths = {key: value for key, value in given.items() if key in PATH_KEYS and "${" in str(value)}
+            data = _resolve(merge(self._file, self._layer({k: v for k, v in given.items() if k not in paths})))
+            yield (
+                parse(cls, merge(data, self._layer(paths))),
+                {axis.key: given[axis.key] for axis in axes if axis.swept},
+            )
+
+    def _layer(self, given: Mapping[str, Any]) -> dict[str, Any]:
+        """Plain nested settings from dotted keys and group choices. Within a layer, values win over presets."""
+        choices, shorthands, values = [], [], []
+        for key, value in given.items():
+            if not self.presets(key) or value is None or isinstance(value, Mapping | list):
+                values.append(nested(key, value))
+            elif str(value) in self.presets(key) and not (key in PATH_KEYS and _is_file(str(value))):
+                choices.append((key, str(value)))
+            else:
+                self._refuse_misspelt_preset(key, str(value))
+                shorthands.append(shorthand(key, str(value), self.presets(key)))
+        return reduce(merge, [self._compose(tuple(choices)), *shorthands, *values])
+
+    def _refuse_misspelt_preset(self, group: str, value: str) -> None:
+        """Only we know the user's own presets; the library suggests the shipped ones along with ids and files."""
+        own = sorted(set(self.presets(group)) - set(preset_names(group)))
+        looks_like_a_preset = group in SHORTHANDS and not re.search(r"[:./\\]|-v\d+$", value) and not existing(value)
+        if looks_like_a_preset and (close := did_you_mean(value, own)):
+            raise InputError(f"unknown {group} {value!r}", close)
+
+    def _compose(self, choices: tuple[tuple[str, str], ...]) -> dict[str, Any]:
+        if choices and choices not in self._composed:
+            try:
+                with initialize_config_dir(str(PRESETS), version_base="1.3"):
+                    search_path = GlobalHydra.instance().config_loader().get_search_path()
+                    for folder in reversed(self.folders[:-1]):
+                        search_path.prepend("user", f"file://{folder}")
+                    GlobalHydra.instance().config_loader().repository.initialize_sources(search_path)  # type: ignore[attr-defined]
+                    overrides = [f"{'' if group in _ROOT_GROUPS else '+'}{group}='{name}'" for group, name in choices]
+                    self._composed[choices] = OmegaConf.to_container(compose("config", overrides))  # type: ignore[assignment]
+            except _YAML_ERRORS as error:
+                names = ", ".join(f"{group}/{name}.yaml" for group, name in choices)
+                raise InputError(f"cannot read {names}: {error}", "A preset is a UTF-8 YAML mapping.") from error
+        return self._composed.get(choices, {})
+
+
+def _is_file(name: str) -> bool:
+    path = existing(name)
+    return path is not None and path.is_file()
+
+
+def _read_config(name: str) -> dict[str, Any]:
+    try:
+        data = OmegaConf.to_container(OmegaConf.create(read_text(require_exists(name))))
+        if not isinstance(data, dict):
+            raise ValueError("it is a list, not a mapping of settings")
+    except _YAML_ERRORS as error:
+        raise InputError(
+            f"cannot read {name}: {error}", "Write it as YAML, as `evalkit run --cfg` prints it."
+        ) from error
+    settings = {str(key): value for key, value in data.items()}
+    entries = [entry for entry in settings.pop("defaults", None) or [] if isinstance(entry, dict)]
+    choices = {key.removeprefix("override ").lstrip("/"): value for entry in entries for key, value in entry.items()}
+    # A group's own section, as in "env: {max_steps: 50}", goes over the preset that the defaults list chose.
+    sections = {key: settings.pop(key) for key in choices if isinstance(settings.get(key), dict)}
+    return choices | settings | {f"{key}.{name}": value for key in sections for name, value in sections[key].items()}
+
+
+def _resolve(data: dict[str, Any]) -> dict[str, Any]:
+    if "${" not in repr(data):
+        return data
+    try:
+        return OmegaConf.to_container(OmegaConf.create(data), resolve=True)  # type: ignore[return-value]
+    except OmegaConfBaseException as error:
+        raise InputError(str(error).splitlines()[0], "${...} can only refer to settings that are given.") from error

@@ -1,0 +1,118 @@
+"""Reads the ``key=value`` arguments. Paths are taken as typed; all else goes through Hydra's grammar."""
+
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cache
+from itertools import islice
+from typing import Any
+
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.override_parser.types import Glob, Override, QuotedString
+from hydra.errors import HydraException
+
+from evalkit.errors import InputError
+from evalkit.files import existing
+from evalkit.jobs.limits import MAX_JOBS
+
+# Hydra's grammar would reject or misread many a real file name: "epoch=3.ckpt", "model (1).zip", "a,b.pt", "1e5".
+PATH_KEYS = frozenset({"policy", "policy.path", "policy.weights", "policy.normalizer", "baseline", "out", "suite"})
+
+_ASSIGNMENT = re.compile(r"\+{0,2}([A-Za-z_][\w.-]*)=(.*)", re.DOTALL)
+
+
+@dataclass(frozen=True)
+class Axis:
+    """A setting and the values given for it: one, unless it is swept."""
+
+    key: str
+    values: list[Any]
+    swept: bool = False
+
+
+def key_of(argument: str) -> str | None:
+    """The setting that an argument assigns, or None if it is a bare path."""
+    match = _ASSIGNMENT.fullmatch(argument)
+    return match[1] if match and (match[1] in PATH_KEYS or not existing(argument)) else None
+
+
+def read_overrides(arguments: Sequence[str], multirun: bool, presets: Callable[[str], list[str]]) -> list[Axis]:
+    """An axis for each setting. A later value replaces an earlier one, but policies add up to a sweep.
+
+    Args:
+        presets: The names in a group, which ``glob()`` chooses from.
+    """
+    axes: dict[str, Axis] = {}
+    for argument in arguments:
+        key = key_of(argument)
+        if key is None:
+            axis = Axis("policy", [_bare_policy(argument, presets)])
+        else:
+            axis = _axis(key, argument.partition("=")[2], multirun, presets)
+        if axis.key == "policy" and "policy" in axes:
+            axis = Axis("policy", axes["policy"].values + axis.values, swept=True)
+        axes[axis.key] = axis
+    return list(axes.values())
+
+
+def _bare_policy(argument: str, presets: Callable[[str], list[str]]) -> str:
+    if existing(argument) or re.search(r"[/\\*?:]|\.\w+$", argument) or argument in presets("policy"):
+        return argument
+    guess = f"env={argument}" if argument in presets("env") or re.search(r"-v\d+$", argument) else "episodes=100"
+    raise InputError(f"{argument!r} is neither a file nor a setting", f"Write settings as key=value, such as {guess}.")
+
+
+def _axis(key: str, text: str, multirun: bool, presets: Callable[[str], list[str]]) -> Axis:
+    if key in PATH_KEYS:
+        return _path_axis(key, text, multirun, presets)
+    override = _parse(text)
+    if override is None:
+        if text.startswith(("[", "{", "'", '"')) or re.match(r"\w+\(", text):
+            raise InputError(
+                f"cannot read the value of {key}: {text}",
+                "Lists look like [1,2], mappings like {a:1,b:2} and ranges like range(0,5). Quote them for the shell.",
+            )
+        return Axis(key, [text])
+    if not override.is_sweep_override():
+        return Axis(key, [override.value()])
+    if not multirun:
+        raise InputError(f"{key}={text} is a sweep", f"Add -m to run each value. For one list, write '{key}=[{text}]'.")
+    return Axis(key, _sweep_values(key, override, presets), swept=True)
+
+
+def _path_axis(key: str, text: str, multirun: bool, presets: Callable[[str], list[str]]) -> Axis:
+    if existing(text):
+        return Axis(key, [text])
+    if not text:
+        raise InputError(f"{key}= has no value", "If it comes from a shell variable, check that this is set.")
+    override = _parse(text)
+    if override is not None and isinstance(override._value, QuotedString):
+        return Axis(key, [override.value()])
+    if multirun and key != "out":
+        if override is not None and override.is_sweep_override() and re.match(r"\w+\(|['\"]", text):
+            return Axis(key, [str(value) for value in _sweep_values(key, override, presets)], swept=True)
+        if "," in text:
+            return Axis(key, text.split(","), swept=True)
+    elif "," in text and all(existing(part) or part in presets(key) for part in text.split(",")):
+        raise InputError(f"{key}={text} is a sweep", "Add -m to run each value.")
+    return Axis(key, [None if text == "null" else text])
+
+
+def _sweep_values(key: str, override: Override, presets: Callable[[str], list[str]]) -> list[Any]:
+    if isinstance(override._value, Glob):
+        values: list[Any] = override._value.filter(presets(key))
+    elif override.is_discrete_sweep():
+        values = list(islice(override.sweep_iterator(Override._convert_value), MAX_JOBS + 1))
+    else:
+        raise InputError(f"{key} is swept over an interval", "List the values, or use range(start,stop,step).")
+    if not values:
+        raise InputError(f"the sweep over {key} has no values", "`evalkit list` shows what glob() chooses from.")
+    return values
+
+
+@cache
+def _parse(text: str) -> Override | None:
+    try:
+        return OverridesParser.create().parse_overrides([f"key={text}"])[0]
+    except HydraException:
+        return None

@@ -1,0 +1,58 @@
+"""The terminal. Nothing is ever read as markup, so a file named [red] stays as it is."""
+
+import re
+import sys
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from rich.console import Console, RenderableType
+from rich.padding import Padding
+from rich.table import Table
+from rich.text import Text
+
+_CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+# Without a terminal there is no edge to wrap at, but a table should still fit a CI log.
+_PIPED_WIDTH = 120
+
+
+def console(stderr: bool = False) -> Console:
+    """A console for results, or for progress and warnings."""
+    stream = sys.stderr if stderr else sys.stdout
+    terminal = Console(file=stream, markup=False, highlight=False, emoji=False)
+    if not terminal.is_terminal and "COLUMNS" not in terminal._environ:
+        terminal.width = _PIPED_WIDTH
+    return terminal
+
+
+def text(value: Any, style: str = "") -> Text:
+    """``value`` with any control character, which a terminal would obey, spelled out."""
+    return Text(_CONTROL_CHARACTERS.sub(lambda match: repr(match[0])[1:-1], str(value)), style)
+
+
+def show(*parts: RenderableType, stderr: bool = False) -> None:
+    """Print each part. Lines of text are left for the terminal to wrap, so that paths and commands copy whole."""
+    terminal = console(stderr)
+    for part in parts:
+        terminal.print(text(part) if isinstance(part, str) else part, soft_wrap=isinstance(part, str | Text))
+
+
+def say(sentence: str | Text, stderr: bool = False) -> None:
+    """Print prose, wrapped between words on a terminal."""
+    terminal = console(stderr)
+    terminal.print(text(sentence) if isinstance(sentence, str) else sentence, soft_wrap=not terminal.is_terminal)
+
+
+def table(headings: Sequence[str], rows: Iterable[Sequence[Any]], text_columns: int = 1) -> RenderableType:
+    """An indented table whose first ``text_columns`` may wrap; the others are numbers, set flush right."""
+    grid = Table(box=None, pad_edge=False, header_style="bold", show_header=any(headings))
+    for position, heading in enumerate(headings):
+        is_text = position < text_columns
+        grid.add_column(text(heading), justify="left" if is_text else "right", no_wrap=not is_text, overflow="fold")
+    for row in rows:
+        grid.add_row(*(cell if isinstance(cell, Text) else text(cell) for cell in row))
+    return Padding(grid, (0, 0, 0, 2), expand=False)
+
+
+def has_unicode() -> bool:
+    """Whether block characters can be printed."""
+    return not console().options.ascii_only

@@ -1,0 +1,61 @@
+"""Errors, warnings and the commands that they suggest."""
+
+import shlex
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict
+from typing import Any
+
+from rich.text import Text
+
+from evalkit.errors import EvalkitError
+from evalkit_cli.render.console import say, show, text
+
+_OPTIONS_WITH_VALUES = ("--config", "--config-dir")
+
+
+def command_with(arguments: Sequence[str], add: Sequence[str], drop: Iterable[str] = ()) -> str:
+    """The user's command, ready to paste, with the settings ``add`` in place of those keys and of ``drop``.
+
+    A key in ``drop`` takes the settings beneath it along. Naming a policy also drops the bare paths.
+    """
+    from evalkit_cli.overrides import key_of
+
+    replaced, dropped = {setting.partition("=")[0] for setting in add}, set(drop)
+
+    def stays(previous: str, argument: str) -> bool:
+        if previous in _OPTIONS_WITH_VALUES:
+            return True
+        if argument.startswith("-"):
+            return argument not in dropped
+        key = key_of(argument) or "policy"
+        return key not in replaced and key not in dropped and key.partition(".")[0] not in dropped
+
+    kept = [argument for previous, argument in zip(arguments, arguments[1:], strict=False) if stays(previous, argument)]
+    return shlex.join(["evalkit", arguments[0], *kept, *add])
+
+
+def show_error(error: EvalkitError, arguments: Sequence[str]) -> None:
+    """Print the cause, the hint, and the command that would fix it."""
+    show(Text.assemble(("error: ", "bold red"), text(error.message)), stderr=True)
+    if error.hint or error.retry_with:
+        show(Text.assemble(("hint: ", "bold"), text(error.hint or "Try:")), stderr=True)
+    if error.retry_with:
+        show(f"  {command_with(arguments, error.retry_with)}", stderr=True)
+
+
+def show_warnings(warnings: Iterable[str]) -> None:
+    """Print each warning to stderr."""
+    for warning in warnings:
+        say(Text.assemble(("warning: ", "bold yellow"), text(warning)), stderr=True)
+
+
+def show_settings(runs: Sequence[Any]) -> None:
+    """Print each run's settings as YAML that ``--config`` reads back."""
+    from omegaconf import OmegaConf
+
+    def literal(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: literal(item) for key, item in value.items()}
+        return value.replace("${", "\\${") if isinstance(value, str) else value
+
+    print("---\n".join(OmegaConf.to_yaml(literal(asdict(settings))) for settings in runs), end="")

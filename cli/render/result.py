@@ -1,0 +1,129 @@
+"""One result as a table."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from importlib import import_module
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from rich.text import Text
+
+from evalkit.results.files import EPISODES_FILE, RESULT_FILE
+from evalkit.results.result import Result
+from evalkit.results.wording import counted
+from evalkit_cli.render.console import has_unicode, say, show, table, text
+from evalkit_cli.render.messages import command_with
+from evalkit_cli.render.numbers import decimals, interval, number, share
+
+_BINS = 40
+_VERDICT_STYLES = {"pass": "bold green", "fail": "bold red", "inconclusive": "bold yellow"}
+# What a replay of one episode does without.
+_NOT_REPLAYED = (
+    *("episodes", "seed", "gate", "baseline", "out", "overwrite", "record", "evaluator", "executor", "suite"),
+    *("num_envs", "workers", "-m", "--multirun", "--json", "--quiet", "-q"),
+)
+
+
+def show_result(result: Result, out: str, arguments: Sequence[str]) -> None:
+    """What was measured, the numbers, what was assumed, the verdict, and where it all went."""
+    show(text(f"{result.policy['path']} on {result.env['id']}", "bold"))
+    say(conditions(result))
+    if len(result.episodes):
+        summary = result.summary
+        places = decimals([summary["return"]["min"], summary["return"]["max"]])
+        show("", _estimates(summary, places), "", _spread(result, places), *_histogram(result, places), "")
+        say("Intervals cover episode luck for this policy, not training runs.")
+    for assumption in result.policy["assumptions"]:
+        say(f"Assumed: {assumption}")
+    if renderer := details_renderer(result.evaluator):
+        renderer.show_details(result)
+    if result.gate:
+        say(verdict_line(result.gate))
+    timing = result.timing
+    reused = f"; reused {counted(timing['episodes_reused'], 'episodes')}" if timing["episodes_reused"] else ""
+    played = f"{counted(timing['steps'], 'steps')} in {timing['rollout_s']:.2f} s"
+    show(f"Saved {Path(out, RESULT_FILE)} and {EPISODES_FILE} ({played}{reused})")
+    if result.status != "complete":
+        show("Resume it:", f"  {command_with(arguments, [f'out={out}'], ['overwrite'])}")
+    elif len(result.episodes) > 1:
+        show_replay(result, arguments)
+
+
+def conditions(result: Result) -> str:
+    """The sample and how it was played."""
+    config, count = result.config, len(result.episodes)
+    episodes = counted(count, "episodes")
+    if result.status != "complete":
+        episodes = f"PARTIAL ({result.status}): {count:,} of {counted(result.episodes_planned, 'episodes')}"
+    seeds = "given seeds" if config["env_seeds"] else f"seed {config['seed'] or 0}"
+    mode = (
+        "random" if result.policy["format"] == "random" else "deterministic" if config["deterministic"] else "sampled"
+    )
+    return f"{episodes}, {seeds}, {mode} actions, {result.timing['device']}"
+
+
+def details_renderer(evaluator: str) -> Any:
+    """The module here that is named for an evaluator and shows its details, if there is one."""
+    name = f"evalkit_cli.render.{evaluator}"
+    return import_module(name) if find_spec(name) else None
+
+
+def verdict_line(gate: Mapping[str, Any]) -> Text:
+    """The gate's verdict and its sentence."""
+    return Text.assemble((f"{gate['verdict'].upper()}: ", _VERDICT_STYLES[gate["verdict"]]), text(gate["sentence"]))
+
+
+def show_replay(result: Result, arguments: Sequence[str], settings: Sequence[str] = ()) -> None:
+    """The command that replays the worst episode. ``settings`` pick the job, if it is one of a sweep's."""
+    worst = int(result.episodes.returns.argmin())
+    add = [*settings, f"env_seeds=[{result.episodes.env_seed[worst]}]", "record.video=all"]
+    show(f"Replay the worst episode (return {result.episodes.returns[worst]:.6g}):")
+    show(f"  {command_with(arguments, add, _NOT_REPLAYED)}")
+
+
+def _estimates(summary: Mapping[str, Any], places: int) -> Any:
+    returns = summary["return"]
+
+    def rows() -> Iterator[Sequence[Any]]:
+        mean = ("Mean return", number(returns["mean"], places), interval(returns["ci_low"], returns["ci_high"], places))
+        yield [text(cell, "bold") for cell in mean]
+        for label, key in (("Median", "median"), ("Interquartile mean", "iqm"), ("Worst 10% mean", "worst_10pct")):
+            yield (
+                label,
+                number(returns[key], places),
+                interval(returns[f"{key}_ci_low"], returns[f"{key}_ci_high"], places),
+            )
+        for label, key in (("Success rate", "success_rate"), ("Truncated", "truncation_rate")):
+            if summary[key] is not None:
+                yield (
+                    label,
+                    share(summary[key]),
+                    f"[{share(summary[f'{key}_ci_low'])}, {share(summary[f'{key}_ci_high'])}]",
+                )
+
+    return table(["", "Estimate", "95% interval"], rows())
+
+
+def _spread(result: Result, places: int) -> Any:
+    keys = ("mean", "std", "min", "median", "max")
+    lengths = result.summary["length"] | {"median": float(np.median(result.episodes.length))}
+    rows = [
+        [label, *(number(values[key], places) for key in keys)]
+        for label, values in (("Return", result.summary["return"]), ("Length", lengths))
+    ]
+    return table(["", *map(str.capitalize, keys)], rows)
+
+
+def _histogram(result: Result, places: int) -> list[str]:
+    returns = result.episodes.returns
+    low, high = returns.min(), returns.max()
+    if low == high:
+        return []
+    counts = np.bincount(np.minimum((returns - low) / (high - low) * _BINS, _BINS - 1).astype(int), minlength=_BINS)
+    bars = " ▁▂▃▄▅▆▇█" if has_unicode() else " .:-=+*#@"
+    heights = np.ceil(counts / counts.max() * (len(bars) - 1)).astype(int)
+    return [
+        "",
+        f"  Returns  {number(low, places)} |{''.join(bars[height] for height in heights)}| {number(high, places)}",
+    ]

@@ -1,0 +1,2 @@
+# cuda or mps if present, else cpu
+name: auto

@@ -1,0 +1,2 @@
+# An NVIDIA GPU; cuda:1 picks another
+name: cuda

@@ -1,0 +1,2 @@
+# Apple's GPU
+name: mps

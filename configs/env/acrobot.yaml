@@ -1,0 +1,2 @@
+# Swing up a two-link arm
+id: Acrobot-v1

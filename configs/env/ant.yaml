@@ -1,0 +1,2 @@
+# Run on four legs (mujoco extra)
+id: Ant-v5

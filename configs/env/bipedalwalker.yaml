@@ -1,0 +1,2 @@
+# Walk on two legs (box2d extra)
+id: BipedalWalker-v3

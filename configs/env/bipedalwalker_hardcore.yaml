@@ -1,0 +1,2 @@
+# Walk over obstacles (box2d extra)
+id: BipedalWalkerHardcore-v3

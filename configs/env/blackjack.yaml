@@ -1,0 +1,2 @@
+# One hand of blackjack
+id: Blackjack-v1

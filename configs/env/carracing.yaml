@@ -1,0 +1,2 @@
+# Drive a track from pixels (box2d extra)
+id: CarRacing-v3

@@ -1,0 +1,2 @@
+# Balance a pole on a cart
+id: CartPole-v1

@@ -1,0 +1,2 @@
+# Walk along a cliff; has no time limit
+id: CliffWalking-v1

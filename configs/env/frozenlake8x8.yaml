@@ -1,0 +1,2 @@
+# Cross a slippery 8x8 lake
+id: FrozenLake8x8-v1

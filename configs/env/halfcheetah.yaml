@@ -1,0 +1,2 @@
+# Run in a plane (mujoco extra)
+id: HalfCheetah-v5

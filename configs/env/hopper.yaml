@@ -1,0 +1,2 @@
+# Hop on one leg (mujoco extra)
+id: Hopper-v5

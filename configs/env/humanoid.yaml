@@ -1,0 +1,2 @@
+# Run upright (mujoco extra)
+id: Humanoid-v5

@@ -1,0 +1,2 @@
+# Stand up (mujoco extra)
+id: HumanoidStandup-v5

@@ -1,0 +1,2 @@
+# Balance two poles (mujoco extra)
+id: InvertedDoublePendulum-v5

@@ -1,0 +1,2 @@
+# Balance a pole (mujoco extra)
+id: InvertedPendulum-v5

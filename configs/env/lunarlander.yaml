@@ -1,0 +1,2 @@
+# Land a rocket (box2d extra)
+id: LunarLander-v3

@@ -1,0 +1,2 @@
+# Land with throttles (box2d extra)
+id: LunarLanderContinuous-v3

@@ -1,0 +1,2 @@
+# The weak car, with a throttle
+id: MountainCarContinuous-v0

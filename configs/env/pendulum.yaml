@@ -1,0 +1,2 @@
+# Swing up and hold a pendulum
+id: Pendulum-v1

@@ -1,0 +1,2 @@
+# Push a cylinder (mujoco extra)
+id: Pusher-v5

@@ -1,0 +1,2 @@
+# Reach a target (mujoco extra)
+id: Reacher-v5

@@ -1,0 +1,2 @@
+# Swim forward (mujoco extra)
+id: Swimmer-v5

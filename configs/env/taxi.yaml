@@ -1,0 +1,2 @@
+# Pick up and drop off a passenger
+id: Taxi-v4

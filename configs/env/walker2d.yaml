@@ -1,0 +1,2 @@
+# Walk in a plane (mujoco extra)
+id: Walker2d-v5

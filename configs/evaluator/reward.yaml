@@ -1,0 +1,2 @@
+# How much return does the policy get?
+name: reward

@@ -1,0 +1,2 @@
+# The shipped policy for a classic-control task
+path: demo

@@ -1,0 +1,2 @@
+# Uniformly random actions
+path: random

@@ -1,0 +1,141 @@
+"""The batched environment over any Gymnasium or Gym-like one."""
+
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from tensordict import TensorDictBase
+
+from evalkit.envs.batched import BatchedEnv, Rows, SlotError, Step
+from evalkit.envs.forms import fits
+from evalkit.envs.info import InfoReader
+from evalkit.envs.slot import SlotEnv
+from evalkit.errors import describe_exception
+from evalkit.results.episodes import UNKNOWN_SUCCESS
+from evalkit.spaces import Array, Tree, describe_space, empty_batch, map_tree
+
+if TYPE_CHECKING:
+    from evalkit.envs.maker import EnvMaker
+
+_SUCCESS_KEYS = ("is_success", "success")
+
+
+class GymAdapter(BatchedEnv):
+    """Steps one environment per slot, in turn.
+
+    Attributes:
+        on_call: Told the episode's seed before each reset and step, and None after the last of a batch,
+            so that a hang or a crash can be traced to its episode.
+    """
+
+    def __init__(self, maker: "EnvMaker", slots: int) -> None:
+        super().__init__(maker.observation_space, maker.action_space, slots)
+        self.on_call: Callable[[int | None], None] = lambda seed: None
+        self.slot_envs: dict[int, SlotEnv] = {}
+        self._maker = maker
+        self._seeds = [0] * slots
+        self._readers: list[InfoReader] = []
+        self._success_keys = (maker.settings.success_key,) if maker.settings.success_key else _SUCCESS_KEYS
+        if maker.settings.info_keys:
+            self.add_info_reader(InfoReader(maker.settings.info_keys))
+
+    def add_info_reader(self, reader: InfoReader) -> None:
+        """Keep what ``reader`` takes from each info, on step and on reset. Without a reader, info is dropped."""
+        self._readers.append(reader)
+        self.observation_spec = self.observation_spec.clone().update(reader.spec().expand(self.slots))
+
+    def reset_slots(self, rows: np.ndarray, seeds: np.ndarray) -> Tree:
+        observations = empty_batch(self.observation_space, len(rows))
+        for row, (slot, seed) in enumerate(zip(rows.tolist(), seeds.tolist(), strict=True)):
+            self._seeds[slot] = seed
+            self.on_call(seed)
+            try:
+                observation = self._env_for_new_episode(slot).reset(seed)
+            except (Exception, SystemExit) as error:
+                raise SlotError(slot, f"the environment's reset raised {describe_exception(error)}") from error
+            if not fits(observation, self.observation_space):
+                expected = describe_space(self.observation_space)
+                raise SlotError(slot, f"reset returned an observation that doesn't fit the space ({expected})")
+            _store(observations, row, observation)
+        self.on_call(None)
+        return observations
+
+    def step_slots(self, rows: Rows, action: Tree) -> Step:
+        slots = self._slot_numbers(rows)
+        observations = empty_batch(self.observation_space, len(slots))
+        reward = np.empty(len(slots))
+        terminated, truncated = np.empty((2, len(slots)), bool)
+        for row, (slot, own_action) in enumerate(zip(slots, _unbatch(action), strict=True)):
+            self.on_call(self._seeds[slot])
+            try:
+                observation, reward[row], terminated[row], truncated[row] = self.slot_envs[slot].step(own_action)
+                _store(observations, row, observation)
+            except (Exception, SystemExit) as error:
+                raise SlotError(slot, f"the environment's step raised {describe_exception(error)}") from error
+        self.on_call(None)
+        return Step(observations, reward, terminated, truncated)
+
+    def infos(self, rows: Rows) -> list[dict[str, Any]] | None:
+        if not self._readers:
+            return None
+        infos = (self.slot_envs[slot].info for slot in self._slot_numbers(rows))
+        return [{key: value for reader in self._readers for key, value in reader.read(info).items()} for info in infos]
+
+    def successes(self, rows: np.ndarray) -> np.ndarray:
+        def success(info: dict[str, Any]) -> int:
+            flags = (info[key] for key in self._success_keys if info.get(key) is not None)
+            return next((int(np.all(flag)) for flag in flags), UNKNOWN_SUCCESS)
+
+        return np.array([success(self.slot_envs[slot].info) for slot in rows.tolist()], np.int8)
+
+    def action_masks(self, rows: Rows) -> np.ndarray:
+        masks = []
+        for slot in self._slot_numbers(rows):
+            try:
+                masks.append(self.slot_envs[slot].action_mask())
+            except (Exception, SystemExit) as error:
+                raise SlotError(slot, f"reading the action mask raised {describe_exception(error)}") from error
+        return np.stack(masks)
+
+    def close(self, *, raise_if_closed: bool = True) -> None:
+        while self.slot_envs:
+            self._retire(self.slot_envs.popitem()[1])
+        super().close()
+
+    def _slot_numbers(self, rows: Rows) -> list[int]:
+        return list(range(self.slots)) if isinstance(rows, slice) else rows.tolist()
+
+    def _env_for_new_episode(self, slot: int) -> SlotEnv:
+        if slot in self.slot_envs and not self._maker.reusable:
+            self._retire(self.slot_envs.pop(slot))
+        if slot not in self.slot_envs:
+            self.slot_envs[slot] = self._maker.make()
+        return self.slot_envs[slot]
+
+    def _retire(self, env: SlotEnv) -> None:
+        self.warnings |= env.warnings()
+        self._maker.dispose(env)
+
+    def _tensordict(self, observation: Tree, **columns: Array) -> TensorDictBase:
+        tensordict = super()._tensordict(observation, **columns)
+        infos = [self.slot_envs[slot].info if slot in self.slot_envs else {} for slot in range(self.slots)]
+        for reader in self._readers:
+            tensordict.update(reader.tensors(infos))
+        return tensordict
+
+
+def _store(batch: Tree, row: int, observation: Any) -> None:
+    if isinstance(batch, np.ndarray):
+        if batch.size:
+            batch[row] = observation
+    else:
+        map_tree(lambda values, value: _store(values, row, value), batch, observation)
+
+
+def _unbatch(action: Tree) -> Iterable[Any]:
+    # A copy, because some environments change their action in place, and observers have yet to see it.
+    if isinstance(action, np.ndarray):
+        return action.copy()
+    if isinstance(action, dict):
+        return (dict(zip(action, parts, strict=True)) for parts in zip(*map(_unbatch, action.values()), strict=True))
+    return zip(*map(_unbatch, action), strict=True)

@@ -1,0 +1,156 @@
+"""The base of every environment that the loop steps: a TorchRL env whose slots start and stop on their own."""
+
+from collections import deque
+from collections.abc import Iterable
+from types import ModuleType
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from gymnasium.spaces import Space
+from tensordict import TensorDict, TensorDictBase
+from torchrl.data import Categorical, Composite, Unbounded
+from torchrl.envs import EnvBase
+
+from evalkit.envs.specs import spec_of
+from evalkit.results.episodes import UNKNOWN_SUCCESS
+from evalkit.spaces import Array, Tree, empty_batch, map_tree
+from evalkit.tensordicts import action_keys, observation_keys, read_tree, write_tree
+
+Rows = np.ndarray | slice
+"""Which slots a call is about, in ascending order. A slice means all of them, and spares the copies."""
+
+
+class Step(NamedTuple):
+    """What one step gave, a row for each slot stepped. After an ending, ``observation`` is the true final one."""
+
+    observation: Tree
+    reward: Array  # float64
+    terminated: Array
+    truncated: Array
+
+
+class SlotError(Exception):
+    """One slot's environment failed. The loop knows which episode that was."""
+
+    def __init__(self, slot: int, reason: str) -> None:
+        super().__init__(reason)
+        self.slot = slot
+
+
+class BatchedEnv(EnvBase):
+    """``slots`` environments of one kind. Nothing resets by itself, and a slot that isn't named is left alone.
+
+    The loop calls ``reset_slots`` and ``step_slots``, which take and give arrays. TorchRL's ``reset`` and ``step``
+    are the same two calls behind a TensorDict, which costs more than a step of classic control does.
+
+    Attributes:
+        xp: The library of this env's arrays: NumPy, or torch when it runs on ``array_device``.
+        vectorised: A call costs about the same for few slots as for many.
+        warnings: What it noticed about the environment so far.
+    """
+
+    vectorised = False
+
+    def __init__(
+        self, observation_space: Space, action_space: Space, slots: int, array_device: torch.device | None = None
+    ) -> None:
+        super().__init__(batch_size=(slots,), device=array_device or "cpu")
+        self.slots = slots
+        self.observation_space = observation_space
+        self.action_space = action_space
+        self.array_device = array_device
+        self.warnings: set[str] = set()
+        self._observation_places = observation_keys(observation_space)
+        self._action_places = action_keys(action_space)
+        self._queued_seeds: deque[int] = deque()
+        self._next_seed = 0
+        self._set_specs()
+
+    @property
+    def xp(self) -> ModuleType:
+        return np if self.array_device is None else torch
+
+    def reset_slots(self, rows: np.ndarray, seeds: np.ndarray) -> Tree:
+        """Start an episode in each of ``rows`` as Gymnasium's ``reset(seed=)`` would; returns NumPy observations."""
+        raise NotImplementedError
+
+    def step_slots(self, rows: Rows, action: Tree) -> Step:
+        """Step each of ``rows`` once.
+
+        Raises:
+            SlotError: One of them failed. Also raised by ``reset_slots`` and ``action_masks``.
+        """
+        raise NotImplementedError
+
+    def infos(self, rows: Rows) -> list[dict[str, Any]] | None:
+        """The chosen entries of each slot's latest info, or None if none are chosen. An absent entry is left out."""
+        return None
+
+    def successes(self, rows: np.ndarray) -> np.ndarray:
+        """What each slot's latest info says of success: 1, 0 or UNKNOWN_SUCCESS."""
+        return np.full(len(rows), UNKNOWN_SUCCESS, np.int8)
+
+    def action_masks(self, rows: Rows) -> np.ndarray:
+        """[rows, choices], true where an action is legal now."""
+        raise NotImplementedError
+
+    def to_array(self, values: np.ndarray) -> Array:
+        """A NumPy array as the kind of array that this env computes with."""
+        return values if self.array_device is None else torch.from_numpy(values).to(self.array_device)
+
+    def to_numpy(self, values: Array) -> np.ndarray:
+        """The inverse of ``to_array``."""
+        return values if self.array_device is None else values.cpu().numpy()
+
+    def queue_seeds(self, seeds: Iterable[int]) -> None:
+        """Seeds for TorchRL's coming resets, slot by slot. Once they run out, seeds count up from ``set_seed``'s."""
+        self._queued_seeds.extend(seeds)
+
+    def _set_specs(self) -> None:
+        observation_spec, action_spec = Composite(), Composite()
+        write_tree(observation_spec, self._observation_places, map_tree(spec_of, self.observation_space))
+        write_tree(action_spec, self._action_places, map_tree(spec_of, self.action_space))
+        flags = {name: Categorical(2, (1,), dtype=torch.bool) for name in ("done", "terminated", "truncated")}
+        self.observation_spec = observation_spec.expand(self.slots)
+        self.full_action_spec = action_spec.expand(self.slots)
+        self.full_done_spec = Composite(flags).expand(self.slots)
+        self.reward_spec = Unbounded((self.slots, 1), dtype=torch.float64)
+
+    def _set_seed(self, seed: int | None) -> None:
+        self._queued_seeds.clear()
+        self._next_seed = seed or 0
+
+    def _take_seed(self) -> int:
+        if self._queued_seeds:
+            return self._queued_seeds.popleft()
+        self._next_seed += 1
+        return self._next_seed - 1
+
+    def _reset(self, tensordict: TensorDictBase | None = None, **kwargs: Any) -> TensorDictBase:
+        chosen = None if tensordict is None else tensordict.get("_reset", None)
+        rows = np.arange(self.slots) if chosen is None else np.flatnonzero(chosen.cpu().numpy())
+        first = self.reset_slots(rows, np.array([self._take_seed() for _ in rows], np.int64))
+        observation = empty_batch(self.observation_space, self.slots)
+        map_tree(lambda batch, values: batch.__setitem__(rows, values), observation, first)
+        flags = np.zeros(self.slots, bool)
+        return self._tensordict(observation, terminated=flags, truncated=flags, done=flags)
+
+    def _step(self, tensordict: TensorDictBase) -> TensorDictBase:
+        action = map_tree(
+            lambda values: self.to_array(values.cpu().numpy()), read_tree(tensordict, self._action_places)
+        )
+        observation, reward, terminated, truncated = self.step_slots(slice(None), action)
+        return self._tensordict(
+            observation, reward=reward, terminated=terminated, truncated=truncated, done=terminated | truncated
+        )
+
+    def _tensordict(self, observation: Tree, **columns: Array) -> TensorDictBase:
+        # Copies, so that a TensorDict never changes under whoever holds it.
+        def copy(values: Array) -> torch.Tensor:
+            return torch.asarray(values, device=self.device, copy=True)
+
+        entries = {name: copy(values)[:, None] for name, values in columns.items()}
+        tensordict = TensorDict(entries, batch_size=self.batch_size, device=self.device)
+        write_tree(tensordict, self._observation_places, map_tree(copy, observation))
+        return tensordict

@@ -1,0 +1,128 @@
+"""Lets a user's own TorchRL environment fill a slot of the adapter."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import gymnasium
+import torch
+from gymnasium import spaces
+from tensordict import TensorDictBase
+from torchrl.data import Composite, OneHot, TensorSpec
+from torchrl.envs import EnvBase, GymWrapper, TensorDictPrimer, TransformedEnv
+
+from evalkit.envs.forms import StepResult
+from evalkit.envs.specs import space_of
+from evalkit.errors import InputError
+
+# Entries that transforms add for bookkeeping; they go into the info and not the observation.
+_BOOKKEEPING = {"step_count", "is_init", "episode_reward", "action_mask", "success", "is_success"}
+
+
+class TorchRLBridge(gymnasium.Env):
+    """An unbatched ``EnvBase`` with Gymnasium's interface. With ``raw_rewards``, reward transforms are bypassed."""
+
+    def __init__(self, env: EnvBase, raw_rewards: bool) -> None:
+        if env.batch_size:
+            raise InputError(
+                f"the TorchRL environment has batch size {list(env.batch_size)}, so its episodes cannot be seeded",
+                "Give a factory for one unbatched environment; num_envs sets how many play side by side.",
+            )
+        self.env = env
+        self._base = env.base_env if isinstance(env, TransformedEnv) else env
+        self._raw_rewards = raw_rewards and self._base is not env
+        spec = env.observation_spec.exclude(*_BOOKKEEPING, *_primed_keys(env))
+        self._observation_key, self._observation_spec = _sole_entry(spec, "observation")
+        self._action_key, self._action_spec = _sole_entry(env.full_action_spec, "action")
+        self.observation_space = space_of(self._observation_spec)
+        self.action_space = space_of(self._action_spec)
+        self._random_state = torch.get_rng_state()
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
+        with self._own_random_state():
+            if seed is not None and isinstance(self._base, GymWrapper):
+                self._current = self.env.reset(seed=seed)  # set_seed would reset too, and skip the seed's episode
+            else:
+                if seed is not None:
+                    torch.default_generator.manual_seed(seed)
+                    self.env.set_seed(seed)
+                self._current = self.env.reset()
+        return self._read(self._current)
+
+    def step(self, action: Any) -> StepResult:
+        encoded = _encode(self._action_spec, action)
+        self._current.update({self._action_key: encoded} if self._action_key else encoded)
+        with self._own_random_state(), self._base_rewards() as rewards:
+            stepped = self.env.step(self._current)
+        after = stepped["next"]
+        self._current = self.env.step_mdp(stepped)
+        observation, info = self._read(after)
+        terminated = bool(after["terminated"].any())
+        truncated = bool(after["truncated"].any()) if "truncated" in after else False
+        reward = sum(rewards) if rewards else float(after[self.env.reward_key].sum())
+        return observation, reward, terminated, truncated or (bool(after["done"].any()) and not terminated), info
+
+    def close(self) -> None:
+        self.env.close(raise_if_closed=False)
+
+    def _read(self, tensordict: TensorDictBase) -> tuple[Any, dict[str, Any]]:
+        values = tensordict[self._observation_key] if self._observation_key else tensordict
+        info = {key: value.cpu().numpy() for key, value in tensordict.items() if isinstance(value, torch.Tensor)}
+        return _decode(self._observation_spec, values), info
+
+    @contextmanager
+    def _own_random_state(self) -> Iterator[None]:
+        """TorchRL environments often draw from torch's global generator, which slots must not share."""
+        outside = torch.get_rng_state()
+        torch.set_rng_state(self._random_state)
+        try:
+            yield
+        finally:
+            self._random_state = torch.get_rng_state()
+            torch.set_rng_state(outside)
+
+    @contextmanager
+    def _base_rewards(self) -> Iterator[list[float]]:
+        """Collects the rewards that the environment beneath the transforms gives during the block."""
+        rewards: list[float] = []
+        base_step = self._base._step
+
+        def noting_step(tensordict: TensorDictBase) -> TensorDictBase:
+            after = base_step(tensordict)
+            rewards.append(float(after[self._base.reward_key].sum()))
+            return after
+
+        if self._raw_rewards:
+            vars(self._base)["_step"] = noting_step
+        try:
+            yield rewards
+        finally:
+            vars(self._base).pop("_step", None)
+
+
+def _primed_keys(env: EnvBase) -> list[Any]:
+    """A recurrent actor's state, which evalkit keeps with the policy."""
+    primers = [module for module in env.modules() if isinstance(module, TensorDictPrimer)]
+    return [key for primer in primers for key, _ in primer.primers.items()]
+
+
+def _sole_entry(spec: Composite, usual: str) -> tuple[str | None, TensorSpec]:
+    return (usual, spec[usual]) if list(spec.keys()) == [usual] else (None, spec)
+
+
+def _decode(spec: TensorSpec, values: Any) -> Any:
+    if isinstance(spec, Composite):
+        return {key: _decode(part, values[key]) for key, part in spec.items()}
+    array = values.detach().cpu().numpy()
+    if isinstance(space_of(spec), spaces.Discrete):
+        return array.argmax() if type(spec) is OneHot else array.item()
+    return array
+
+
+def _encode(spec: TensorSpec, action: Any) -> Any:
+    if isinstance(spec, Composite):
+        return {key: _encode(part, action[key]) for key, part in spec.items()}
+    values = torch.as_tensor(action)
+    if type(spec) is OneHot:
+        values = torch.nn.functional.one_hot(values, spec.space.n)
+    return values.reshape(spec.shape).to(spec.device, spec.dtype)

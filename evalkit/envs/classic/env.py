@@ -1,0 +1,90 @@
+"""The batched environment over a task's array dynamics, and the check that they match the installed Gymnasium."""
+
+import copy
+from typing import Any
+
+import numpy as np
+import torch
+
+from evalkit.envs.batched import BatchedEnv, Rows, Step
+from evalkit.envs.classic.acrobot import Acrobot
+from evalkit.envs.classic.cartpole import CartPole
+from evalkit.envs.classic.dynamics import Dynamics
+from evalkit.envs.classic.mountain_car import MountainCar, MountainCarContinuous
+from evalkit.envs.classic.pendulum import Pendulum
+from evalkit.envs.classic.seeding import first_uniforms
+from evalkit.spaces import Array
+
+_PACKAGE = "gymnasium.envs.classic_control"
+DYNAMICS: dict[str, type[Dynamics]] = {
+    f"{_PACKAGE}.cartpole.CartPoleEnv": CartPole,
+    f"{_PACKAGE}.acrobot.AcrobotEnv": Acrobot,
+    f"{_PACKAGE}.pendulum.PendulumEnv": Pendulum,
+    f"{_PACKAGE}.mountain_car.MountainCarEnv": MountainCar,
+    f"{_PACKAGE}.continuous_mountain_car.Continuous_MountainCarEnv": MountainCarContinuous,
+}
+_CHECKED_SEEDS = np.arange(32)
+_CHECKED_EPISODES = 2
+_CHECKED_STEPS = 32
+
+
+class ClassicEnv(BatchedEnv):
+    """All slots of a classic-control task in one set of arrays."""
+
+    vectorised = True
+
+    def __init__(
+        self, dynamics: Dynamics, slots: int, time_limit: int | None, array_device: torch.device | None = None
+    ) -> None:
+        super().__init__(dynamics.model.observation_space, dynamics.model.action_space, slots, array_device)
+        self.dynamics = dynamics
+        self.time_limit = time_limit or 2**62
+        self.variables = [self.to_array(values) for values in dynamics.start(np.zeros((dynamics.draws, slots)))[0]]
+        self.elapsed = self.to_array(np.zeros(slots, np.int64))
+
+    def reset_slots(self, rows: np.ndarray, seeds: np.ndarray) -> np.ndarray:
+        state, observation = self.dynamics.start(first_uniforms(seeds, self.dynamics.draws))
+        rows = self.to_array(rows)
+        for variable, values in zip(self.variables, state, strict=True):
+            variable[rows] = self.to_array(values)
+        self.elapsed[rows] = 0
+        return observation
+
+    def step_slots(self, rows: Rows, action: Array) -> Step:
+        before = [variable[rows] for variable in self.variables]
+        state, observation, reward, terminated = self.dynamics.advance(self.xp, before, action)
+        for variable, values in zip(self.variables, state, strict=True):
+            variable[rows] = values
+        self.elapsed[rows] = elapsed = self.elapsed[rows] + 1
+        return Step(observation, reward, terminated, elapsed >= self.time_limit)
+
+
+def matching_dynamics(model: Any) -> Dynamics | None:
+    """The array form of Gymnasium's environment ``model``, if it has one and a short trial agrees bit for bit."""
+    cls = DYNAMICS.get(f"{type(model).__module__}.{type(model).__name__}")
+    if cls is None:
+        return None
+    dynamics = cls(model)
+    try:
+        return dynamics if dynamics.supported() and _agrees(dynamics, copy.deepcopy(model)) else None
+    except (AttributeError, TypeError, ValueError):  # another Gymnasium, or arguments that aren't plain numbers
+        return None
+
+
+def _agrees(dynamics: Dynamics, reference: Any) -> bool:
+    starts, first_observations = dynamics.start(first_uniforms(_CHECKED_SEEDS, dynamics.draws))
+    reference.action_space.seed(0)
+    for seed in range(_CHECKED_EPISODES):
+        state = [values[seed : seed + 1] for values in starts]
+        if not np.array_equal(reference.reset(seed=seed)[0], first_observations[seed]):
+            return False
+        for _ in range(_CHECKED_STEPS):
+            action = reference.action_space.sample()
+            state, *ours = dynamics.advance(np, state, np.array([action]))
+            theirs = reference.step(action)[:3]
+            same_state = all(mine[0] == other for mine, other in zip(state, reference.state, strict=False))
+            if not same_state or not all(map(np.array_equal, (values[0] for values in ours), theirs)):
+                return False
+            if theirs[2]:
+                break
+    return True

@@ -1,0 +1,156 @@
+"""Makes the environments that ``env.*`` describes."""
+
+import copy
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import gymnasium
+import torch
+from gymnasium.envs.registration import EnvSpec
+from torchrl.envs import EnvBase
+
+from evalkit.envs.adapter import GymAdapter
+from evalkit.envs.batched import BatchedEnv
+from evalkit.envs.bridge import TorchRLBridge
+from evalkit.envs.classic.env import ClassicEnv, matching_dynamics
+from evalkit.envs.registry import find_env
+from evalkit.envs.slot import SlotEnv
+from evalkit.errors import EvalkitError, InputError, describe_exception
+from evalkit.files import plain
+from evalkit.importing import import_object, importable
+from evalkit.results.result import EnvInfo
+from evalkit.settings.env import EnvSettings
+from evalkit.spaces import supported_space
+
+DEFAULT_MAX_STEPS = 10_000
+
+# A seeded reset of these leaves nothing of the last episode. Box2D's does, and anybody else's may.
+_CLEAN_RESETS = ("gymnasium.envs.classic_control.", "gymnasium.envs.toy_text.", "gymnasium.envs.mujoco.", "ale_py.")
+_CLEAN_WRAPPERS = "evalkit.envs.wrappers."
+
+
+class EnvMaker:
+    """A checked recipe for one kind of environment.
+
+    Args:
+        source: A caller's own factory or environment, in place of ``settings.id``.
+
+    Attributes:
+        shared: ``source`` is one live environment, so episodes must take turns on it.
+        reusable: One instance may play several episodes.
+        dynamics: The array form of a classic-control task, if it is known to match.
+    """
+
+    def __init__(self, settings: EnvSettings, source: Any = None) -> None:
+        self.settings = settings
+        self._source = find_env(str(settings.id)) if source is None else source
+        self.shared = hasattr(self._source, "step") and not isinstance(self._source, type)
+        spec = self._source if isinstance(self._source, EnvSpec) else None
+        self._kwargs = {**(spec.kwargs if spec else {}), **settings.kwargs}
+        self._time_limit = self._kwargs.pop("max_episode_steps", spec.max_episode_steps) if spec else None
+        self._wrappers = _wrappers(settings, spec)
+        self._frame_skip = settings.frame_skip or 1
+        self._spare: SlotEnv | None = None
+        self.warnings: list[str] = []
+        first = self._make_first()
+        self.observation_space = supported_space(first.env.observation_space)
+        self.action_space = supported_space(first.env.action_space)
+        self.info = self._describe(first.env, spec)
+        self.reusable = self.shared or self._resets_cleanly(first.env)
+        plain_spec = spec is not None and not self._wrappers and self._frame_skip == 1 and not settings.info_keys
+        as_arrays = plain_spec and settings.backend == "auto" and self._kwargs.get("render_mode") != "human"
+        self.dynamics = matching_dynamics(first.env.unwrapped) if as_arrays else None
+        if self.shared:
+            first.release()
+        else:
+            self._spare = first
+
+    def make(self, **kwargs: Any) -> SlotEnv:
+        """An environment that has not been played, built with these further arguments. Give it back to ``dispose``."""
+        if self._spare is not None and not kwargs:
+            env, self._spare = self._spare, None
+            return env
+        base = self._source if self.shared else self._create({**copy.deepcopy(self._kwargs), **kwargs})
+        if isinstance(base, EnvBase):
+            base = TorchRLBridge(base, self.settings.raw_rewards)
+        return SlotEnv(base, self._time_limit, self._wrappers, self._frame_skip, self.settings.raw_rewards)
+
+    def dispose(self, env: SlotEnv) -> None:
+        """Close an environment, unless it is the caller's."""
+        if self.shared:
+            env.release()
+        else:
+            env.env.close()
+
+    def batch(self, slots: int, array_device: torch.device | None = None) -> BatchedEnv:
+        """A batched environment. Only classic control can run on an ``array_device``."""
+        if self.dynamics is not None:
+            return ClassicEnv(self.dynamics, slots, self._time_limit, array_device)
+        return GymAdapter(self, slots)
+
+    def _create(self, kwargs: dict[str, Any]) -> Any:
+        if not isinstance(self._source, EnvSpec):
+            return self._source(**kwargs)
+        entry_point = self._source.entry_point
+        env = (import_object(entry_point) if isinstance(entry_point, str) else entry_point)(**kwargs)  # type: ignore[misc]
+        if isinstance(env, gymnasium.Env):
+            env.unwrapped.spec = self._source
+        return env
+
+    def _make_first(self) -> SlotEnv:
+        try:
+            with importable(Path.cwd()):
+                return self.make()
+        except EvalkitError:
+            raise
+        except Exception as error:
+            raise InputError(
+                f"cannot make {self.settings.id or 'the environment'}: {describe_exception(error)}",
+                "Check env.kwargs and env.wrappers against what the environment and its wrappers take.",
+            ) from error
+
+    def _describe(self, env: gymnasium.Env, spec: EnvSpec | None) -> EnvInfo:
+        settings = self.settings
+        known = spec or getattr(env.unwrapped, "spec", None)
+        limits = [layer._max_episode_steps for layer in _layers(env) if isinstance(layer, gymnasium.wrappers.TimeLimit)]
+        time_limit = min(limits, default=None)
+        limited = time_limit is not None or self._kwargs.get("max_num_frames_per_episode")
+        if settings.max_steps is not None and time_limit is not None and settings.max_steps > time_limit:
+            self.warnings.append(
+                f"env.max_steps={settings.max_steps} has no effect: the environment stops at {time_limit} steps by "
+                f"itself. env.kwargs.max_episode_steps={settings.max_steps} raises its limit."
+            )
+        name = getattr(self._source, "__qualname__", type(self._source).__qualname__)
+        return EnvInfo(
+            id=settings.id or (known.id if known else name),
+            kwargs=plain(self._kwargs),
+            wrappers=plain(settings.wrappers or []),
+            time_limit=time_limit,
+            max_steps=settings.max_steps or (None if limited else DEFAULT_MAX_STEPS),
+            frame_skip=self._frame_skip,
+            raw_rewards=settings.raw_rewards,
+            reward_threshold=getattr(known, "reward_threshold", None),
+        )
+
+    def _resets_cleanly(self, env: gymnasium.Env) -> bool:
+        return (
+            isinstance(self._source, EnvSpec)
+            and type(env.unwrapped).__module__.startswith(_CLEAN_RESETS)
+            and str(self._source.entry_point).startswith(_CLEAN_RESETS)
+            and all(f"{wrap.func.__module__}.".startswith(_CLEAN_WRAPPERS) for wrap in self._wrappers)
+        )
+
+
+def _wrappers(settings: EnvSettings, spec: EnvSpec | None) -> list[partial[gymnasium.Env]]:
+    registered = [{"_target_": w.entry_point, **(w.kwargs or {})} for w in spec.additional_wrappers] if spec else []
+    return [
+        partial(
+            import_object(wrapper["_target_"]), **{key: value for key, value in wrapper.items() if key != "_target_"}
+        )
+        for wrapper in [*registered, *(settings.wrappers or [])]
+    ]
+
+
+def _layers(env: gymnasium.Env) -> list[gymnasium.Env]:
+    return [env, *_layers(env.env)] if isinstance(env, gymnasium.Wrapper) else [env]

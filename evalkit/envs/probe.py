@@ -1,0 +1,56 @@
+"""Checks that an environment's episodes really follow from their seeds."""
+
+import copy
+from typing import Any
+
+from gymnasium.utils.env_checker import data_equivalence
+
+from evalkit.envs.maker import EnvMaker
+from evalkit.envs.slot import SlotEnv
+
+_STEPS = 8
+
+IGNORES_SEEDS = (
+    "The environment ignores its seed: two fresh ones given the same seed and actions went different ways. "
+    "Episodes will not repeat, cannot be paired, and may depend on num_envs and workers. "
+    "Draw all its randomness from self.np_random after super().reset(seed=seed)."
+)
+LEAKS_STATE = "The environment carries state across reset(seed=), so each episode was played on a fresh one."
+SHARED_LEAKS_STATE = (
+    "The environment ignores its seed or carries state across resets, so episodes depend on what it played before. "
+    "Pass a function that makes the environment, and each episode gets a fresh one."
+)
+
+
+def probe_seeding(maker: EnvMaker, seed: int) -> list[str]:
+    """Warnings from playing the start of seeds A, B and A on one environment, and of A on a fresh one."""
+    env = maker.make()
+    try:
+        first, _, again = (_opening(maker, env, each) for each in (seed, seed + 1, seed))
+    finally:
+        maker.dispose(env)
+    repeats = data_equivalence(first, again, exact=True)
+    if maker.shared:
+        return [] if repeats else [SHARED_LEAKS_STATE]
+    fresh = maker.make()
+    try:
+        if not data_equivalence(first, _opening(maker, fresh, seed), exact=True):
+            return [IGNORES_SEEDS]
+    finally:
+        maker.dispose(fresh)
+    return [] if repeats else [LEAKS_STATE]
+
+
+def _opening(maker: EnvMaker, env: SlotEnv, seed: int) -> list[Any]:
+    actions = copy.deepcopy(maker.action_space)
+    actions.seed(seed)
+    seen = []
+    try:
+        seen.append(copy.deepcopy(env.reset(seed)))
+        for _ in range(_STEPS):
+            seen.append(copy.deepcopy(env.step(actions.sample())))
+            if any(seen[-1][2:]):
+                break
+    except Exception as error:  # a random action may be illegal, which says nothing about seeding
+        seen.append(type(error).__name__)
+    return seen

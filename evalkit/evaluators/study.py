@@ -1,0 +1,51 @@
+"""What an evaluator that spans many runs is given, and what it gives back.
+
+Such a module has ``study(jobs, workspace) -> Findings``. ``jobs`` are those that the user's settings expand to, one
+for each checkpoint and swept value.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Protocol
+
+from evalkit.results.sweep import Row
+from evalkit.settings.run import RunSettings
+
+
+@dataclass(frozen=True)
+class Job:
+    """One run among several.
+
+    Attributes:
+        swept: The settings that tell it from the others. They name its folder, so a repeat finds it again.
+        refresh: If its checkpoint has been written anew since the last time, score it again and don't refuse.
+    """
+
+    settings: RunSettings
+    swept: dict[str, Any] = field(default_factory=dict)
+    refresh: bool = False
+
+
+@dataclass(frozen=True)
+class Findings:
+    """The rows of summary.json, and what the study makes of them."""
+
+    rows: list[Row]
+    details: dict[str, Any] = field(default_factory=dict)
+    warnings: list[str] = field(default_factory=list)
+
+
+class Workspace(Protocol):
+    """A study's output folder, and the means to run jobs in it."""
+
+    out: Path
+
+    def run(self, jobs: Sequence[Job]) -> list[Row]:
+        """Run or resume each job, and give their rows in the same order. One that fails has a row that says so.
+
+        A job's result is ``load_result(out / row["folder"])``. A job that still names a study runs as "reward".
+        """
+
+    def folder_of(self, job: Job) -> str:
+        """The job's folder within ``out``."""

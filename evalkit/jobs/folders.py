@@ -1,0 +1,69 @@
+"""Output folders: naming a new one, and having one to ourselves."""
+
+import itertools
+import os
+import re
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from evalkit.errors import InputError
+
+RESULTS_FOLDER = "results"
+_LOCK_FILE = ".lock"
+
+
+def slug(text: str) -> str:
+    """``text`` as a part of a file name that is safe on any system and in any shell."""
+    return re.sub(r"[^A-Za-z0-9.=-]+", "_", text).strip("._-=")
+
+
+def new_folder(parent: str = RESULTS_FOLDER) -> str:
+    """Make a folder, named for the time, that no other run has."""
+    stamp = time.strftime("%Y%m%d-%H%M%S")
+    names = itertools.chain([stamp], (f"{stamp}-{number}" for number in itertools.count(2)))
+    with _unwritable_as_input_error(Path(parent)):
+        Path(parent).mkdir(exist_ok=True)
+        while True:
+            with suppress(FileExistsError):
+                (folder := Path(parent, next(names))).mkdir()
+                return str(folder)
+
+
+@contextmanager
+def claimed(out: str) -> Iterator[Path]:
+    """Make the folder and lock it. If it is still empty at the end, it is removed.
+
+    Raises:
+        InputError: It cannot be written to, or another process has it.
+    """
+    folder = Path(os.path.expanduser(out))  # noqa: PTH111 - pathlib raises for an unknown ~user
+    lock = FileLock(folder / _LOCK_FILE, timeout=0)
+    with _unwritable_as_input_error(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+        try:
+            lock.acquire()
+        except Timeout:
+            raise InputError(
+                f"another evalkit is writing to {folder}", "Wait for it to finish, or choose another out."
+            ) from None
+    try:
+        yield folder
+    finally:
+        with suppress(OSError):
+            if all(path.name == _LOCK_FILE for path in folder.iterdir()):
+                (folder / _LOCK_FILE).unlink()
+                folder.rmdir()
+        lock.release()
+
+
+@contextmanager
+def _unwritable_as_input_error(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        reason = "it is a file" if isinstance(error, FileExistsError) else error.strerror
+        raise InputError(f"cannot write results to {folder}: {reason}", "Give a writable folder with out=.") from error

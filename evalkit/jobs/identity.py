@@ -1,0 +1,101 @@
+"""What a repeat must share with a stored run to reuse its episodes. Imports no torch."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from evalkit.checkpoints.discovery import side_file_candidates
+from evalkit.files import existing, plain, sha256_of
+from evalkit.results.result import Provenance
+from evalkit.settings.run import RunSettings
+from evalkit.versions import version_of
+
+Identity = dict[str, dict[str, Any]]
+"""Under "settings" the value of each that can change a record, and under "files" the hash of each input."""
+
+_NAMING_FILES = ("policy.path", "policy.weights", "policy.normalizer")
+_CHANGING_NO_RECORD = ("env.backend", "env.info_keys", "env.success_return", "policy.trust")
+
+
+def identity_of(settings: RunSettings) -> Identity:
+    """Files count by content, so the same checkpoint under another path is the same run."""
+    on_gpu = settings.device.name != "cpu"
+    values = {
+        **_flatten(plain(asdict(settings.env)), "env."),
+        **_flatten(plain(asdict(settings.policy)), "policy."),
+        "device": settings.device.name,
+        "deterministic": settings.deterministic,
+        "seed": settings.seed or 0,
+        "num_envs": settings.num_envs if on_gpu else None,
+    }
+    files = {}
+    for name in _NAMING_FILES:
+        if path := _local_file(values[name]):
+            files[name] = sha256_of(path)
+            del values[name]
+            if name == "policy.path":
+                sides = [side for side in side_file_candidates(path) if side.is_file()]
+                files |= {f"side file {side.name}": sha256_of(side) for side in sides}
+    return {"settings": {name: values[name] for name in values if name not in _CHANGING_NO_RECORD}, "files": files}
+
+
+def setting_changes(stored: Identity, current: Identity) -> list[str]:
+    """A line for each setting that differs. One that a later evalkit added is null in both until it is used."""
+    before, now = stored["settings"], current["settings"]
+    return [
+        f"{name} was {before.get(name)!r} and is now {now.get(name)!r}"
+        for name in dict.fromkeys([*before, *now])
+        if before.get(name) != now.get(name)
+    ]
+
+
+def file_changes(stored: Identity, current: Identity, provenance: Provenance) -> list[str]:
+    """A line for each checkpoint or side file that differs."""
+    before, now = stored["files"], current["files"]
+    changes = [
+        f"{'the checkpoint' if name == 'policy.path' else name} {_how(before.get(name), now.get(name))}"
+        for name in dict.fromkeys([*before, *now])
+        if before.get(name) != now.get(name)
+    ]
+    others = {path: sha for path, sha in provenance["policy"]["side_files"].items() if sha not in before.values()}
+    return changes + _changed_files("side file", others)
+
+
+def code_changes(provenance: Provenance) -> list[str]:
+    """A line for each package and each module of the user's that differs."""
+    versions = [
+        f"{package} was {version} and is now {version_of(package)}"
+        for package, version in provenance["versions"].items()
+        if version != version_of(package)
+    ]
+    return versions + _changed_files("module", provenance["modules"])
+
+
+def _local_file(name: str | None) -> Path | None:
+    if name is not None and name.startswith("hf://"):
+        from evalkit.checkpoints.hub import fetch
+
+        return fetch(name)
+    return existing(name) if name else None
+
+
+def _flatten(values: Mapping[str, Any], prefix: str) -> dict[str, Any]:
+    def entries() -> Iterator[tuple[str, Any]]:
+        for key, value in values.items():
+            yield from (
+                _flatten(value, f"{prefix}{key}.").items() if isinstance(value, dict) else [(prefix + key, value)]
+            )
+
+    return dict(entries())
+
+
+def _changed_files(kind: str, hashes: Mapping[str, str]) -> list[str]:
+    now = {path: sha256_of(Path(path)) if existing(path) else None for path in hashes}
+    return [f"{kind} {path} {_how(hashes[path], now[path])}" for path in hashes if hashes[path] != now[path]]
+
+
+def _how(before: str | None, now: str | None) -> str:
+    if before is None or now is None:
+        return "is new" if before is None else "is gone"
+    return f"has changed (sha256 {before[:8]} is now {now[:8]})"

@@ -1,0 +1,55 @@
+"""Runs one job: its evaluator, its store and its files."""
+
+from contextlib import suppress
+from importlib import import_module
+from pathlib import Path
+
+from evalkit.errors import EvalkitError, InputError, RunError, describe_exception
+from evalkit.evaluators.evaluation import Evaluation, Progress
+from evalkit.jobs.folders import claimed
+from evalkit.jobs.store import FolderStore, write_failure
+from evalkit.results.files import write_result
+from evalkit.results.result import Result
+from evalkit.rollout.recipe import Recipe
+
+
+def run_job(recipe: Recipe, progress: Progress | None = None, refresh: bool = False) -> Result:
+    """Evaluate one policy, resuming from and writing to ``settings.out`` if that is set.
+
+    Whatever stops the run midway, Ctrl-C included, is raised again with the partial result, which has been written,
+    as its attribute ``result``. ``refresh`` is as for ``FolderStore``.
+    """
+    settings = recipe.settings
+    if settings.out is None:
+        return _evaluate(Evaluation(recipe, None, progress), None)
+    with claimed(settings.out) as out:
+        comparable = recipe.model is None and recipe.env is None
+        store = FolderStore(out, settings, comparable=comparable, refresh=refresh)
+        return _evaluate(Evaluation(recipe, store, progress), out)
+
+
+def _evaluate(evaluation: Evaluation, out: Path | None) -> Result:
+    evaluator = import_module(f"evalkit.evaluators.{evaluation.settings.evaluator.name}")
+    try:
+        result: Result = evaluator.run(evaluation)
+        _write(result, out)
+    except BaseException as error:
+        if evaluation.has_begun and not isinstance(error, InputError):
+            if isinstance(error, KeyboardInterrupt):
+                partial = evaluation.partial("interrupted", "the run was interrupted")
+            else:
+                reason = error.message if isinstance(error, EvalkitError) else describe_exception(error)
+                partial = evaluation.partial("failed", reason)
+            error.result = partial  # type: ignore[attr-defined]
+            with suppress(RunError):
+                _write(partial, out)
+        raise
+    return result
+
+
+def _write(result: Result, out: Path | None) -> None:
+    if out is not None:
+        try:
+            write_result(result, out)
+        except OSError as error:
+            raise write_failure(out, error) from error

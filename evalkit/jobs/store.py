@@ -1,0 +1,110 @@
+"""What an output folder keeps so that a repeat plays only the missing episodes."""
+
+import json
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from evalkit.errors import InputError, RunError, describe_exception
+from evalkit.files import write_text
+from evalkit.jobs.identity import code_changes, file_changes, identity_of, setting_changes
+from evalkit.jobs.journal import append_to_journal, read_journal
+from evalkit.report.verdicts import JUNIT_FILE
+from evalkit.results.episodes import Episodes
+from evalkit.results.files import EPISODES_FILE, RESULT_FILE, read_versioned_json
+from evalkit.results.result import Provenance
+from evalkit.results.sweep import SUMMARY_CSV, SUMMARY_FILE
+from evalkit.settings.run import RunSettings
+
+FORMAT_VERSION = 1
+RESUME_FOLDER = "resume"
+
+_RUN_FILE = "run.json"
+_JOURNAL_FILE = "episodes.bin"
+_OUTPUTS = (RESULT_FILE, EPISODES_FILE, SUMMARY_FILE, SUMMARY_CSV, JUNIT_FILE)
+
+
+class FolderStore:
+    """The ``Store`` in ``out``. It changes nothing on disk until ``save``, by when the input has proved good.
+
+    Args:
+        comparable: False for a live model or environment, which has no hash to recognise it by.
+        refresh: Start afresh, and don't refuse, if only the checkpoint's files have changed.
+
+    Raises:
+        InputError: ``out`` holds another run, and ``overwrite`` is not set.
+    """
+
+    def __init__(self, out: Path, settings: RunSettings, *, comparable: bool = True, refresh: bool = False) -> None:
+        self._out = out
+        self._folder = out / RESUME_FOLDER
+        self._comparable = comparable
+        self._identity = identity_of(settings)
+        self._policy_path = settings.policy.path
+        self._provenance: Provenance | None = None
+        self._is_saved = False
+        if not settings.overwrite:
+            self._provenance = self._check(refresh)
+
+    def load(self) -> tuple[Provenance, Episodes] | None:
+        return None if self._provenance is None else (self._provenance, read_journal(self._folder / _JOURNAL_FILE))
+
+    def save(self, provenance: Provenance) -> None:
+        with self._writing():
+            if self._provenance is None and not self._is_saved:
+                self._clear()
+            self._is_saved = True
+            self._folder.mkdir(parents=True, exist_ok=True)
+            identity = self._identity if self._comparable else None
+            record = {"format_version": FORMAT_VERSION, "identity": identity, "provenance": provenance}
+            write_text(self._folder / _RUN_FILE, json.dumps(record, indent=2))
+
+    def append(self, episodes: Episodes) -> None:
+        with self._writing():
+            append_to_journal(self._folder / _JOURNAL_FILE, episodes)
+
+    def variant(self, name: str, settings: RunSettings) -> "FolderStore":
+        return FolderStore(self._out / name, settings, comparable=self._comparable)
+
+    def _check(self, refresh: bool) -> Provenance | None:
+        run_file = self._folder / _RUN_FILE
+        if not run_file.exists():
+            if any((self._out / name).exists() for name in _OUTPUTS):
+                raise self._refusal("already holds results, and nothing to resume them from")
+            return None
+        stored = read_versioned_json(run_file, "run record", FORMAT_VERSION)
+        if not self._comparable or stored.get("identity") is None:
+            raise self._refusal("already holds results; a run with a live Python object cannot be resumed")
+        try:
+            provenance = stored["provenance"]
+            changes = setting_changes(stored["identity"], self._identity) + code_changes(provenance)
+            changed_files = file_changes(stored["identity"], self._identity, provenance)
+        except (KeyError, TypeError, AttributeError) as error:
+            raise self._refusal(f"has a damaged {_RUN_FILE} ({describe_exception(error)})") from error
+        if changes or (changed_files and not refresh):
+            raise self._refusal("holds a different run:\n  " + "\n  ".join(changes + changed_files))
+        provenance["policy"]["path"] = self._policy_path
+        return None if changed_files else provenance
+
+    def _refusal(self, reason: str) -> InputError:
+        return InputError(f"{self._out} {reason}", "Choose another out, or replace what is there:", ["overwrite=true"])
+
+    def _clear(self) -> None:
+        for name in _OUTPUTS:
+            (self._out / name).unlink(missing_ok=True)
+        shutil.rmtree(self._folder, ignore_errors=True)
+
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise write_failure(self._out, error) from error
+
+
+def write_failure(out: Path, error: OSError) -> RunError:
+    """The error for an output folder that stopped taking writes."""
+    return RunError(
+        f"cannot write to {out}: {error.strerror}", "Make room, then repeat the command with this out to resume it."
+    )

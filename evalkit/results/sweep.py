@@ -1,0 +1,127 @@
+"""What a sweep, a suite or a study found: a row for each job, each of which has a result of its own."""
+
+import csv
+import io
+import json
+from dataclasses import asdict, dataclass, fields
+from os import PathLike
+from pathlib import Path
+from typing import Any, Literal, TypedDict
+
+from evalkit.errors import InputError, describe_exception
+from evalkit.files import csv_cell, plain, write_text
+from evalkit.results.files import read_versioned_json
+from evalkit.results.result import Result, Status
+
+FORMAT_VERSION = 1
+SUMMARY_FILE = "summary.json"
+SUMMARY_CSV = "summary.csv"
+
+
+class Row(TypedDict):
+    """One job. Its numbers are None unless its status is "complete"."""
+
+    folder: str  # within the sweep's
+    settings: dict[str, Any]  # those that were swept
+    status: Literal["complete", "failed", "interrupted", "skipped"]
+    error: str | None
+    env_id: str | None
+    policy_path: str | None
+    step: int | None
+    episodes: int | None
+    episodes_reused: int | None
+    mean: float | None
+    ci_low: float | None
+    ci_high: float | None
+    std: float | None
+    success_rate: float | None
+    truncation_rate: float | None
+    gate: dict[str, Any] | None
+    warnings: list[str]
+    # Among the jobs of one environment.
+    rank: int | None
+    gap_to_best: float | None
+    tied_with_best: bool | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Sweep:
+    """The contents of summary.json. docs/results.md describes each field."""
+
+    status: Status
+    evaluator: str
+    details: dict[str, Any]
+    warnings: list[str]
+    total_s: float
+    rows: list[Row]
+
+
+def empty_row(folder: str, settings: dict[str, Any], status: str, error: str | None = None) -> Row:
+    """The row of a job that has no result."""
+    known = {"folder": folder, "settings": plain(settings), "status": status, "error": error, "warnings": []}
+    return dict.fromkeys(Row.__annotations__) | known  # type: ignore[return-value]
+
+
+def result_row(folder: str, settings: dict[str, Any], result: Result) -> Row:
+    """The row of a job that finished, not yet ranked."""
+    summary, returns = result.summary, result.summary["return"]
+    return empty_row(folder, settings, result.status) | {
+        "env_id": result.env["id"],
+        "policy_path": result.policy["path"],
+        "step": result.policy["step"],
+        "episodes": summary["episodes"],
+        "episodes_reused": result.timing["episodes_reused"],
+        "mean": returns["mean"],
+        "ci_low": returns["ci_low"],
+        "ci_high": returns["ci_high"],
+        "std": returns["std"],
+        "success_rate": summary["success_rate"],
+        "truncation_rate": summary["truncation_rate"],
+        "gate": result.gate,
+        "warnings": result.warnings,
+    }
+
+
+def row_name(row: Row) -> str:
+    """The job as tables and CI reports call it."""
+    parts = [str(value) if key == "policy" else f"{key}={value}" for key, value in row["settings"].items()]
+    return " ".join(parts) or row["folder"]
+
+
+def sweep_json(sweep: Sweep) -> str:
+    """The text of summary.json."""
+    return json.dumps({"format_version": FORMAT_VERSION, **plain(asdict(sweep))}, indent=2, allow_nan=False) + "\n"
+
+
+def write_sweep(sweep: Sweep, folder: Path) -> None:
+    """Write summary.csv and summary.json, each atomically."""
+    swept = list(dict.fromkeys(key for row in sweep.rows for key in row["settings"]))
+    columns = [name for name in Row.__annotations__ if name not in ("folder", "settings", "warnings")]
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    writer.writerow(["folder", *(f"settings.{key}" if key in columns else key for key in swept), *columns])
+    for row in sweep.rows:
+        cells: dict[str, Any] = {**row, "gate": row["gate"] and row["gate"]["verdict"]}
+        values = [row["folder"], *map(row["settings"].get, swept), *(cells[name] for name in columns)]
+        writer.writerow(csv_cell(json.dumps(value) if isinstance(value, list | dict) else value) for value in values)
+    write_text(folder / SUMMARY_CSV, text.getvalue())
+    write_text(folder / SUMMARY_FILE, sweep_json(sweep))
+
+
+def load_sweep(path: str | PathLike[str]) -> Sweep:
+    """Read a sweep from its output folder or its summary.json. ``load_result`` reads each row's folder.
+
+    Raises:
+        InputError: The file is missing, damaged, not a summary, or from a newer evalkit.
+    """
+    file = Path(path).expanduser()
+    if file.is_dir():
+        file /= SUMMARY_FILE
+    data = read_versioned_json(file, "summary", FORMAT_VERSION)
+    try:
+        data["rows"] = [{name: row[name] for name in Row.__annotations__} for row in data["rows"]]
+        return Sweep(**{field.name: data[field.name] for field in fields(Sweep)})
+    except (KeyError, TypeError) as error:
+        raise InputError(
+            f"{file} is not a whole summary ({describe_exception(error)})", "Give a summary.json as evalkit wrote it."
+        ) from error

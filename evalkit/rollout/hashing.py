@@ -1,0 +1,12 @@
+"""The hash of an episode's first observation, by which results tell that they had the same start."""
+
+import numpy as np
+
+from evalkit.spaces import Tree, leaves
+from evalkit.streams import hash_rows
+
+
+def observation_hashes(observations: Tree) -> np.ndarray:
+    """16 hex digits for each row of a batch."""
+    rows = [np.ascontiguousarray(leaf).reshape(len(leaf), leaf[0].size).view(np.uint8) for leaf in leaves(observations)]
+    return np.frombuffer(hash_rows(np.concatenate(rows, axis=1)).astype(">i8").tobytes().hex().encode(), "S16")

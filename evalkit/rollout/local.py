@@ -1,0 +1,114 @@
+"""The executor that plays a plan on this machine: in this process, or in workers that claim episodes as they go."""
+
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from ctypes import c_int64
+from functools import partial
+from multiprocessing.connection import Connection, wait
+from time import monotonic
+from types import SimpleNamespace
+from typing import Any
+
+from evalkit.errors import EvalkitError, RunError
+from evalkit.rollout.plan import Plan
+from evalkit.rollout.processes import Worker, process_context
+from evalkit.rollout.recipe import Recipe
+from evalkit.rollout.share import Message, Report, Share
+from evalkit.rollout.spread import Spread, choose_spread
+
+_POLL_S = 0.1
+
+
+class _Pulse:
+    """What a worker is doing, in memory that its parent can read even while the worker hangs or after it has died."""
+
+    def __init__(self, context: Any) -> None:
+        # Whether it is inside the environment, the seed of the last episode that it touched, and a count of calls.
+        self._state = context.RawArray(c_int64, [0, -1, 0])
+        self._calls_seen, self._seen_at = 0, monotonic()
+
+    def beat(self, seed: int | None) -> None:
+        state = self._state
+        state[0] = seed is not None
+        if seed is not None:
+            state[1] = seed
+            state[2] += 1
+
+    def stuck_s(self) -> float:
+        """How long the current call of the environment has lasted, at least."""
+        inside, _, calls = self._state
+        if not inside or calls != self._calls_seen:
+            self._calls_seen, self._seen_at = calls, monotonic()
+        return monotonic() - self._seen_at
+
+    def episode(self, plan: Plan) -> str:
+        """The episode that the worker touched last."""
+        return "its first episodes" if self._state[1] < 0 else plan.name_episode(self._state[1])
+
+
+def play(
+    recipe: Recipe, plan: Plan, observers: Sequence[Callable[..., Any]], receive: Callable[[Message], None]
+) -> Spread:
+    """Play every episode of ``plan``, handing each message to ``receive``. No process is left, however it ends."""
+    spread = choose_spread(recipe, len(plan), bool(observers))
+    probe_seed = int(plan.env_seed[0])
+    shares = [Share(recipe, spread.slots, observers, None if i else probe_seed) for i in range(spread.workers)]
+    # A call that hangs can only be ended from another process.
+    if spread.workers == 1 and recipe.settings.timeout_s is None:
+        shares[0].play(partial(_claim, plan, SimpleNamespace(value=0)), receive)
+        return spread
+    context = process_context(recipe.setup.device.type)
+    claimed = context.Value(c_int64, 0)
+    with ExitStack() as stack:
+        workers = {}
+        for share in shares:
+            pulse = _Pulse(context)
+            worker = Worker(context, partial(_play_share, share, plan), claimed, pulse)
+            stack.callback(worker.stop)
+            workers[worker.connection] = (worker, pulse)
+        _supervise(workers, plan, recipe.settings.timeout_s, receive)
+    return spread
+
+
+def _claim(plan: Plan, claimed: Any, count: int) -> Plan:
+    start = claimed.value
+    claimed.value = min(start + count, len(plan))
+    return plan.select(slice(start, claimed.value))
+
+
+def _play_share(share: Share, plan: Plan, connection: Connection, claimed: Any, pulse: _Pulse) -> None:
+    def claim(count: int) -> Plan:
+        with claimed.get_lock():
+            mine = _claim(plan, claimed, count)
+        if len(mine):
+            pulse.beat(int(mine.env_seed[0]))
+            pulse.beat(None)
+        return mine
+
+    share.play(claim, connection.send, pulse.beat)
+
+
+def _supervise(
+    workers: dict[Any, tuple[Worker, _Pulse]], plan: Plan, timeout_s: float | None, receive: Callable[[Message], None]
+) -> None:
+    while workers:
+        for connection in wait(list(workers), _POLL_S):
+            worker, pulse = workers[connection]
+            try:
+                message = worker.connection.recv()
+            except (EOFError, OSError):
+                raise RunError(
+                    f"a worker {worker.cause_of_death()} while playing {pulse.episode(plan)}",
+                    "It may have run out of memory, or the environment crashed. A lower num_envs needs less memory.",
+                ) from None
+            if isinstance(message, EvalkitError):
+                raise RunError(message.message, message.hint)
+            receive(message)
+            if isinstance(message, Report):
+                del workers[connection]
+        for _, pulse in workers.values():
+            if timeout_s is not None and pulse.stuck_s() > timeout_s:
+                raise RunError(
+                    f"{pulse.episode(plan)}: the environment did not answer within timeout_s={timeout_s:g}",
+                    "If a step or reset may really take that long, raise timeout_s.",
+                )

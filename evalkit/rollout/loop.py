@@ -1,0 +1,59 @@
+"""The one rollout loop."""
+
+from collections.abc import Sequence
+from typing import Protocol
+
+import numpy as np
+import torch
+
+from evalkit.envs.batched import SlotError
+from evalkit.errors import RunError
+from evalkit.rollout.graphs import device_steps
+from evalkit.rollout.observers import Observer
+from evalkit.rollout.plan import episode_name
+from evalkit.rollout.slots import Slots
+
+
+class Schedule(Protocol):
+    """Says what the slots play. The loop ends when ``refill`` leaves none playing."""
+
+    def refill(self, slots: Slots) -> None:
+        """Begin episodes in free slots, with ``slots.begin``."""
+
+    def settle(self, slots: Slots, ended: np.ndarray) -> None:
+        """Take note of the step just made. ``ended`` lists the slots whose episodes ended on it; it may be empty."""
+
+
+@torch.no_grad()
+def run_loop(slots: Slots, schedule: Schedule, observers: Sequence[Observer] = ()) -> None:
+    """Step the playing slots until the schedule has nothing more for them.
+
+    An environment on a torch device takes several steps between two looks at its slots, and takes no observers.
+
+    Raises:
+        RunError: The environment or the policy failed, or gave a NaN. The message names the episode.
+    """
+    on_device = None if slots.env.array_device is None else device_steps(slots)
+    assert not (on_device and observers)
+    try:
+        while True:
+            schedule.refill(slots)
+            rows = np.flatnonzero(slots.playing)
+            if not len(rows):
+                return
+            if on_device:
+                on_device()
+            else:
+                slots.step(slice(None) if len(rows) == slots.count else rows, observers)
+            schedule.settle(slots, slots.take_ended())
+    except SlotError as error:
+        raise _failure(slots, error.slot, str(error)) from error.__cause__
+
+
+def _failure(slots: Slots, slot: int, reason: str) -> RunError:
+    seed = int(slots.env_seed[slot])
+    step = f", step {int(slots.length[slot])}" if slots.playing[slot] else ""
+    return RunError(
+        f"{episode_name(int(slots.index[slot]), seed)}{step}: {reason}",
+        f"env_seeds=[{seed}] plays that episode alone.",
+    )

@@ -1,0 +1,81 @@
+"""Worker processes that never outlive whoever started them."""
+
+import multiprocessing
+import os
+import signal
+import sys
+import threading
+import traceback
+from collections.abc import Callable
+from multiprocessing.connection import Connection
+from typing import Any
+
+import cloudpickle
+
+from evalkit.errors import EvalkitError, RunError
+
+_WATCHER = "evalkit-parent-watcher"
+
+
+def cpu_count() -> int:
+    """How many cores this process may use."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def process_context(device: str = "cpu") -> Any:
+    """Multiprocessing's fork context where forking is safe, else its spawn context, which costs seconds of imports.
+
+    macOS's system libraries and GPU drivers don't survive a fork, and another thread's locks would stay locked.
+    """
+    alone = all(thread is threading.current_thread() or thread.name == _WATCHER for thread in threading.enumerate())
+    safe = sys.platform == "linux" and device == "cpu" and alone
+    return multiprocessing.get_context("fork" if safe else "spawn")
+
+
+class Worker:
+    """A process that runs ``task(connection, *shared)``. If the task raises, an EvalkitError is its last message.
+
+    Attributes:
+        connection: Our end. Receiving raises EOFError once the process has gone.
+    """
+
+    def __init__(self, context: Any, task: Callable[..., None], *shared: Any) -> None:
+        self.connection, theirs = context.Pipe()
+        portable = task if context.get_start_method() == "fork" else cloudpickle.dumps(task)
+        self.process = context.Process(target=_serve, args=(portable, theirs, *shared))
+        self.process.start()
+        theirs.close()
+
+    def stop(self) -> None:
+        """End the process now, whatever it is doing."""
+        self.process.kill()
+        self.process.join()
+        self.connection.close()
+
+    def cause_of_death(self) -> str:
+        """Why the process has gone, as in "the worker ..."."""
+        self.process.join(5)
+        code = self.process.exitcode or 0
+        return f"was killed by signal {-code} ({signal.strsignal(-code)})" if code < 0 else f"exited with code {code}"
+
+
+def _serve(task: Callable[..., None] | bytes, connection: Connection, *shared: Any) -> None:
+    # Ctrl-C reaches the whole process group. The parent handles it, and then stops us.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    threading.Thread(target=_exit_with_parent, name=_WATCHER, daemon=True).start()
+    try:
+        (cloudpickle.loads(task) if isinstance(task, bytes) else task)(connection, *shared)
+    except EvalkitError as error:
+        connection.send(error)
+    except (BrokenPipeError, ConnectionResetError, EOFError):
+        pass  # the parent has gone
+    except Exception:
+        connection.send(RunError(f"a worker crashed:\n{traceback.format_exc()}"))
+
+
+def _exit_with_parent() -> None:
+    parent = multiprocessing.parent_process()
+    assert parent is not None
+    parent.join()
+    os._exit(1)

@@ -1,0 +1,184 @@
+"""The state of the episodes that are being played side by side, and one step of it."""
+
+from collections.abc import Sequence
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+
+from evalkit import streams
+from evalkit.envs.batched import BatchedEnv, Rows, SlotError, Step
+from evalkit.errors import describe_exception
+from evalkit.policies.policy import Decision, Policy
+from evalkit.results.episodes import Episodes
+from evalkit.rollout.hashing import observation_hashes
+from evalkit.rollout.observers import Observer, Transition
+from evalkit.spaces import Array, Tree, empty_batch, leaves, map_tree
+
+
+class Slots:
+    """A batched environment, the policy that plays it, and everything that belongs to each slot's episode.
+
+    It outlives a run of the loop, so a schedule can pause episodes and a later one continue them.
+
+    Attributes:
+        playing: The loop steps these slots. A schedule may clear an entry to pause a slot, and set it to go on.
+        returns, length, terminated, truncated, capped, observation: Arrays of the environment's kind.
+        policy_s, env_s: Seconds spent in each.
+    """
+
+    def __init__(self, env: BatchedEnv, policy: Policy, max_steps: int | None = None) -> None:
+        self.env = env
+        self.policy = policy
+        self.max_steps = max_steps
+        self.count = count = env.slots
+        self.playing = np.zeros(count, bool)
+        self.index, self.env_seed = np.zeros((2, count), np.int64)
+        self.first_obs_hash = np.zeros(count, "S16")
+        self.observation = map_tree(env.to_array, empty_batch(env.observation_space, count))
+        self.memory = policy.initial_memory(count)
+        self.noise_key, self.length = env.to_array(np.zeros((2, count), np.int64))
+        self.returns = env.to_array(np.zeros(count))
+        self.terminated, self.truncated, self.capped = env.to_array(np.zeros((3, count), bool))
+        self.running = env.to_array(np.zeros(count, bool))
+        self.policy_s = self.env_s = 0.0
+
+    def begin(
+        self,
+        rows: np.ndarray,
+        index: np.ndarray,
+        env_seed: np.ndarray,
+        *,
+        noise_key: np.ndarray | None = None,
+        keep_memory: bool = False,
+    ) -> None:
+        """Start an episode in each of ``rows``. Its action noise follows from its seed unless ``noise_key`` is given."""
+        self.index[rows], self.env_seed[rows] = index, env_seed
+        started = perf_counter()
+        observation = self.env.reset_slots(rows, env_seed)
+        self.env_s += perf_counter() - started
+        self.playing[rows] = True
+        self.first_obs_hash[rows] = observation_hashes(observation)
+        if not keep_memory:
+            self.clear_memory(rows)
+        at = self.env.to_array(rows)
+        _put(self.observation, at, map_tree(self.env.to_array, observation))
+        self.noise_key[at] = self.env.to_array(
+            streams.stream_keys("action", env_seed) if noise_key is None else noise_key
+        )
+        self.returns[at] = self.length[at] = 0
+        self.terminated[at] = self.truncated[at] = self.capped[at] = False
+        self.running[at] = True
+
+    def clear_memory(self, rows: np.ndarray) -> None:
+        """Give these slots the policy's memory at the start of an episode."""
+        _put(self.memory, rows, self.policy.initial_memory(1))
+
+    def step(self, rows: Rows, observers: Sequence[Observer] = ()) -> None:
+        """Step ``rows`` once. A slot whose episode has ended may be among them; nothing it does then counts.
+
+        On a torch device this never waits for the host, and changes state only in place, so it can be captured.
+        """
+        env, policy, xp = self.env, self.policy, self.env.xp
+        observation, length, running = _take(self.observation, rows), self.length[rows], self.running[rows]
+        mask = env.action_masks(rows) if policy.needs_mask else None
+        started = perf_counter()
+        noise = streams.uniform(self.noise_key[rows], length, policy.noise_size, xp) if policy.noise_size else None
+        try:
+            decision = policy.act(observation, _take(self.memory, rows), noise, mask)
+        except Exception as error:
+            reason = f"the policy raised {describe_exception(error)}, on a batch that began with this episode"
+            raise SlotError(int(self.playing.argmax()), reason) from error
+        decided = perf_counter()
+        self.policy_s += decided - started
+        step = self._checked_step(rows, decision)
+        self.env_s += perf_counter() - decided
+        ending = step.terminated | step.truncated
+        if self.max_steps is not None:
+            capped = (length + 1 >= self.max_steps) & ~ending
+            step, ending = step._replace(truncated=step.truncated | capped), ending | capped
+            self.capped[rows] |= capped & running
+        if observers:
+            self._notify(observers, rows, observation, noise, mask, decision, step)
+        self.returns[rows] += xp.where(running, step.reward, 0.0)
+        self.length[rows] = length + running
+        self.terminated[rows] |= step.terminated & running
+        self.truncated[rows] |= step.truncated & running
+        self.running[rows] = running & ~ending
+        _put(self.observation, rows, step.observation)
+        _put(self.memory, rows, decision.memory)
+
+    def take_ended(self) -> np.ndarray:
+        """The playing slots whose episodes have ended, which from now on are free."""
+        ended = np.flatnonzero(self.playing & ~self.env.to_numpy(self.running))
+        self.playing[ended] = False
+        return ended
+
+    def episodes(self, rows: np.ndarray) -> Episodes:
+        """The records of the episodes that ended in ``rows``."""
+        at = self.env.to_array(rows)
+        returns, *columns = (
+            self.env.to_numpy(column[at])
+            for column in (self.returns, self.length, self.terminated, self.truncated, self.capped)
+        )
+        if not np.isfinite(returns).all():
+            raise SlotError(rows[~np.isfinite(returns)][0], "an action or a reward was NaN or infinite")
+        successes = self.env.successes(rows)
+        return Episodes(self.index[rows], self.env_seed[rows], returns, *columns, successes, self.first_obs_hash[rows])
+
+    def _checked_step(self, rows: Rows, decision: Decision) -> Step:
+        if self.env.array_device is not None:
+            # Looking would make the device wait for the host, so a NaN is left to spoil the episode's return.
+            step = self.env.step_slots(rows, decision.action)
+            return step._replace(reward=step.reward.masked_fill(decision.output.isnan().any(1), np.nan))
+        if decision.output.sum().isnan():  # argmax would hide it
+            self._refuse(rows, decision.output.isnan().cpu().numpy(), "the policy's output was NaN")
+        for action in leaves(decision.action):
+            if action.dtype.kind == "f" and not np.isfinite(action).all():
+                self._refuse(rows, ~np.isfinite(action), "the policy's action was NaN or infinite")
+        step = self.env.step_slots(rows, decision.action)
+        if not np.isfinite(step.reward).all():
+            self._refuse(rows, ~np.isfinite(step.reward), "the environment's reward was NaN or infinite")
+        return step
+
+    def _refuse(self, rows: Rows, bad: np.ndarray, reason: str) -> None:
+        for slot in np.arange(self.count)[rows][bad.reshape(len(bad), -1).any(axis=1)]:
+            sound = all(np.isfinite(values[slot]).all() for values in leaves(self.observation))
+            raise SlotError(slot, reason if sound else f"{reason}, after an observation that was not finite")
+
+    def _notify(
+        self,
+        observers: Sequence[Observer],
+        rows: Rows,
+        observation: Tree,
+        noise: Array,
+        mask: Array,
+        decision: Decision,
+        step: Step,
+    ) -> None:
+        transition = Transition(
+            np.arange(self.count)[rows],
+            self.index[rows],
+            self.env_seed[rows],
+            self.length[rows],
+            observation,
+            decision.output,
+            noise,
+            mask,
+            decision.action,
+            step.reward,
+            step.observation,
+            step.terminated,
+            step.truncated,
+            self.env.infos(rows),
+        )
+        for observer in observers:
+            observer.observe(transition)
+
+
+def _take(batch: Tree, rows: Rows) -> Tree:
+    return map_tree(lambda values: values[rows], batch)
+
+
+def _put(batch: Tree, rows: Any, new: Tree) -> None:
+    map_tree(lambda values, new_values: values.__setitem__(rows, new_values), batch, new)

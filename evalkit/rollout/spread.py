@@ -1,0 +1,57 @@
+"""How many processes and slots a plan gets. This decides how fast it is played, and never what is played."""
+
+from typing import NamedTuple
+
+from gymnasium import spaces
+
+from evalkit.rollout.processes import cpu_count, process_context
+from evalkit.rollout.recipe import Recipe
+from evalkit.rollout.share import array_device_for
+
+# Slots for each process under num_envs=auto. More would spill out of the cache, or unbalance the workers.
+_VECTORISED_SLOTS = 4096
+_DEVICE_SLOTS = 2**18
+_ADAPTER_SLOTS = 32
+_IMAGE_SLOTS = 16
+_IMAGE_SIZE = 4096
+# A rough cost of one step, and the work in seconds that it takes for a further process to pay.
+_STEP_S = {"vectorised": 0.5e-6, "gymnasium": 40e-6}
+_WORTH_A_WORKER_S = {"fork": 0.15, "spawn": 20.0}
+_LONG_EPISODE = 10_000
+
+
+class Spread(NamedTuple):
+    """How many processes play, and how many slots each has."""
+
+    workers: int
+    slots: int
+
+
+def choose_spread(recipe: Recipe, episodes: int, observed: bool) -> Spread:
+    """The spread for ``episodes`` episodes: what ``num_envs`` and ``workers`` ask for, as far as there is work."""
+    settings, setup = recipe.settings, recipe.setup
+    if setup.maker.shared:
+        return Spread(1, 1)
+    workers = _workers_that_pay(recipe, episodes) if settings.workers == "auto" else settings.workers
+    side_by_side = workers * auto_slots(recipe, observed) if settings.num_envs == "auto" else settings.num_envs
+    side_by_side = min(side_by_side, episodes)
+    workers = min(workers, side_by_side)
+    return Spread(workers, -(-side_by_side // workers))
+
+
+def auto_slots(recipe: Recipe, observed: bool) -> int:
+    """How many slots one process does best with."""
+    setup = recipe.setup
+    if setup.maker.dynamics is not None:
+        return _VECTORISED_SLOTS if array_device_for(setup, observed) is None else _DEVICE_SLOTS
+    return _IMAGE_SLOTS if spaces.flatdim(setup.maker.observation_space) > _IMAGE_SIZE else _ADAPTER_SLOTS
+
+
+def _workers_that_pay(recipe: Recipe, episodes: int) -> int:
+    setup = recipe.setup
+    if setup.device.type != "cpu":
+        return 1
+    env = setup.maker.info
+    longest = min(limit for limit in (env["time_limit"], env["max_steps"], _LONG_EPISODE) if limit)
+    work_s = episodes * longest * env["frame_skip"] * _STEP_S[setup.provenance["backend"]]
+    return max(1, min(cpu_count(), int(work_s / _WORTH_A_WORKER_S[process_context().get_start_method()])))

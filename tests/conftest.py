@@ -1,0 +1,49 @@
+import json
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+from evalkit_cli.main import run_cli
+
+ROOT = Path(__file__).parent.parent
+
+settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=25)
+settings.load_profile("seeded")
+
+
+@dataclass
+class Ran:
+    code: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        return json.loads(self.out)
+
+
+@pytest.fixture(scope="session")
+def corpus():
+    """The folder of real checkpoints, with zoo/ and libraries/ in it."""
+    folder = (ROOT / os.environ.get("EVALKIT_CORPUS", "../shared/checkpoints")).resolve()
+    if not folder.is_dir():
+        pytest.skip("no checkpoint corpus: set EVALKIT_CORPUS to its folder")
+    return folder
+
+
+@pytest.fixture
+def cli(tmp_path, monkeypatch, capsys):
+    """Runs ``evalkit`` with these arguments in this process, in an empty working directory."""
+    monkeypatch.chdir(tmp_path)
+    for name in ("GITHUB_STEP_SUMMARY", "COLUMNS", "FORCE_COLOR"):
+        monkeypatch.delenv(name, raising=False)
+
+    def run(*arguments):
+        capsys.readouterr()
+        code = run_cli([str(argument) for argument in arguments])
+        return Ran(code, *capsys.readouterr())
+
+    return run
