@@ -1,11 +1,10 @@
 """Large pools of returns that the simulations draw their samples from. A pool's own statistics are the truth."""
 
-from pathlib import Path
-
 import numpy as np
 from scipy import stats
 
 import evalkit
+from tests.conftest import CORPUS
 
 SIZE = 100_000
 
@@ -19,8 +18,7 @@ def rare_failures():
     return np.where(np.arange(SIZE) % 50 == 25, 0, 500 + 10 * normal())
 
 
-def zoo(corpus, env_id):
-    """The returns of the RL Zoo's PPO agent."""
-    return evalkit.evaluate(
-        policy=Path(corpus, f"zoo/ppo/{env_id}_1/{env_id}.zip"), env=env_id, episodes=SIZE
-    ).episodes.returns
+def zoo(env_id):
+    """The returns of the RL Zoo's PPO agent, from the checkpoint corpus."""
+    checkpoint = CORPUS / f"zoo/ppo/{env_id}_1/{env_id}.zip"
+    return evalkit.evaluate(checkpoint, env_id, episodes=SIZE).episodes.returns

@@ -1,0 +1,99 @@
+"""``evalkit compare``."""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from evalkit.errors import InputError, did_you_mean
+from evalkit_cli.commands.options import AsJson
+from evalkit_cli.exits import worst
+
+if TYPE_CHECKING:
+    from evalkit.settings.gate import GateSettings
+
+EPILOG = """\b
+Settings:
+  gate.max_drop=X         fail if worse than the first by over X, or X%
+  gate.statistic=mean     judge the plain mean, not its interval
+  gate.inconclusive=pass  or fail: exit 0 or 1 when it is too close to call
+  out=DIR                 write comparison.json and a gate's junit.xml
+
+\b
+Examples:
+  evalkit compare results/old results/new
+  evalkit compare results/main results/branch gate.max_drop=5%
+  evalkit compare old/monitor.csv new/monitor.csv
+"""
+
+_SETTINGS = ("gate.max_drop", "gate.statistic", "gate.inconclusive", "out")
+
+
+def compare(
+    context: typer.Context,
+    arguments: Annotated[
+        list[str],
+        typer.Argument(
+            metavar="RESULT",
+            help="Result folders, result.json files or CSV tables, the baseline first; then any KEY=VALUE settings.",
+            show_default=False,
+        ),
+    ],
+    column: Annotated[
+        str | None, typer.Option("--column", metavar="NAME", help="The column of the CSV tables that holds returns.")
+    ] = None,
+    as_json: AsJson = False,
+) -> int:
+    """Compare saved results with the first of them."""
+    from evalkit.results.compare_files import compare_files
+    from evalkit_cli.ci import append_step_summary, tell_ci
+    from evalkit_cli.render.compare import show_comparisons
+    from evalkit_cli.render.messages import show_warnings
+
+    paths, gate, out = _read_arguments(arguments)
+    report = compare_files(paths, gate, column)
+    text = json.dumps(report, indent=2, allow_nan=False) + "\n"
+    outcomes = [(f"{row['candidate']} against {row['baseline']}", row["gate"], None) for row in report["comparisons"]]
+    if out is not None:
+        _save(text, out)
+        tell_ci(outcomes, out, gate.has_bar)
+    elif gate.has_bar:
+        append_step_summary(outcomes)
+    show_warnings(report["warnings"])
+    if as_json:
+        print(text, end="")
+    else:
+        show_comparisons(report)
+    return worst(verdict["exit_code"] for _, verdict, _ in outcomes if verdict)
+
+
+def _read_arguments(arguments: Sequence[str]) -> tuple[list[str], "GateSettings", str | None]:
+    from evalkit.settings.gate import GateSettings
+    from evalkit.settings.parsing import parse
+    from evalkit_cli.overrides import key_of, read_overrides
+
+    paths = [argument for argument in arguments if key_of(argument) is None]
+    assignments = {argument: key for argument in arguments if (key := key_of(argument))}
+    for argument, key in assignments.items():
+        if key not in _SETTINGS:
+            hint = did_you_mean(key, _SETTINGS) or f"Its settings are: {', '.join(_SETTINGS)}."
+            raise InputError(f"{argument} is neither a result nor a setting of compare", hint)
+    axes = read_overrides(list(assignments), multirun=False, presets=lambda group: [])
+    values: dict[str, Any] = {axis.key.removeprefix("gate."): axis.values[0] for axis in axes}
+    out = values.pop("out", None)
+    return paths, parse(GateSettings, values, "gate."), out
+
+
+def _save(text: str, out: str) -> None:
+    from evalkit.files import write_text
+    from evalkit.jobs.folders import claimed
+    from evalkit.jobs.store import write_failure
+    from evalkit.results.compare_files import COMPARISON_FILE
+
+    with claimed(out) as folder:
+        try:
+            write_text(folder / COMPARISON_FILE, text)
+        except OSError as error:
+            raise write_failure(Path(out), error) from error
