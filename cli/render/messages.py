@@ -3,6 +3,7 @@
 import shlex
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict
+from itertools import pairwise
 from typing import Any
 
 from rich.text import Text
@@ -30,7 +31,7 @@ def command_with(arguments: Sequence[str], add: Sequence[str], drop: Iterable[st
         key = key_of(argument) or "policy"
         return key not in replaced and key not in dropped and key.partition(".")[0] not in dropped
 
-    kept = [argument for previous, argument in zip(arguments, arguments[1:], strict=False) if stays(previous, argument)]
+    kept = [argument for previous, argument in pairwise(arguments) if stays(previous, argument)]
     return shlex.join(["evalkit", arguments[0], *kept, *add])
 
 

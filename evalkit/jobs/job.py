@@ -31,7 +31,12 @@ def run_job(recipe: Recipe, progress: Progress | None = None, refresh: bool = Fa
 def _evaluate(evaluation: Evaluation, out: Path | None) -> Result:
     evaluator = import_module(f"evalkit.evaluators.{evaluation.settings.evaluator.name}")
     try:
-        result: Result = evaluator.run(evaluation)
+        if evaluation.settings.record.is_on:
+            from evalkit.evaluators.recorded import run_recorded
+
+            result = run_recorded(evaluation, evaluator.run, out)
+        else:
+            result = evaluator.run(evaluation)
         _write(result, out)
     except BaseException as error:
         if evaluation.has_begun and not isinstance(error, InputError):

@@ -52,7 +52,7 @@ class Slots:
         noise_key: np.ndarray | None = None,
         keep_memory: bool = False,
     ) -> None:
-        """Start an episode in each of ``rows``. Its action noise follows from its seed unless ``noise_key`` is given."""
+        """Start an episode in each of ``rows``. Its action noise follows from ``noise_key``, or else its seed."""
         self.index[rows], self.env_seed[rows] = index, env_seed
         started = perf_counter()
         observation = self.env.reset_slots(rows, env_seed)

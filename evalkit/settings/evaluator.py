@@ -11,6 +11,11 @@ from evalkit.errors import InputError, did_you_mean
 # name in evalkit.evaluators: its function ``run``, or for a study its function ``study``.
 EVALUATORS = {
     "reward": "evaluator:EvaluatorSettings",
+    "curve": "curve:CurveSettings",
+    "threshold": "curve:ThresholdSettings",
+    "robustness": "robustness:RobustnessSettings",
+    "fitness": "fitness:FitnessSettings",
+    "critic": "critic:CriticSettings",
 }
 
 

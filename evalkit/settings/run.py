@@ -6,9 +6,11 @@ from typing import Literal
 
 from evalkit.settings.env import EnvSettings
 from evalkit.settings.evaluator import EvaluatorSettings
+from evalkit.settings.executor import ExecutorSettings
 from evalkit.settings.gate import MAX_EPISODES, GateSettings
 from evalkit.settings.parsing import require
 from evalkit.settings.policy import PolicySettings
+from evalkit.settings.record import RecordSettings
 
 DEFAULT_EPISODES = 100
 SEED_LIMIT = 2**31
@@ -36,6 +38,7 @@ class RunSettings:
     policy: PolicySettings = field(default_factory=PolicySettings)
     device: DeviceSettings = field(default_factory=DeviceSettings)
     evaluator: EvaluatorSettings = field(default_factory=EvaluatorSettings)
+    executor: ExecutorSettings = field(default_factory=ExecutorSettings)
     # How many episodes. None: as many as env_seeds or a baseline result has, or else DEFAULT_EPISODES.
     episodes: int | Literal["auto"] | None = None
     # Episode i resets with (seed * 1_000_000 + i) mod 2**31. None: a baseline result's seeds, or else 0.
@@ -52,6 +55,7 @@ class RunSettings:
     # A checkpoint or result that gate.max_drop compares with.
     baseline: str | None = None
     gate: GateSettings = field(default_factory=GateSettings)
+    record: RecordSettings = field(default_factory=RecordSettings)
     # The output folder. None: a new one under results/ on the command line, and no files from Python.
     out: str | None = None
     # Replace another run's results in that folder.
