@@ -1,0 +1,118 @@
+"""Runs any evaluator with its steps recorded, and its chosen episodes replayed into videos."""
+
+import math
+from collections.abc import Callable
+from contextlib import ExitStack, closing
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from evalkit.errors import InputError
+from evalkit.evaluators.evaluation import Evaluation
+from evalkit.recording.encoder import find_ffmpeg
+from evalkit.recording.paths import STEPS_FILES, video_path
+from evalkit.recording.recorders import Recorder
+from evalkit.recording.steps import StepRecording, recorder_for
+from evalkit.results.episodes import Episodes
+from evalkit.results.result import Result
+from evalkit.rollout.plan import Plan, episode_name
+from evalkit.rollout.recipe import Recipe
+from evalkit.settings.policy import PolicySettings
+from evalkit.settings.record import RecordSettings
+from evalkit.settings.run import RunSettings
+
+if TYPE_CHECKING:
+    from evalkit.recording.replay import Replayer
+
+# On the CPU a replay is exact. This allows for rewards that were computed on another device.
+_TOLERANCE = 1e-9
+
+
+def run_recorded(
+    evaluation: Evaluation, run: Callable[[Evaluation], Result], out: Path | None, recorder: Recorder | None = None
+) -> Result:
+    """``run(evaluation)``, with what ``record.*`` asks for written to ``out`` and listed in ``details["recordings"]``.
+
+    ``recorder`` gets every step as well, and is closed.
+
+    Raises:
+        InputError: Something that the recording needs is missing. Nothing was played.
+    """
+    record = evaluation.settings.record
+    recorders = [] if recorder is None else [recorder]
+    if record.is_on and out is None:
+        raise InputError("record.steps and record.video write files, and out is not set", "Give a folder as out.")
+    if record.steps and out:
+        recorders.append(recorder_for(record.steps, out))
+    steps = StepRecording(recorders, evaluation.settings.env.info_keys if recorders else [])
+    with ExitStack() as stack:
+        replayer = stack.enter_context(closing(_replayer(evaluation.recipe))) if record.video else None
+        with ExitStack() as recording:
+            if recorders:
+                evaluation.taps.append(recording.enter_context(steps.tap()))
+            result = run(evaluation)
+        videos, warnings = _film(replayer, result.episodes, record, out) if replayer and out else ([], [])
+    recordings = {"steps": STEPS_FILES[record.steps] if record.steps else None, "videos": videos}
+    return replace(
+        result,
+        details=result.details | ({"recordings": recordings} if record.is_on else {}),
+        warnings=[*result.warnings, *steps.warnings(), *warnings],
+    )
+
+
+def require_recordable(settings: RunSettings) -> None:
+    """Raise the InputError that a job of a sweep, whose ``out`` is set, would meet whatever its policy."""
+    if settings.record.steps:
+        recorder_for(settings.record.steps, Path(str(settings.out)))
+    if settings.record.video and settings.env.id:
+        _replayer(Recipe(replace(settings, policy=PolicySettings(path="random")))).close()
+    elif settings.record.video:
+        find_ffmpeg()
+
+
+def _replayer(recipe: Recipe) -> "Replayer":
+    find_ffmpeg()
+    recipe.setup  # noqa: B018 - catches a mistyped name before the import below, which takes seconds
+    from evalkit.recording.replay import Replayer
+
+    return Replayer(recipe)
+
+
+def _chosen(episodes: Episodes, which: int | str | None) -> range:
+    """Positions in ``episodes``. Of equal returns, the first is taken."""
+    if which in ("worst", "best"):
+        position = episodes.returns.argmin() if which == "worst" else episodes.returns.argmax()
+        return range(position, position + 1)
+    return range(len(episodes))[: which if isinstance(which, int) else None]
+
+
+def _film(
+    replayer: "Replayer", episodes: Episodes, record: RecordSettings, out: Path
+) -> tuple[list[dict[str, Any]], list[str]]:
+    videos, departures = [], []
+    for position in _chosen(episodes, record.video):
+        episode = episodes.select(slice(position, position + 1))
+        [original] = episode.rows()
+        path = video_path(original["env_seed"], record.video_format)
+        [replay] = replayer.film(Plan(episode.index, episode.env_seed), out / path).rows()
+        matches = math.isclose(replay["return"], original["return"], rel_tol=_TOLERANCE) and all(
+            replay[key] == original[key] for key in ("length", "first_obs_hash")
+        )
+        named = {key: original[key] for key in ("index", "env_seed", "return")}
+        videos.append(named | {"path": path, "replay_return": replay["return"], "matches": matches})
+        if not matches:
+            departures.append(_departure(original, replay))
+    if not departures:
+        return videos, []
+    return videos, [
+        f"{len(departures):,} of {len(videos):,} videos do not show the episode that was scored: {departures[0]}. "
+        "The environment or the policy depends on more than the seed, or drawing changes the environment."
+    ]
+
+
+def _departure(original: dict[str, Any], replay: dict[str, Any]) -> str:
+    start = "" if replay["first_obs_hash"] == original["first_obs_hash"] else ", from another start"
+    return (
+        f"{episode_name(original['index'], original['env_seed'])} returned {original['return']:.10g} in "
+        f"{original['length']:,} steps, and its replay {replay['return']:.10g} in {replay['length']:,}{start}"
+    )

@@ -1,0 +1,1 @@
+"""Step recorders and video: what a run keeps besides its episodes' totals."""
