@@ -1,6 +1,8 @@
 """Makes the environments that ``env.*`` describes."""
 
 import copy
+from collections.abc import Mapping
+from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -14,8 +16,11 @@ from evalkit.envs.adapter import GymAdapter
 from evalkit.envs.batched import BatchedEnv
 from evalkit.envs.bridge import TorchRLBridge
 from evalkit.envs.classic.env import ClassicEnv, matching_dynamics
+from evalkit.envs.perturbed import PerturbedAdapter, PerturbedClassicEnv, require_chances
+from evalkit.envs.physics import scale_physics
 from evalkit.envs.registry import find_env
 from evalkit.envs.slot import SlotEnv
+from evalkit.envs.trial import TRIAL_STEPS, behave_alike
 from evalkit.errors import EvalkitError, InputError, describe_exception
 from evalkit.files import plain
 from evalkit.importing import import_object, importable
@@ -40,6 +45,7 @@ class EnvMaker:
         shared: ``source`` is one live environment, so episodes must take turns on it.
         reusable: One instance may play several episodes.
         dynamics: The array form of a classic-control task, if it is known to match.
+        runs_on_device: ``batch`` takes an ``array_device``.
     """
 
     def __init__(self, settings: EnvSettings, source: Any = None) -> None:
@@ -53,6 +59,10 @@ class EnvMaker:
         self._frame_skip = settings.frame_skip or 1
         self._spare: SlotEnv | None = None
         self.warnings: list[str] = []
+        if self.shared and settings.perturb.physics:
+            raise InputError(
+                "env.perturb.physics would change the caller's own environment", "Pass a function that makes it."
+            )
         first = self._make_first()
         self.observation_space = supported_space(first.env.observation_space)
         self.action_space = supported_space(first.env.action_space)
@@ -61,20 +71,21 @@ class EnvMaker:
         plain_spec = spec is not None and not self._wrappers and self._frame_skip == 1 and not settings.info_keys
         as_arrays = plain_spec and settings.backend == "auto" and self._kwargs.get("render_mode") != "human"
         self.dynamics = matching_dynamics(first.env.unwrapped) if as_arrays else None
+        self._is_disturbed = bool(settings.perturb.active().keys() - {"physics"})
+        self.runs_on_device = self.dynamics is not None and not self._is_disturbed
         if self.shared:
             first.release()
         else:
             self._spare = first
+        require_chances(settings.perturb, self.observation_space, self.action_space)
+        self._require_effective_physics()
 
     def make(self, **kwargs: Any) -> SlotEnv:
         """An environment that has not been played, built with these further arguments. Give it back to ``dispose``."""
         if self._spare is not None and not kwargs:
             env, self._spare = self._spare, None
             return env
-        base = self._source if self.shared else self._create({**copy.deepcopy(self._kwargs), **kwargs})
-        if isinstance(base, EnvBase):
-            base = TorchRLBridge(base, self.settings.raw_rewards)
-        return SlotEnv(base, self._time_limit, self._wrappers, self._frame_skip, self.settings.raw_rewards)
+        return self._make(self.settings.perturb.physics, kwargs)
 
     def dispose(self, env: SlotEnv) -> None:
         """Close an environment, unless it is the caller's."""
@@ -84,10 +95,39 @@ class EnvMaker:
             env.env.close()
 
     def batch(self, slots: int, array_device: torch.device | None = None) -> BatchedEnv:
-        """A batched environment. Only classic control can run on an ``array_device``."""
-        if self.dynamics is not None:
-            return ClassicEnv(self.dynamics, slots, self._time_limit, array_device)
-        return GymAdapter(self, slots)
+        """A batched environment. ``array_device`` is only for one that ``runs_on_device``."""
+        perturb = self.settings.perturb
+        if self.dynamics is None:
+            return PerturbedAdapter(perturb, self, slots) if self._is_disturbed else GymAdapter(self, slots)
+        if self._is_disturbed:
+            return PerturbedClassicEnv(perturb, self.dynamics, slots, self._time_limit)
+        return ClassicEnv(self.dynamics, slots, self._time_limit, array_device)
+
+    def has_effect(self, parameter: str, factor: float) -> bool:
+        """Whether multiplying this physics parameter, and no other, changes a trial with random actions."""
+        with ExitStack() as stack:
+            envs = []
+            for physics in ({}, {parameter: factor}):
+                envs.append(self._make(physics, {}))
+                stack.callback(self.dispose, envs[-1])
+            return not behave_alike(envs[0], envs[1], self.action_space)
+
+    def _require_effective_physics(self) -> None:
+        for name, factor in self.settings.perturb.physics.items():
+            if factor != 1 and not self.has_effect(name, factor):
+                raise InputError(
+                    f"multiplying {name} by {factor:g} changed nothing in {TRIAL_STEPS:,} steps of {self.info['id']}",
+                    "It may be unused, zero, or read only when the environment is made. Name another parameter, or "
+                    "set this one through env.kwargs.",
+                )
+
+    def _make(self, physics: Mapping[str, float], kwargs: dict[str, Any]) -> SlotEnv:
+        base = self._source if self.shared else self._create({**copy.deepcopy(self._kwargs), **kwargs})
+        if physics:
+            scale_physics(getattr(base, "unwrapped", base), physics)
+        if isinstance(base, EnvBase):
+            base = TorchRLBridge(base, self.settings.raw_rewards)
+        return SlotEnv(base, self._time_limit, self._wrappers, self._frame_skip, self.settings.raw_rewards)
 
     def _create(self, kwargs: dict[str, Any]) -> Any:
         if not isinstance(self._source, EnvSpec):
@@ -130,6 +170,7 @@ class EnvMaker:
             max_steps=settings.max_steps or (None if limited else DEFAULT_MAX_STEPS),
             frame_skip=self._frame_skip,
             raw_rewards=settings.raw_rewards,
+            perturb=settings.perturb.active(),
             reward_threshold=getattr(known, "reward_threshold", None),
         )
 

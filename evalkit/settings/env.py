@@ -1,9 +1,48 @@
 """The ``env.*`` settings."""
 
-from dataclasses import dataclass, field
+import math
+from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
 from evalkit.settings.parsing import require
+
+MAX_ACTION_DELAY = 1000
+
+
+@dataclass(frozen=True)
+class PerturbSettings:
+    """Disturbances between the policy and the environment, and changes to its physics."""
+
+    # The standard deviation of Gaussian noise, in the observation's own units; for an image, as a share of its range.
+    # For a discrete observation, the chance that it is replaced by a random one.
+    observation_noise: float = 0.0
+    # The standard deviation of Gaussian noise, as a share of half the action's range.
+    # For a discrete action, the chance that it is replaced by a random one.
+    action_noise: float = 0.0
+    # Each action takes effect this many steps late.
+    action_delay: int = 0
+    # The chance that the environment ignores an action and repeats the one before.
+    sticky_actions: float = 0.0
+    # The factor by which to multiply each named parameter, such as CartPole's length.
+    physics: dict[str, float] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        for name, level in asdict(self).items():
+            if name != "physics":
+                require_level(name, level, f"env.perturb.{name}")
+        for name, factor in self.physics.items():
+            require_level("physics", factor, f"env.perturb.physics.{name}")
+
+    def active(self) -> dict[str, Any]:
+        """Those that are switched on."""
+        return {name: value for name, value in asdict(self).items() if value}
+
+
+def require_level(kind: str, level: float, setting: str) -> None:
+    """Refuse a ``level`` that the field ``kind`` of ``PerturbSettings`` cannot take."""
+    most = {"action_delay": MAX_ACTION_DELAY, "sticky_actions": 1}.get(kind)
+    rule = "a finite number from 0 up" if most is None else f"from 0 to {most:,}"
+    require(math.isfinite(level) and 0 <= level <= (most or math.inf), setting, rule, level)
 
 
 @dataclass(frozen=True)
@@ -30,6 +69,7 @@ class EnvSettings:
     success_key: str | None = None
     # Count an episode as a success when its return reaches this, whatever its info says.
     success_return: float | None = None
+    perturb: PerturbSettings = field(default_factory=PerturbSettings)
 
     def __post_init__(self) -> None:
         require(self.max_steps is None or self.max_steps >= 1, "env.max_steps", "at least 1", self.max_steps)

@@ -1,0 +1,44 @@
+"""A curve drawn in characters."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from evalkit_cli.render.console import has_unicode
+from evalkit_cli.render.numbers import decimals, number
+
+_WIDTH = 60
+_HEIGHT = 10
+
+
+def chart(steps: Sequence[int], means: Sequence[float], marked: int | None, threshold: float | None) -> list[str]:
+    """The lines of a plot of ``means`` over ascending ``steps``, with a star on the point at position ``marked``."""
+    levels = [*means, *([] if threshold is None else [threshold])]
+    low, high = min(levels), max(levels)
+    if len(set(steps)) < 2:
+        return []
+    dot, trail, dash, wall, corner, floor = "●·╌│└─" if has_unicode() else "o.-|+-"
+    height = _HEIGHT if high > low else 1
+    grid = np.full((height, _WIDTH), " ")
+
+    def rows(values: Sequence[float] | np.ndarray) -> np.ndarray:
+        return np.rint((high - np.asarray(values)) / ((high - low) or 1) * (height - 1)).astype(int)
+
+    columns = np.rint([(step - steps[0]) / (steps[-1] - steps[0]) * (_WIDTH - 1) for step in steps]).astype(int)
+    labels = {0: high, height - 1: low}
+    if threshold is not None:
+        grid[rows([threshold])] = dash
+        labels = {int(rows([threshold])[0]): threshold} | labels
+    grid[rows(np.interp(np.arange(_WIDTH), columns, means)), np.arange(_WIDTH)] = trail
+    grid[rows(means), columns] = dot
+    if marked is not None:
+        grid[rows(means)[marked], columns[marked]] = "*"
+    texts = {row: number(value, decimals(levels)) for row, value in labels.items()}
+    margin = 2 + max(map(len, texts.values()))
+    first, last = f"{steps[0]:,}", f"{steps[-1]:,}"
+    return [
+        *(f"{texts.get(row, ''):>{margin}} {wall}{''.join(line)}".rstrip() for row, line in enumerate(grid)),
+        f"{'':{margin}} {corner}{floor * _WIDTH}",
+        f"{'':{margin}}  {first}{'step':^{max(0, _WIDTH - len(first) - len(last))}}{last}",
+        "",
+    ]

@@ -1,0 +1,2 @@
+# Which checkpoint first reaches evaluator.reward_threshold?
+name: threshold

@@ -1,0 +1,83 @@
+"""Copies a study's best checkpoints into its output folder."""
+
+import os
+import shutil
+from pathlib import Path
+
+from evalkit.errors import InputError, RunError
+from evalkit.files import existing, sha256_of
+from evalkit.results.files import load_result
+from evalkit.results.sweep import Row
+
+KEPT_FOLDER = "best"
+# Trainers have folders called best too, and only one with this file in it is ours to replace.
+_MARKER = ".kept-by-evalkit"
+
+
+def require_room(out: Path) -> None:
+    """Refuse an ``out`` in which keeping would replace somebody else's files."""
+    folder = out / KEPT_FOLDER
+    if folder.exists() and not (folder / _MARKER).exists():
+        raise InputError(
+            f"evaluator.keep_best would replace {folder}, which evalkit did not write", "Choose another out."
+        )
+
+
+def is_kept(path: str, out: Path) -> bool:
+    """Whether a checkpoint is one of our own copies, as happens when ``out`` lies within the checkpoints' folder."""
+    folder, checkpoint = out / KEPT_FOLDER, existing(path)
+    return checkpoint is not None and (folder / _MARKER).exists() and folder.resolve() in checkpoint.resolve().parents
+
+
+def keep(rows: list[Row], out: Path) -> tuple[dict[str, str], list[str]]:
+    """Replace the earlier copies by these rows' checkpoints and side files. Several get a subfolder each.
+
+    Returns:
+        The path within ``out`` of each row's copy, by the row's folder, and warnings. If a file is no longer the one
+        that was scored, the earlier copies stay.
+    """
+    folder, scratch = out / KEPT_FOLDER, out / f".{KEPT_FOLDER}"
+    try:
+        shutil.rmtree(scratch, ignore_errors=True)
+        scratch.mkdir()
+        (scratch / _MARKER).touch()
+        copies = {}
+        for row in rows:
+            within = Path(row["folder"] if len(rows) > 1 else "")
+            name = _copy(out / row["folder"], scratch / within)
+            if name is None:
+                return {}, [f"Nothing was kept: {row['policy_path']} has changed since it was scored. Repeat the run."]
+            copies[row["folder"]] = str(KEPT_FOLDER / within / name)
+        shutil.rmtree(folder, ignore_errors=True)
+        scratch.rename(folder)
+    except OSError as error:
+        raise RunError(f"cannot copy the best checkpoint to {folder}: {error}", "Make room, and repeat.") from error
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)
+    return copies, []
+
+
+def _copy(result_folder: Path, target: Path) -> str | None:
+    """The name of the checkpoint's copy; None if it or a side file is not what the result was made from."""
+    policy = load_result(result_folder).policy
+    checkpoint = existing(policy["path"])
+    if checkpoint is None:
+        return None
+    hashes = {str(checkpoint): policy["sha256"], **policy["side_files"]}
+    checkpoint = _absolute(checkpoint)
+    for path, sha in hashes.items():
+        source = _absolute(path)
+        if not source.exists():
+            return None
+        # Readers find side files by their place beside the checkpoint.
+        is_beside = source.is_relative_to(checkpoint.parent)
+        copy = target / (source.relative_to(checkpoint.parent) if is_beside else source.name)
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        (shutil.copytree if source.is_dir() else shutil.copyfile)(source, copy)
+        if sha256_of(copy) != sha:
+            return None
+    return checkpoint.name
+
+
+def _absolute(path: str | Path) -> Path:
+    return Path(os.path.abspath(path))  # noqa: PTH100 - resolve would give a link its target's name
