@@ -59,7 +59,7 @@ def run_many(jobs: list[Job], output: Output) -> int:
     out = jobs[0].settings.out or new_folder()
 
     def publish(sweep: Sweep) -> None:
-        show_problems(sweep)
+        show_problems(sweep, output.arguments)
         if output.as_json:
             sys.stdout.write(sweep_json(sweep))
         elif not output.quiet:

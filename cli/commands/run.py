@@ -21,6 +21,8 @@ Common settings:
   gate.min_return=X    fail unless the mean return is shown to reach X
   baseline=FILE        with gate.max_drop=X: fail if worse than this one
   record.video=worst   save a video of the worst episode
+  suite=NAME           classic_control, mujoco or a YAML file of tasks
+  executor=ray         play on a Ray cluster, at executor.address=HOST:PORT
   out=DIR              where results go; repeat the command to resume
 
 \b
@@ -30,6 +32,7 @@ Examples:
   evalkit run env=cartpole policy=model.zip gate.min_return=475
   evalkit run env=cartpole 'policy=runs/*/model.zip' out=results/nightly
   evalkit run -m env=cartpole,acrobot policy=random seed=0,1,2
+  evalkit run suite=classic_control 'policy=agents/{env}/seed*.pt'
 
 \b
 Exit codes:
@@ -51,13 +54,17 @@ def run(
     """Evaluate a policy, or sweep over many."""
     from evalkit.evaluators.study import Job
     from evalkit.jobs.expand import expand_policies
+    from evalkit.jobs.suite import expand_suites
     from evalkit.settings.run import RunSettings
     from evalkit_cli.compose import Composer
     from evalkit_cli.render.messages import show_settings
     from evalkit_cli.running import Output, run_many, run_one
 
-    composed = Composer(config, config_dirs or []).expand(RunSettings, settings or [], multirun)
-    jobs = expand_policies(Job(*pair) for pair in composed)
+    composer = Composer(config, config_dirs or [])
+    composed = (Job(*pair) for pair in composer.expand(RunSettings, settings or [], multirun))
+    jobs = expand_policies(
+        expand_suites(composed, lambda name: next(composer.expand(RunSettings, [f"env={name}"]))[0].env)
+    )
     if show_config:
         show_settings([job.settings for job in jobs])
         return Exit.OK

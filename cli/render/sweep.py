@@ -1,7 +1,9 @@
 """A sweep as one leaderboard for each environment."""
 
+import shlex
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
@@ -11,16 +13,18 @@ from evalkit.jobs.ranking import leaderboards
 from evalkit.results.files import load_result
 from evalkit.results.sweep import SUMMARY_CSV, SUMMARY_FILE, Row, Sweep, row_name
 from evalkit.results.wording import counted
+from evalkit.settings.run import RunSettings
 from evalkit_cli.render.console import say, show, table, text
 from evalkit_cli.render.messages import command_with, show_warnings
 from evalkit_cli.render.numbers import decimals, interval, number, share
 from evalkit_cli.render.result import details_renderer, show_replay, verdict_line
+from evalkit_cli.render.suite import show_suite
 
 _MOST_ROWS = 60
 _NAMES_IN_A_WARNING = 3
 
 
-def show_problems(sweep: Sweep) -> None:
+def show_problems(sweep: Sweep, arguments: Sequence[str]) -> None:
     """Every job that failed, and each warning once, on stderr."""
     jobs_by_warning = defaultdict(list)
     for row in sweep.rows:
@@ -33,16 +37,35 @@ def show_problems(sweep: Sweep) -> None:
     if len(jobs_by_warning) > _MOST_ROWS:
         show_warnings([f"{SUMMARY_FILE} has {len(jobs_by_warning) - _MOST_ROWS:,} more warnings."])
     show_warnings(sweep.warnings)
-    for row in sweep.rows:
-        if row["status"] == "failed":
-            show(Text.assemble(("error: ", "bold red"), text(f"{row_name(row)}: {row['error']}")), stderr=True)
+    _show_errors(sweep.rows, arguments)
+
+
+def _show_errors(rows: list[Row], arguments: Sequence[str]) -> None:
+    """Each distinct fix comes once as a command: the whole sweep's if every job needs it, or else one job's."""
+    shown = set()
+    for row in (row for row in rows if row["status"] == "failed"):
+        show(Text.assemble(("error: ", "bold red"), text(f"{row_name(row)}: {row['error']}")), stderr=True)
+        fix = row["retry_with"]
+        if tuple(fix) in shown:
+            show(f"  with {shlex.join(fix)}", stderr=True)
+        elif fix:
+            shown.add(tuple(fix))
+            if fix == ["overwrite=true"] or all(other["retry_with"] == fix for other in rows):
+                command = command_with(arguments, fix)
+            else:
+                fixed = {setting.partition("=")[0] for setting in fix}
+                own = [setting for setting in _as_settings(row) if setting.partition("=")[0] not in fixed]
+                command = command_with(arguments, [*own, *fix], ["-m", "--multirun", "suite", "out"])
+            show(f"  {command}", stderr=True)
 
 
 def show_sweep(sweep: Sweep, out: str, arguments: Sequence[str]) -> None:
     """The leaderboards, or a study's own view, then the verdicts and where it all went."""
     folder, boards = Path(out).expanduser(), leaderboards(sweep.rows)
     renderer = details_renderer(sweep.evaluator) if sweep.details else None
-    if hasattr(renderer, "show_study"):
+    if "suite" in sweep.details:
+        show_suite(sweep.details["suite"])
+    elif hasattr(renderer, "show_study"):
         renderer.show_study(sweep, folder)  # type: ignore[union-attr]
     elif boards:
         for env_id, board in boards.items():
@@ -53,7 +76,7 @@ def show_sweep(sweep: Sweep, out: str, arguments: Sequence[str]) -> None:
     show(f"Saved {Path(out, SUMMARY_FILE)} and {SUMMARY_CSV} ({_totals(sweep)})")
     if sweep.status == "interrupted":
         show("Resume it:", f"  {command_with(arguments, [f'out={out}'], ['overwrite'])}")
-    elif boards:
+    elif boards and "suite" not in sweep.details:
         _show_replay(next(iter(boards.values()))[0], folder, arguments)
 
 
@@ -109,19 +132,19 @@ def _totals(sweep: Sweep) -> str:
 
 
 def _show_replay(best: Row, folder: Path, arguments: Sequence[str]) -> None:
-    def as_typed(value: Any) -> str:
-        if isinstance(value, dict):
-            return "{" + ",".join(f"{key}:{as_typed(item)}" for key, item in value.items()) + "}"
-        return (
-            f"[{','.join(map(as_typed, value))}]"
-            if isinstance(value, list)
-            else "null"
-            if value is None
-            else str(value)
-        )
+    settings = [setting for setting in _as_settings(best) if not setting.startswith(("seed=", "episodes="))]
+    show_replay(load_result(folder / best["folder"]), arguments, settings)
 
-    result = load_result(folder / best["folder"])
-    # A study also tells its jobs apart by labels that are no settings.
-    swept = {key: value for key, value in best["settings"].items() if key.partition(".")[0] in result.config}
-    settings = [f"{key}={as_typed(value)}" for key, value in swept.items() if key not in ("seed", "episodes")]
-    show_replay(result, arguments, settings)
+
+def _as_settings(row: Row) -> list[str]:
+    """The arguments that pick this job. A study also tells its jobs apart by labels that are no settings."""
+    known = {field.name for field in fields(RunSettings)} - {"suite"}
+    return [f"{key}={_as_typed(value)}" for key, value in row["settings"].items() if key.partition(".")[0] in known]
+
+
+def _as_typed(value: Any) -> str:
+    if isinstance(value, dict):
+        return "{" + ",".join(f"{key}:{_as_typed(item)}" for key, item in value.items()) + "}"
+    if isinstance(value, list):
+        return f"[{','.join(map(_as_typed, value))}]"
+    return "null" if value is None else str(value)

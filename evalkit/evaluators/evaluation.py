@@ -1,26 +1,32 @@
 """One policy on one environment: plays the episodes that an evaluator asks for, and builds its result."""
 
 from collections.abc import Callable, Sequence
+from contextlib import closing
 from dataclasses import asdict, replace
+from functools import partial
 from time import perf_counter
 from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
+from evalkit.errors import InputError, RunError
 from evalkit.files import plain
 from evalkit.results.episodes import Episodes
 from evalkit.results.result import Provenance, Result, Status, Timing
 from evalkit.results.summary import sample_warnings, summarise
+from evalkit.rollout.cluster import Cluster
 from evalkit.rollout.observers import Tap
 from evalkit.rollout.plan import Plan
 from evalkit.rollout.recipe import Recipe
-from evalkit.settings.run import DEFAULT_EPISODES, RunSettings
+from evalkit.settings.run import DEFAULT_EPISODES, DeviceSettings, RunSettings
 
 if TYPE_CHECKING:
     from evalkit.rollout.share import Message, Report
 
 Progress = Callable[[int, int], None]
 """Told how many episodes are finished, and how many are planned."""
+
+_STARTS_CHECKED = 3
 
 UNIT_OUTPUTS = (
     "Every output of the policy lay within -1 to 1, but the action bounds are others. If it was trained to be "
@@ -49,14 +55,24 @@ class Evaluation:
 
     Attributes:
         taps: They see every episode that ``play`` returns, so while there are any, stored episodes are played again.
+        recipe: With a ``cluster`` to play on, it is built on this machine's CPU, whatever the device is.
     """
 
-    def __init__(self, recipe: Recipe, store: Store | None = None, progress: Progress | None = None) -> None:
-        self.recipe = recipe
+    def __init__(
+        self,
+        recipe: Recipe,
+        store: Store | None = None,
+        progress: Progress | None = None,
+        cluster: Cluster | None = None,
+    ) -> None:
         self.settings = recipe.settings
+        if cluster is not None and self.settings.device.name != "cpu":
+            recipe = replace(recipe, settings=replace(self.settings, device=DeviceSettings("cpu")))
+        self.recipe = recipe
+        self._cluster = cluster
         self.taps: list[Tap] = []
         self._store = store
-        self._progress = progress or (lambda finished, planned: None)
+        self.progress = progress or (lambda finished, planned: None)
         self._started = perf_counter()
         stored = store.load() if store else None
         self._provenance, self._stored = stored or (None, Episodes.from_rows([]))
@@ -90,7 +106,7 @@ class Evaluation:
     def variant(self, name: str, settings: RunSettings, model: Any = None) -> "Evaluation":
         """An evaluation under other settings, such as the baseline's, that is stored with this one."""
         store = self._store.variant(name, settings) if self._store else None
-        return Evaluation(Recipe(settings, model, self.recipe.env), store, self._progress)
+        return Evaluation(Recipe(settings, model, self.recipe.env), store, self.progress, self._cluster)
 
     def play(self, plan: Plan, taps: Sequence[Tap] = ()) -> Episodes:
         """The episodes of ``plan``, in its order, playing only those not yet known. ``taps`` see all of them.
@@ -154,31 +170,64 @@ class Evaluation:
         return replace(result, status=status, error=error, episodes_planned=len(self._plan))
 
     def _play_missing(self, plan: Plan, missing: Plan, taps: list[Tap]) -> None:
-        from evalkit.rollout import local
-
         self.recipe.setup  # noqa: B018 - bad input must surface before anything is stored
+        from evalkit.rollout import local, remote
+
+        if len(self._stored) and not self._played:
+            self._require_same_starts()
+        observers, device = [tap.make for tap in taps], self.settings.device.name
+        on_ray = None if self._cluster is None else remote.RemotePlay(self._cluster, self.recipe, device, observers)
         self._save()
         self._plan, self._finished, self._reports = plan, len(plan) - len(missing), []
-        self._progress(self._finished, len(plan))
+        self.progress(self._finished, len(plan))
         is_first = not len(self._stored) and not self._played
+        # Taps have episodes played again, and those need no second record.
+        kept = set(Episodes.concatenate([self._stored, *self._played]).env_seed.tolist()) if taps else set()
+        receive = partial(self._receive, taps, kept)
         started = perf_counter()
         try:
-            spread = local.play(self.recipe, missing, [tap.make for tap in taps], lambda m: self._receive(m, taps))
+            if on_ray is None:
+                spread = local.play(self.recipe, missing, observers, receive)
+            else:
+                spread = on_ray.play(missing, receive)
+                self.provenance["device"] = on_ray.device_label
         finally:
             self._rollout_s += perf_counter() - started
         self._workers, self._num_envs = spread.workers, spread.workers * spread.slots
         self._note_reports(is_first)
 
-    def _receive(self, message: "Message", taps: list[Tap]) -> None:
+    def _require_same_starts(self) -> None:
+        """Stored episodes may be mixed with new ones only if their seeds still give the starts that they had."""
+        from evalkit.envs.batched import SlotError
+        from evalkit.rollout.hashing import observation_hashes
+        from evalkit.rollout.isolation import isolated
+
+        # Last first, or an environment that counts its resets would pass.
+        sample = self._stored.select(slice(-1, -1 - _STARTS_CHECKED, -1))
+        with isolated(), closing(self.recipe.setup.maker.batch(len(sample))) as env:
+            try:
+                starts = observation_hashes(env.reset_slots(np.arange(len(sample)), sample.env_seed))
+            except SlotError as error:
+                raise RunError(f"while checking the stored episodes, {error}") from error
+        if len(differing := sample.env_seed[starts != sample.first_obs_hash]):
+            raise InputError(
+                f"cannot resume: env_seed {differing[0]} no longer gives the first observation that its stored "
+                "episode had, so the environment has changed or ignores its seed",
+                "Choose another out, or replace what is there:",
+                ["overwrite=true"],
+            )
+
+    def _receive(self, taps: list[Tap], kept: set[int], message: "Message") -> None:
         from evalkit.rollout.share import Observed
 
         if isinstance(message, Episodes):
             assert self._plan is not None
             self._played.append(message)
             if self._store:
-                self._store.append(message)
+                is_new = np.array([seed not in kept for seed in message.env_seed.tolist()]) if kept else slice(None)
+                self._store.append(message.select(is_new))
             self._finished += len(message)
-            self._progress(self._finished, len(self._plan))
+            self.progress(self._finished, len(self._plan))
         elif isinstance(message, Observed):
             taps[message.tap].receive(message.payload)
         else:

@@ -7,10 +7,19 @@ for each checkpoint and swept value.
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from evalkit.results.sweep import Row
 from evalkit.settings.run import RunSettings
+from evalkit.settings.suite import SuiteSettings, TaskSettings
+
+
+class SuiteEntry(NamedTuple):
+    """A job's place in a suite. The jobs that share ``agent`` and ``task`` are that agent's training runs."""
+
+    suite: SuiteSettings
+    task: TaskSettings
+    agent: str
 
 
 @dataclass(frozen=True)
@@ -25,6 +34,7 @@ class Job:
     settings: RunSettings
     swept: dict[str, Any] = field(default_factory=dict)
     refresh: bool = False
+    entry: SuiteEntry | None = None
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ from evalkit.errors import InputError
 from evalkit.evaluators.study import Job
 from evalkit.jobs.expand import expand_policies, names_many, with_policy
 from evalkit.jobs.job import run_job
+from evalkit.jobs.suite import expand_suites
 from evalkit.jobs.sweep import run_sweep
 from evalkit.results.result import Result
 from evalkit.results.sweep import Sweep
@@ -17,7 +18,7 @@ from evalkit.settings.presets import from_keywords
 from evalkit.settings.run import RunSettings
 
 
-def evaluate(policy: Any, env: Any = None, **settings: Any) -> Result:
+def evaluate(policy: Any, env: Any = None, *, recorder: Any = None, **settings: Any) -> Result:
     """Evaluate one policy, as ``evalkit run`` does.
 
     Args:
@@ -25,6 +26,7 @@ def evaluate(policy: Any, env: Any = None, **settings: Any) -> Result:
             TorchRL actor, a Stable-Baselines3 model, or a function from observation to action. It is left as it is.
         env: What ``env=`` takes, a dict of the ``env.*`` settings, a function that makes an environment, or one
             environment, on which the episodes then take turns. None: the one that the checkpoint records.
+        recorder: A ``Recorder`` of your own, which is handed every step.
         **settings: Any other setting. Nested ones go in a dict (``gate={"min_return": 475}``), or with two
             underscores for each dot (``policy__activation="relu"``). Unlike on the command line, ``workers`` is 1
             and no files are written unless you say so.
@@ -36,14 +38,15 @@ def evaluate(policy: Any, env: Any = None, **settings: Any) -> Result:
     model, source = (None if _is_named(value) else value for value in (policy, env))
     named = {"policy": policy if model is None else None, "env": env if source is None else None}
     parsed = from_keywords(RunSettings, {"workers": 1, **named, **settings})
-    if parsed.evaluator.is_study or names_many(parsed.policy.path):
+    if parsed.evaluator.is_study or parsed.suite.is_on or names_many(parsed.policy.path):
         what = f"evaluator {parsed.evaluator.name}" if parsed.evaluator.is_study else parsed.policy.path
+        what = "a suite" if parsed.suite.is_on else what
         raise InputError(f"{what} stands for many runs, and evaluate gives one result", "Call evalkit.sweep.")
-    return run_job(Recipe(parsed, model, source))
+    return run_job(Recipe(parsed, model, source), recorder=recorder)
 
 
 def sweep(policy: Any, env: Any = None, **settings: Any) -> Sweep:
-    """Evaluate many checkpoints, or run an evaluator that takes many runs, such as "curve" or "robustness".
+    """Evaluate many checkpoints or a ``suite``, or run an evaluator that takes many runs, such as "curve".
 
     Args:
         policy: A checkpoint, a folder or a glob, or a list of them.
@@ -56,11 +59,13 @@ def sweep(policy: Any, env: Any = None, **settings: Any) -> Sweep:
     if not all(map(_is_named, [*(policy if several else [policy]), env])):
         raise InputError("a sweep takes names and paths, not live objects", "Save the policy, or use module:factory.")
     job = Job(from_keywords(RunSettings, {"workers": 1, "policy": None if several else policy, "env": env, **settings}))
-    jobs = expand_policies([with_policy(job, fspath(path)) for path in policy] if several else [job])
+    jobs = expand_policies(expand_suites([with_policy(job, fspath(path)) for path in policy] if several else [job]))
     if not jobs:
         raise InputError("the list of policies is empty", "Give at least one checkpoint.")
     if job.settings.out is not None:
         return run_sweep(jobs, job.settings.out)
+    if job.settings.record.is_on:
+        raise InputError("record.steps and record.video write files, and out is not set", "Give a folder as out.")
     with TemporaryDirectory() as out:
         return run_sweep(jobs, out)
 

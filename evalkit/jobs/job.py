@@ -1,8 +1,9 @@
 """Runs one job: its evaluator, its store and its files."""
 
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from importlib import import_module
 from pathlib import Path
+from typing import Any
 
 from evalkit.errors import EvalkitError, InputError, RunError, describe_exception
 from evalkit.evaluators.evaluation import Evaluation, Progress
@@ -10,31 +11,42 @@ from evalkit.jobs.folders import claimed
 from evalkit.jobs.store import FolderStore, write_failure
 from evalkit.results.files import write_result
 from evalkit.results.result import Result
+from evalkit.rollout.cluster import Cluster
 from evalkit.rollout.recipe import Recipe
 
 
-def run_job(recipe: Recipe, progress: Progress | None = None, refresh: bool = False) -> Result:
+def run_job(
+    recipe: Recipe,
+    progress: Progress | None = None,
+    *,
+    refresh: bool = False,
+    cluster: Cluster | None = None,
+    recorder: Any = None,
+) -> Result:
     """Evaluate one policy, resuming from and writing to ``settings.out`` if that is set.
 
     Whatever stops the run midway, Ctrl-C included, is raised again with the partial result, which has been written,
-    as its attribute ``result``. ``refresh`` is as for ``FolderStore``.
+    as its attribute ``result``. ``refresh`` is as for ``FolderStore``, and ``cluster`` is a sweep's, if it has one.
     """
     settings = recipe.settings
-    if settings.out is None:
-        return _evaluate(Evaluation(recipe, None, progress), None)
-    with claimed(settings.out) as out:
-        comparable = recipe.model is None and recipe.env is None
-        store = FolderStore(out, settings, comparable=comparable, refresh=refresh)
-        return _evaluate(Evaluation(recipe, store, progress), out)
+    with ExitStack() as stack:
+        out = store = None
+        if settings.out is not None:
+            out = stack.enter_context(claimed(settings.out))
+            comparable = recipe.model is None and recipe.env is None
+            store = FolderStore(out, settings, comparable=comparable, refresh=refresh)
+        if cluster is None and settings.executor.name == "ray":
+            cluster = stack.enter_context(Cluster(settings.executor))
+        return _evaluate(Evaluation(recipe, store, progress, cluster), out, recorder)
 
 
-def _evaluate(evaluation: Evaluation, out: Path | None) -> Result:
+def _evaluate(evaluation: Evaluation, out: Path | None, recorder: Any) -> Result:
     evaluator = import_module(f"evalkit.evaluators.{evaluation.settings.evaluator.name}")
     try:
-        if evaluation.settings.record.is_on:
+        if evaluation.settings.record.is_on or recorder is not None:
             from evalkit.evaluators.recorded import run_recorded
 
-            result = run_recorded(evaluation, evaluator.run, out)
+            result = run_recorded(evaluation, evaluator.run, out, recorder)
         else:
             result = evaluator.run(evaluation)
         _write(result, out)

@@ -1,7 +1,8 @@
-"""Runs a sweep's jobs side by side on this machine. A job that fails, even by killing its process, fails alone."""
+"""Runs a sweep's jobs side by side. A job that fails, even by killing its process, fails alone."""
 
 import traceback
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor, as_completed
 from dataclasses import replace
 from functools import partial
 from multiprocessing.connection import Connection, wait
@@ -12,19 +13,24 @@ from evalkit.errors import EvalkitError, describe_exception
 from evalkit.evaluators.study import Job
 from evalkit.jobs.job import run_job
 from evalkit.results.sweep import Row, empty_row, result_row
+from evalkit.rollout.cluster import Cluster
 from evalkit.rollout.processes import Worker, cpu_count, process_context
 from evalkit.rollout.recipe import Recipe
+from evalkit.settings.run import MAX_WORKERS
 
 # Spawning a worker costs as much as dozens of small jobs, so workers=auto does it only for this many each.
 _JOBS_WORTH_A_SPAWN = 100
+# Each job that is under way on a cluster keeps its policy and a few files open here.
+_MOST_REMOTE_JOBS = 128
 
 
-def row_of(job: Job) -> Row:
+def row_of(job: Job, cluster: Cluster | None = None) -> Row:
     """Run a job whose ``out`` is set."""
     try:
-        return result_row(_folder(job), job.swept, run_job(Recipe(job.settings), refresh=job.refresh))
+        result = run_job(Recipe(job.settings), refresh=job.refresh, cluster=cluster)
+        return result_row(_folder(job), job.swept, result)
     except EvalkitError as error:
-        return failed_row(job, str(error))
+        return failed_row(job, f"{error.message}\n{error.hint}".strip()) | {"retry_with": list(error.retry_with)}
     except (Exception, SystemExit) as error:
         return failed_row(job, f"{describe_exception(error)}\n{traceback.format_exc()}")
 
@@ -36,7 +42,7 @@ def failed_row(job: Job, error: str) -> Row:
 
 
 def run_jobs(jobs: Sequence[Job], receive: Callable[[Row], None]) -> None:
-    """Run the jobs, handing over each row as it comes."""
+    """Run jobs that agree on ``device`` and ``workers`` on this machine, handing over each row as it comes."""
     settings = jobs[0].settings
     context = process_context(settings.device.name)
     workers = settings.workers
@@ -44,13 +50,39 @@ def run_jobs(jobs: Sequence[Job], receive: Callable[[Row], None]) -> None:
         workers = cpu_count() if settings.device.name == "cpu" else 1
         if context.get_start_method() == "spawn":
             workers = min(workers, len(jobs) // _JOBS_WORTH_A_SPAWN)
-    if min(workers, len(jobs)) <= 1:
+    # Where it costs nothing, even a lone job gets a process of its own, so that its crash is only a row.
+    shielded = settings.workers == "auto" and context.get_start_method() == "fork"
+    if min(workers, len(jobs)) <= 1 and not shielded:
         for job in jobs:
             receive(row_of(job))
         return
-    spare = max(1, workers // len(jobs))
-    waiting = (replace(job, settings=replace(job.settings, workers=spare)) for job in jobs)
+    waiting = iter(jobs) if len(jobs) == 1 else _with_workers(jobs, max(1, workers // len(jobs)))
     _run_in_workers(waiting, partial(Worker, context, _serve_jobs), min(workers, len(jobs)), receive)
+
+
+def run_jobs_on(cluster: Cluster, jobs: Sequence[Job], receive: Callable[[Row], None]) -> None:
+    """As ``run_jobs``, with the episodes played on Ray. Each job has a thread here, which mostly waits."""
+    settings = jobs[0].settings
+    capacity = cluster.capacity(cluster.task_device(settings.device.name))
+    tasks = capacity if settings.workers == "auto" else settings.workers
+    # Twice as many as can run, so that a task is waiting whenever one ends.
+    threads = min(2 * tasks if settings.workers == "auto" else tasks, _MOST_REMOTE_JOBS, len(jobs))
+
+    def run(job: Job) -> Row:
+        with cluster.turn():
+            return row_of(job, cluster)
+
+    with ThreadPoolExecutor(threads) as pool:
+        try:
+            for future in as_completed([pool.submit(run, job) for job in _with_workers(jobs, -(-tasks // threads))]):
+                receive(future.result())
+        except BaseException:
+            cluster.interrupt()
+            raise
+
+
+def _with_workers(jobs: Sequence[Job], workers: int) -> Iterator[Job]:
+    return (replace(job, settings=replace(job.settings, workers=min(workers, MAX_WORKERS))) for job in jobs)
 
 
 def _run_in_workers(

@@ -1,7 +1,6 @@
 """What an output folder keeps so that a repeat plays only the missing episodes."""
 
 import json
-import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -10,6 +9,7 @@ from evalkit.errors import InputError, RunError, describe_exception
 from evalkit.files import write_text
 from evalkit.jobs.identity import code_changes, file_changes, identity_of, setting_changes
 from evalkit.jobs.journal import append_to_journal, read_journal
+from evalkit.recording.paths import recordings_in
 from evalkit.report.verdicts import JUNIT_FILE
 from evalkit.results.episodes import Episodes
 from evalkit.results.files import EPISODES_FILE, RESULT_FILE, read_versioned_json
@@ -70,7 +70,7 @@ class FolderStore:
     def _check(self, refresh: bool) -> Provenance | None:
         run_file = self._folder / _RUN_FILE
         if not run_file.exists():
-            if any((self._out / name).exists() for name in _OUTPUTS):
+            if any((self._out / name).exists() for name in _OUTPUTS) or recordings_in(self._out):
                 raise self._refusal("already holds results, and nothing to resume them from")
             return None
         stored = read_versioned_json(run_file, "run record", FORMAT_VERSION)
@@ -93,7 +93,10 @@ class FolderStore:
     def _clear(self) -> None:
         for name in _OUTPUTS:
             (self._out / name).unlink(missing_ok=True)
-        shutil.rmtree(self._folder, ignore_errors=True)
+        for path in recordings_in(self._out):
+            path.unlink()
+        for name in (_RUN_FILE, _JOURNAL_FILE):
+            (self._folder / name).unlink(missing_ok=True)
 
     @contextmanager
     def _writing(self) -> Iterator[None]:

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from importlib import import_module
@@ -11,15 +12,19 @@ from time import perf_counter
 from evalkit.errors import InputError
 from evalkit.evaluators.evaluation import Progress
 from evalkit.evaluators.study import Findings, Job
-from evalkit.files import plain
+from evalkit.files import plain, require_exists
 from evalkit.jobs.folders import claimed, slug
-from evalkit.jobs.pool import row_of, run_jobs
+from evalkit.jobs.pool import row_of, run_jobs, run_jobs_on
 from evalkit.jobs.ranking import rank, shared_statistics
 from evalkit.jobs.store import FolderStore, write_failure
+from evalkit.jobs.suite import sum_up
 from evalkit.results.files import RESULT_FILE
+from evalkit.results.gates import return_bar
 from evalkit.results.result import Status
-from evalkit.results.sweep import SUMMARY_FILE, Row, Sweep, empty_row, load_sweep, write_sweep
+from evalkit.results.sweep import SUMMARY_FILE, Row, Sweep, empty_row, load_sweep, settings_name, write_sweep
+from evalkit.rollout.cluster import Cluster
 from evalkit.settings.evaluator import EvaluatorSettings
+from evalkit.settings.presets import preset_names
 from evalkit.settings.run import DEFAULT_EPISODES
 
 _LONGEST_NAME = 80
@@ -32,14 +37,15 @@ class SweepFolder:
         rows: Of every job begun so far, by folder.
     """
 
-    def __init__(self, out: Path, progress: Progress | None) -> None:
+    def __init__(self, out: Path, progress: Progress | None, cluster: Cluster | None = None) -> None:
         self.out = out
+        self._cluster = cluster
         self.rows: dict[str, Row] = {}
         self._progress = progress or (lambda finished, planned: None)
         self._finished = 0
 
     def folder_of(self, job: Job) -> str:
-        name = slug(" ".join(str(value) if key == "policy" else f"{key}={value}" for key, value in job.swept.items()))
+        name = slug(settings_name(job.swept))
         digest = hashlib.sha256(json.dumps(plain(job.swept), sort_keys=True).encode()).hexdigest()[:8]
         return f"{slug(name[-_LONGEST_NAME:]) or 'run'}-{digest}"
 
@@ -48,14 +54,20 @@ class SweepFolder:
         self._require_no_other_sweep(placed)
         stored = {folder: _is_stored(job) for folder, job in placed.items()}
         unplayed = [job for folder, job in placed.items() if not stored[folder]]
-        _check_settings(unplayed)
+        _check_settings(unplayed, self._cluster)
         self._finished = sum(folder not in placed for folder in self.rows)
         self.rows |= {folder: empty_row(folder, job.swept, "interrupted") for folder, job in placed.items()}
         self._progress(self._finished, len(self.rows))
         for job in (job for folder, job in placed.items() if stored[folder]):
-            self._receive(row_of(job))
-        if unplayed:
-            run_jobs(unplayed, self._receive)
+            self._receive(row_of(job, self._cluster))
+        alike = defaultdict(list)
+        for job in unplayed:
+            alike[job.settings.device, job.settings.workers].append(job)
+        for group in alike.values():
+            if self._cluster is None:
+                run_jobs(group, self._receive)
+            else:
+                run_jobs_on(self._cluster, group, self._receive)
         return [self.rows[self.folder_of(job)] for job in jobs]
 
     def _placed(self, job: Job) -> Job:
@@ -87,9 +99,8 @@ def run_sweep(jobs: Sequence[Job], out: str, progress: Progress | None = None) -
     Raises:
         InputError: A setting of any job is bad, or ``out`` holds other runs. Nothing was played.
     """
-    evaluator, started = jobs[0].settings.evaluator, perf_counter()
-    if any(job.settings.evaluator.name != evaluator.name for job in jobs):
-        raise InputError("one sweep cannot mix evaluators", "Run a command for each.")
+    evaluator, executor, started = jobs[0].settings.evaluator, jobs[0].settings.executor, perf_counter()
+    _require_one_kind(jobs)
 
     def finish(findings: Findings, status: Status) -> Sweep:
         warnings = [*findings.warnings, *shared_statistics(findings.rows, folder)]
@@ -109,11 +120,13 @@ def run_sweep(jobs: Sequence[Job], out: str, progress: Progress | None = None) -
             raise write_failure(folder, error) from error
         return summary
 
-    with claimed(out) as folder:
-        workspace = SweepFolder(folder, progress)
+    with claimed(out) as folder, Cluster(executor) as cluster:
+        workspace = SweepFolder(folder, progress, cluster if executor.name == "ray" else None)
         try:
             if evaluator.is_study:
                 findings = import_module(f"evalkit.evaluators.{evaluator.name}").study(list(jobs), workspace)
+            elif jobs[0].entry:
+                findings = sum_up(jobs, workspace.run(jobs), folder)
             else:
                 findings = Findings(workspace.run(jobs))
         except KeyboardInterrupt as interrupt:
@@ -123,20 +136,42 @@ def run_sweep(jobs: Sequence[Job], out: str, progress: Progress | None = None) -
         return finish(findings, "failed" if any(row["status"] == "failed" for row in findings.rows) else "complete")
 
 
+def _require_one_kind(jobs: Sequence[Job]) -> None:
+    def kind(job: Job) -> dict[str, object]:
+        settings = job.settings
+        return {
+            "evaluators": settings.evaluator.name,
+            "executors": settings.executor,
+            "output folders": settings.out,
+            "suites and single environments": job.entry is None,
+        }
+
+    first = kind(jobs[0])
+    for what in (what for job in jobs for what, value in kind(job).items() if value != first[what]):
+        raise InputError(f"one sweep cannot mix {what}", "Run a command for each.")
+
+
 def _is_stored(job: Job) -> bool:
     """Whether the job looks as if it needs no new episode. Raises InputError if its folder holds a different run."""
     settings, folder = job.settings, Path(str(job.settings.out))
     stored = FolderStore(folder, settings, refresh=job.refresh).load() if folder.exists() else None
     wanted = len(settings.env_seeds or []) or (settings.episodes or DEFAULT_EPISODES)
-    return stored is not None and (folder / RESULT_FILE).exists() and (wanted == "auto" or len(stored[1]) >= wanted)
+    if stored is None or settings.record.is_on:
+        return False
+    return (folder / RESULT_FILE).exists() and (wanted == "auto" or len(stored[1]) >= wanted)
 
 
-def _check_settings(jobs: Sequence[Job]) -> None:
-    """Refuse an environment or a device that can't work. This also pays for the imports, once, before any fork."""
+def _check_settings(jobs: Sequence[Job], cluster: Cluster | None) -> None:
+    """Refuse what can't work with any checkpoint. This also pays for the imports, once, before any fork."""
     if not jobs:
         return
     from evalkit.envs.registry import find_env
 
+    if any(job.settings.policy.path is None for job in jobs):
+        raise InputError("no policy was given", "Name checkpoints with policy=GLOB, or try:", ["policy=random"])
+    for name in {job.settings.baseline for job in jobs} - {None, *preset_names("policy")}:
+        if name and ":" not in name:
+            require_exists(name)
     envs = {repr(job.settings.env): job.settings.env for job in jobs if job.settings.env.id}
     for env in envs.values():
         find_env(str(env.id))
@@ -144,8 +179,17 @@ def _check_settings(jobs: Sequence[Job]) -> None:
     from evalkit.rollout import local, setup  # noqa: F401
     from evalkit.rollout.devices import find_device
 
-    for name in {job.settings.device.name for job in jobs}:
-        find_device(name)
-    for env in envs.values():
+    infos = {}
+    for key, env in envs.items():
         maker = EnvMaker(env)
         maker.dispose(maker.make())
+        infos[key] = maker.info
+    for job in (job for job in jobs if job.settings.env.id):
+        return_bar(job.settings.gate, infos[repr(job.settings.env)])
+    for job in {repr((job.settings.env, job.settings.record)): job for job in jobs}.values():
+        if job.settings.record.is_on:
+            from evalkit.evaluators.recorded import require_recordable
+
+            require_recordable(job.settings)
+    for device in {job.settings.device.name for job in jobs}:
+        (find_device if cluster is None else cluster.task_device)(device)

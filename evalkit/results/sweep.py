@@ -25,6 +25,7 @@ class Row(TypedDict):
     settings: dict[str, Any]  # those that were swept
     status: Literal["complete", "failed", "interrupted", "skipped"]
     error: str | None
+    retry_with: list[str]  # settings that would mend the error
     env_id: str | None
     policy_path: str | None
     step: int | None
@@ -58,8 +59,8 @@ class Sweep:
 
 def empty_row(folder: str, settings: dict[str, Any], status: str, error: str | None = None) -> Row:
     """The row of a job that has no result."""
-    known = {"folder": folder, "settings": plain(settings), "status": status, "error": error, "warnings": []}
-    return dict.fromkeys(Row.__annotations__) | known  # type: ignore[return-value]
+    known = {"folder": folder, "settings": plain(settings), "status": status, "error": error}
+    return dict.fromkeys(Row.__annotations__) | known | {"retry_with": [], "warnings": []}  # type: ignore[return-value]
 
 
 def result_row(folder: str, settings: dict[str, Any], result: Result) -> Row:
@@ -84,8 +85,12 @@ def result_row(folder: str, settings: dict[str, Any], result: Result) -> Row:
 
 def row_name(row: Row) -> str:
     """The job as tables and CI reports call it."""
-    parts = [str(value) if key == "policy" else f"{key}={value}" for key, value in row["settings"].items()]
-    return " ".join(parts) or row["folder"]
+    return settings_name(row["settings"]) or row["policy_path"] or row["folder"]
+
+
+def settings_name(swept: dict[str, Any]) -> str:
+    """Swept settings as they would be typed, with a policy as a bare path."""
+    return " ".join(str(value) if key == "policy" else f"{key}={value}" for key, value in swept.items())
 
 
 def sweep_json(sweep: Sweep) -> str:
@@ -96,7 +101,7 @@ def sweep_json(sweep: Sweep) -> str:
 def write_sweep(sweep: Sweep, folder: Path) -> None:
     """Write summary.csv and summary.json, each atomically."""
     swept = list(dict.fromkeys(key for row in sweep.rows for key in row["settings"]))
-    columns = [name for name in Row.__annotations__ if name not in ("folder", "settings", "warnings")]
+    columns = [name for name in Row.__annotations__ if name not in ("folder", "settings", "retry_with", "warnings")]
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
     writer.writerow(["folder", *(f"settings.{key}" if key in columns else key for key in swept), *columns])

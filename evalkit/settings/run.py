@@ -11,6 +11,7 @@ from evalkit.settings.gate import MAX_EPISODES, GateSettings
 from evalkit.settings.parsing import require
 from evalkit.settings.policy import PolicySettings
 from evalkit.settings.record import RecordSettings
+from evalkit.settings.suite import SuiteSettings
 
 DEFAULT_EPISODES = 100
 SEED_LIMIT = 2**31
@@ -39,6 +40,7 @@ class RunSettings:
     device: DeviceSettings = field(default_factory=DeviceSettings)
     evaluator: EvaluatorSettings = field(default_factory=EvaluatorSettings)
     executor: ExecutorSettings = field(default_factory=ExecutorSettings)
+    suite: SuiteSettings = field(default_factory=SuiteSettings)
     # How many episodes. None: as many as env_seeds or a baseline result has, or else DEFAULT_EPISODES.
     episodes: int | Literal["auto"] | None = None
     # Episode i resets with (seed * 1_000_000 + i) mod 2**31. None: a baseline result's seeds, or else 0.
@@ -62,6 +64,8 @@ class RunSettings:
     overwrite: bool = False
 
     def __post_init__(self) -> None:
+        if self.evaluator.samples_actions:
+            object.__setattr__(self, "deterministic", False)
         for name, most in (("episodes", MAX_EPISODES), ("num_envs", MAX_NUM_ENVS), ("workers", MAX_WORKERS)):
             count = getattr(self, name)
             require(not isinstance(count, int) or 1 <= count <= most, name, f"from 1 to {most:,}, or auto", count)

@@ -1,0 +1,171 @@
+"""Carries a recipe to a machine that shares no files with this one: its checkpoint, side files and the user's code.
+
+The other machine rebuilds the files under a scratch folder, each at the absolute path that it has here, and works in
+the copy of our working directory. So relative paths mean what they mean here.
+"""
+
+import io
+import os
+import pickle
+import shutil
+import sys
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, chdir, contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import cloudpickle
+
+from evalkit.errors import InputError, describe_exception
+from evalkit.files import existing, require_exists
+from evalkit.importing import importable
+from evalkit.rollout.recipe import Recipe
+from evalkit.settings.run import RunSettings
+from evalkit.versions import user_modules
+
+# A larger file in a user's package is likelier a checkpoint or a data set than something that its code opens.
+LARGEST_PACKAGE_FILE = 10 * 2**20
+
+# One for each process, since the modules that it has imported remember where they came from.
+_ROOT = Path(tempfile.gettempdir(), f"evalkit-{os.urandom(8).hex()}")
+
+
+class Cargo(NamedTuple):
+    """Pickled objects, and what they need around them. All paths are the sender's, and absolute."""
+
+    pickled: bytes
+    files: dict[str, bytes]
+    cwd: str
+    import_folders: list[str]
+
+
+class _Packer(cloudpickle.Pickler):
+    """Notes every recipe, even one deep inside an observer."""
+
+    def __init__(self, file: io.BytesIO) -> None:
+        super().__init__(file)
+        self.recipes: list[Recipe] = []
+
+    def reducer_override(self, value: Any) -> Any:
+        if not isinstance(value, Recipe):
+            return super().reducer_override(value)
+        self.recipes.append(value)
+        return _landed_recipe, (*_portable(value), value.model, value.env)
+
+
+def pack(objects: Any) -> Cargo:
+    """``objects`` with every file that the recipes among them read when they were built here."""
+    packer = _Packer(buffer := io.BytesIO())
+    try:
+        packer.dump(objects)
+    except (pickle.PicklingError, TypeError, AttributeError, RuntimeError) as error:
+        raise InputError(
+            f"the policy or the environment cannot be sent to Ray: {describe_exception(error)}",
+            "Save the policy to a file, or name each as module:factory.",
+        ) from error
+    places = {place for recipe in packer.recipes for place in _own_code(recipe)}
+    paths = [*(file for recipe in packer.recipes for file in _inputs(recipe)), *_code_files(places)]
+    try:
+        files = {name: Path(name).read_bytes() for name in set(map(os.path.abspath, paths))}
+    except OSError as error:
+        raise InputError(f"cannot read {error.filename} to send it to Ray: {error.strerror}") from error
+    return Cargo(buffer.getvalue(), files, str(Path.cwd()), sorted({str(place.parent) for place in places}))
+
+
+@contextmanager
+def unpacked(cargo: Cargo) -> Iterator[None]:
+    """Lay the files out and work among them. They are gone afterwards."""
+    with ExitStack() as stack:
+        _ROOT.mkdir(mode=0o700)
+        stack.callback(shutil.rmtree, _ROOT, ignore_errors=True)
+        for name, content in cargo.files.items():
+            _landed(name).parent.mkdir(parents=True, exist_ok=True)
+            _landed(name).write_bytes(content)
+        _landed(cargo.cwd).mkdir(parents=True, exist_ok=True)
+        stack.enter_context(chdir(_landed(cargo.cwd)))
+        for folder in cargo.import_folders:
+            stack.enter_context(importable(_landed(folder)))
+        yield
+
+
+def as_sent(text: str) -> str:
+    """``text`` with each path of an unpacked file as its sender knows it."""
+    return text.replace(str(_ROOT), "")
+
+
+def _landed(absolute: str) -> Path:
+    return _ROOT.joinpath(*Path(absolute).parts[1:])
+
+
+def _portable(recipe: Recipe) -> tuple[RunSettings, dict[str, str]]:
+    """The settings, and the absolute path of each name in them that leads out of the working directory."""
+    settings, checkpoint = recipe.settings, recipe.setup.checkpoint
+    if checkpoint.path and str(settings.policy.path).startswith("hf://"):
+        settings = replace(settings, policy=replace(settings.policy, path=str(checkpoint.path)))
+    outside = {
+        name: os.path.abspath(path)  # noqa: PTH100 - side files lie beside a link, not beside its target
+        for name, path in _named_files(settings).items()
+        if path.is_absolute() or ".." in path.parts
+    }
+    return settings, outside
+
+
+def _landed_recipe(settings: RunSettings, outside: dict[str, str], model: Any, env: Any) -> Recipe:
+    def landed(values: dict[str, Any]) -> dict[str, Any]:
+        return {
+            key: str(_landed(outside[value])) if isinstance(value, str) and value in outside else value
+            for key, value in values.items()
+        }
+
+    policy = replace(settings.policy, **landed(vars(settings.policy)) | {"kwargs": landed(settings.policy.kwargs)})
+    env_settings = replace(settings.env, kwargs=landed(settings.env.kwargs))
+    return Recipe(replace(settings, policy=policy, env=env_settings), model, env)
+
+
+def _named_files(settings: RunSettings) -> dict[str, Path]:
+    """The policy's own, and any file that an argument of the policy or the environment names."""
+    policy = settings.policy
+    own = [name for name in (policy.path, policy.weights, policy.normalizer) if name]
+    arguments = [value for value in (*policy.kwargs.values(), *settings.env.kwargs.values()) if isinstance(value, str)]
+    found = {name: path for name in (*own, *arguments) if (path := existing(name))}
+    return {name: path for name, path in found.items() if path.is_file() or name == policy.path}
+
+
+def _inputs(recipe: Recipe) -> Iterator[Path]:
+    checkpoint, settings = recipe.setup.checkpoint, recipe.settings
+    named = [path for path in _named_files(settings).values() if path.is_file()]
+    for path in filter(None, [checkpoint.path, *checkpoint.side_files, *named]):
+        yield from _files_in(path)
+    for name in settings.executor.files:
+        yield from _files_in(require_exists(name))
+
+
+def _own_code(recipe: Recipe) -> set[Path]:
+    """The file or folder of each top-level module of the user's that is loaded and is not installed."""
+    settings = recipe.settings
+    if recipe.model is not None or recipe.env is not None:  # like a trusted pickle, it may come from any module
+        settings = replace(settings, policy=replace(settings.policy, trust=True))
+    files = {str(Path(name).absolute()) for name in user_modules(settings)}
+    modules = {name: getattr(module, "__dict__", {}) for name, module in list(sys.modules.items())}
+    packages = {name.partition(".")[0] for name, module in modules.items() if str(module.get("__file__")) in files}
+    tops = [modules[name] for name in packages if name in modules]
+    places = {Path(place) for top in tops for place in top.get("__path__") or [top.get("__file__")] if place}
+    return {place for place in places if not {"site-packages", "dist-packages"} & set(place.parts)}
+
+
+def _code_files(places: Iterable[Path]) -> Iterator[Path]:
+    """Whole packages, and the modules beside them, since an import inside a function may yet ask for those."""
+    for folder in {place.parent for place in places}:
+        yield from filter(Path.is_file, folder.glob("*.py"))
+    for place in places:
+        yield from (file for file in _files_in(place) if file.stat().st_size <= LARGEST_PACKAGE_FILE)
+
+
+def _files_in(path: Path) -> Iterator[Path]:
+    if path.is_file():
+        yield path
+    for parent, folders, files in os.walk(path):
+        folders[:] = [name for name in folders if not name.startswith(".") and name != "__pycache__"]
+        yield from filter(Path.is_file, (Path(parent, name) for name in files))

@@ -1,0 +1,85 @@
+"""The Ray task: plays one chunk of a plan on whichever node Ray chose.
+
+A chunk counts only once all of it has arrived, so when Ray retries one, nothing is seen twice.
+"""
+
+import pickle
+from collections.abc import Iterator
+from functools import lru_cache
+from tempfile import TemporaryFile
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from evalkit.errors import EvalkitError, RunError
+from evalkit.results.result import Provenance
+from evalkit.rollout.cargo import Cargo, as_sent, unpacked
+from evalkit.rollout.plan import Plan
+
+if TYPE_CHECKING:
+    from evalkit.rollout.share import Message
+
+_PIECE_BYTES = 4 * 2**20
+
+
+class Played(NamedTuple):
+    """What a task gives back.
+
+    Attributes:
+        pieces, tail: Its messages, pickled one after another. All but the tail wait in Ray's object store, which
+            spills to disk, so a recording needs no more memory than a piece.
+        provenance: As the node found it; None if the recipe could not be built there.
+        error: Why it stopped early. The messages then hold the episodes that had finished.
+    """
+
+    pieces: list[Any]
+    tail: bytes
+    provenance: Provenance | None
+    error: RunError | None
+
+
+def play_chunk(cargo: Cargo, chunk: Plan) -> Played:
+    """Play ``chunk`` with the recipe and the observers in ``cargo``."""
+    import ray
+
+    from evalkit.rollout import local
+    from evalkit.rollout.share import Report
+
+    pieces, tail, provenance, failure = [], bytearray(), None, None
+
+    def keep(message: "Message") -> None:
+        if isinstance(message, Report):
+            message = message._replace(modules={as_sent(path): sha for path, sha in message.modules.items()})
+        tail.extend(pickle.dumps(message))
+        if len(tail) > _PIECE_BYTES:
+            pieces.append(ray.put(bytes(tail)))
+            tail.clear()
+
+    with unpacked(cargo):
+        try:
+            recipe, observers = _opened(cargo.pickled, hash(frozenset(cargo.files.items())))
+            provenance = recipe.setup.provenance
+            local.play(recipe, chunk, observers, keep)
+        except EvalkitError as error:
+            where = "" if provenance else "on a Ray node: "
+            advice = "Install there what is installed here; executor.files=[...] sends further files."
+            failure = RunError(where + as_sent(error.message), as_sent(error.hint) if provenance else advice)
+    return Played(pieces, bytes(tail), provenance, failure)
+
+
+def messages_of(played: Played) -> Iterator["Message"]:
+    """A chunk's messages. If a piece was lost with its node, Ray's error comes before the first of them."""
+    import ray
+
+    with TemporaryFile() as spool:
+        while played.pieces:
+            spool.write(ray.get(played.pieces.pop(0)))
+        spool.write(played.tail)
+        end = spool.tell()
+        spool.seek(0)
+        while spool.tell() < end:
+            yield pickle.load(spool)
+
+
+@lru_cache(maxsize=1)
+def _opened(pickled: bytes, contents: int) -> Any:
+    """Kept, so that the next chunk of the same job finds the checkpoint loaded."""
+    return pickle.loads(pickled)

@@ -1,0 +1,126 @@
+"""The executor that plays a plan on a Ray cluster, a chunk to a task."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from evalkit.errors import InputError, RunError
+from evalkit.results.result import Provenance
+from evalkit.rollout.cargo import pack
+from evalkit.rollout.chunks import messages_of
+from evalkit.rollout.cluster import RETRIES, Cluster
+from evalkit.rollout.plan import Plan
+from evalkit.rollout.recipe import Recipe
+from evalkit.rollout.share import Message, Report
+from evalkit.rollout.spread import Spread, auto_slots
+
+# A chunk fills a task's slots at most this often. More would idle fewer slots, but lose more when a node dies.
+_MOST_FILLS = 4
+_VECTORISED_GPU_SLOTS = 2**18
+
+
+class RemotePlay:
+    """Plays a recipe that has been built here, on the CPU, with the cluster's ``device``.
+
+    Attributes:
+        device_label: The device as the nodes name it, once one has answered.
+
+    Raises:
+        InputError: The cluster cannot be reached or lacks the device, or the recipe cannot travel.
+    """
+
+    def __init__(self, cluster: Cluster, recipe: Recipe, device: str, observers: Sequence[Callable[..., Any]]) -> None:
+        if recipe.setup.maker.shared:
+            raise InputError("one live environment cannot be spread over Ray", "Pass a function that makes it.")
+        self._cluster, self._recipe = cluster, recipe
+        self._vectorised = recipe.setup.maker.dynamics is not None
+        settings = recipe.settings
+        self._device = self.device_label = cluster.task_device(device)
+        on_gpu = self._vectorised and self._device == "cuda" and not observers
+        self._slots = _VECTORISED_GPU_SLOTS if on_gpu else auto_slots(recipe, bool(observers))
+        if settings.num_envs != "auto":
+            self._slots = settings.num_envs
+        there = replace(settings, device=replace(settings.device, name=self._device), workers=1, num_envs=self._slots)
+        theirs = Recipe(there, recipe.model, recipe.env)
+        vars(theirs)["setup"] = recipe.setup  # it tells which files to pack, and does not travel itself
+        self._cargo = cluster.ray.put(pack((theirs, list(observers))))
+
+    def play(self, plan: Plan, receive: Callable[[Message], None]) -> Spread:
+        """Play every episode of ``plan``, handing each message to ``receive``. No task is left, however it ends."""
+        cluster, errors = self._cluster, self._cluster.ray.exceptions
+        running: dict[Any, Plan] = {}
+        losses: Counter[int] = Counter()
+        start = most = 0
+        try:
+            while start < len(plan) or running:
+                tasks = self._tasks_at_once()
+                while start < len(plan) and len(running) < tasks:
+                    chunk = plan.select(slice(start, start + self._chunk_size(len(plan), len(plan) - start, tasks)))
+                    running[cluster.submit(self._device, self._cargo, chunk)] = chunk
+                    start += len(chunk)
+                most = max(most, len(running))
+                chunk = running.pop(task := cluster.first_finished(list(running)))
+                try:
+                    self._deliver(task, receive)
+                except errors.ObjectLostError as error:  # its node died after it had finished, so Ray won't retry
+                    losses[chunk.index[0]] += 1
+                    if losses[chunk.index[0]] > RETRIES:
+                        raise _failure(chunk, error) from error
+                    running[cluster.submit(self._device, self._cargo, chunk)] = chunk
+                except errors.RayError as error:
+                    raise _failure(chunk, error) from error
+        finally:
+            for task in running:
+                cluster.ray.cancel(task)
+        return Spread(most, min(self._slots, -(-len(plan) // most)))
+
+    def _tasks_at_once(self) -> int:
+        """Asked again and again, as nodes come and go. With none left, one task waits for the next to join."""
+        workers = self._recipe.settings.workers
+        return max(1, self._cluster.capacity(self._device)) if workers == "auto" else workers
+
+    def _chunk_size(self, planned: int, left: int, tasks: int) -> int:
+        """Chunks shrink towards the end, so that the tasks finish together."""
+        # A vectorised step costs nearly the same for one slot as for all, so a small plan is not worth splitting.
+        least = self._slots if self._vectorised else min(-(-self._slots // 2), -(-planned // tasks))
+        return max(least, min(-(-left // tasks), _MOST_FILLS * self._slots))
+
+    def _deliver(self, task: Any, receive: Callable[[Message], None]) -> None:
+        played = self._cluster.ray.get(task)
+        if played.provenance is not None:
+            _require_alike(self._recipe.setup.provenance, played.provenance)
+            self.device_label = played.provenance["device"]
+        for message in messages_of(played):
+            if isinstance(message, Report):
+                # A package that is installed on the nodes may lie elsewhere here, where a repeat looks for it.
+                message = message._replace(modules={k: v for k, v in message.modules.items() if Path(k).is_file()})
+            receive(message)
+        if played.error:
+            raise played.error
+
+
+def _require_alike(ours: Provenance, theirs: Provenance) -> None:
+    """The result states this machine's versions and files, so those must be what a node played with."""
+
+    def facts(provenance: Provenance) -> dict[str, Any]:
+        # A driver without a GPU may well have torch's "+cpu" build.
+        releases = {package: version.partition("+")[0] for package, version in provenance["versions"].items()}
+        policy = provenance["policy"]
+        return releases | {"checkpoint": policy["sha256"], "side files": sorted(policy["side_files"].values())}
+
+    here, there = facts(ours), facts(theirs)
+    for name in here:
+        if there.get(name, here[name]) != here[name]:
+            raise RunError(
+                f"a Ray node has {name} {there[name]}, and this machine has {here[name]}",
+                "Install the same versions on every node, and leave the files as they are during a run.",
+            )
+
+
+def _failure(chunk: Plan, error: Exception) -> RunError:
+    return RunError(
+        f"Ray could not play the {len(chunk):,} episodes from {chunk.name_episode(int(chunk.env_seed[0]))}: {error}",
+        "Every node needs evalkit and the environment's packages. If workers die, a lower num_envs needs less memory.",
+    )
