@@ -7,6 +7,7 @@ from typing import Any
 
 from gymnasium.spaces import Space
 
+from evalkit.errors import InputError
 from evalkit.policies.policy import Policy
 from evalkit.policies.task import Task
 
@@ -38,17 +39,21 @@ class Checkpoint:
         build_critic: Likewise for the value function, if the file has one that evalkit can read.
         env: The ``env.*`` settings that the file records (id, kwargs, wrappers, frame_skip). Wrappers are built-in
             ones only: a file never gets to name a module.
+        refused_env: For "id", "kwargs" or "wrappers", why the file's own is not used. It is raised unless the user
+            sets that one.
         path: The local file or folder that was read. ``load_checkpoint`` sets it.
         side_files: Every other file that was read.
         step: How many steps it was trained for, if the file says.
 
-    The rest is for ``evalkit inspect``; ``unknown`` maps each setting that the user must give to a likely value.
+    The rest is for ``evalkit inspect``; ``unknown`` maps each setting that the user must give to a likely value, and
+    ``reads`` and ``gives`` describe the network's input and output where the file records no spaces.
     """
 
     format: str
     build: Callable[[Task], Policy]
     build_critic: Callable[[Task], Critic] | None = None
     env: dict[str, Any] = field(default_factory=dict)
+    refused_env: dict[str, InputError] = field(default_factory=dict)
     path: Path | None = None
     side_files: tuple[Path, ...] = ()
     step: int | None = None
@@ -56,5 +61,7 @@ class Checkpoint:
     parameters: int | None = None
     observation_space: Space | None = None
     action_space: Space | None = None
+    reads: str | None = None
+    gives: str | None = None
     normalizer: str | None = None
     unknown: dict[str, str] = field(default_factory=dict)

@@ -53,8 +53,19 @@ def member_names(path: Path) -> list[str]:
         return archive.namelist()
 
 
+def is_torchrl_folder(path: Path) -> bool:
+    """Whether ``torchrl.checkpoint`` wrote this folder."""
+    return (path / TORCHRL_MANIFEST).is_file() and (path / "components").is_dir()
+
+
 def container_of(path: Path) -> Container:
     """The container format of a file; "zip" is any zip file of no other kind. Raises InputError for a foreign file."""
+    if is_torchrl_folder(path):
+        return "torchrl"
+    if path.is_dir():
+        raise InputError(f"{path} is a folder, but not one that is a single checkpoint", "Name a file in it.")
+    if not path.is_file():
+        raise InputError(f"{path} {'is not a regular file' if path.exists() else 'does not exist'}", "Check the path.")
     head = read_head(path)
     kind = signature(head)
     if kind is None:

@@ -4,8 +4,9 @@ import os
 import re
 from pathlib import Path
 
-from evalkit.checkpoints.detection import TORCHRL_MANIFEST, container_of, read_head, signature
+from evalkit.checkpoints.detection import container_of, is_torchrl_folder, read_head, signature
 from evalkit.checkpoints.names import natural_order
+from evalkit.checkpoints.sb3 import side_files
 from evalkit.errors import InputError
 from evalkit.results.files import EPISODES_FILE, RESULT_FILE
 
@@ -21,8 +22,12 @@ _TRAINING_STATE = r"optimizers?|scheduler|replay_buffer|rng_state|value_preproce
 
 def is_checkpoint_folder(path: Path) -> bool:
     """Whether the folder is one checkpoint, as TorchRL and prt-rl write them."""
-    manifest = path / TORCHRL_MANIFEST
-    return (manifest.is_file() and (path / "components").is_dir()) or _is_prt_rl_agent(path / _PRT_RL_AGENT)
+    return is_torchrl_folder(path) or is_prt_rl_folder(path)
+
+
+def is_prt_rl_folder(path: Path) -> bool:
+    """Whether a prt-rl agent saved itself here; its weights are then in ``PRT_RL_POLICY``."""
+    return _is_prt_rl_agent(path / _PRT_RL_AGENT)
 
 
 def checkpoints_in(folder: Path) -> list[Path]:
@@ -63,7 +68,8 @@ def statistics_beside(path: Path) -> list[Path]:
 def side_file_candidates(path: Path) -> list[Path]:
     """Every path, existing or not, whose appearance or change could alter how this checkpoint loads."""
     weights = [path.with_name(f"{path.name}{ending}") for ending in (".data", "_data") if path.suffix == ".onnx"]
-    return [sidecar_path(path), *weights, *statistics_beside(path)]
+    of_a_zip = side_files.candidates(path) if signature(_head(path)) == "zip" else []
+    return list(dict.fromkeys([sidecar_path(path), *weights, *of_a_zip, *statistics_beside(path)]))
 
 
 def _is_named(path: Path, words: str) -> bool:

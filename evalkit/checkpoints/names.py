@@ -1,6 +1,7 @@
 """What the dotted names in a state dict say about the tensors under them."""
 
 import re
+from collections.abc import Sequence
 from typing import Literal
 
 Role = Literal["target", "critic", "spread"]
@@ -48,6 +49,12 @@ def contains(name: str, key: str) -> bool:
 def unwrapped(name: str) -> str:
     """The name without the parts that wrappers add."""
     return ".".join(part for part in name.split(".") if part not in _WRAPPERS)
+
+
+def shared_length(first: Sequence[str], second: Sequence[str]) -> int:
+    """How many characters two names begin with in common, or how many items two lists do."""
+    pairs = enumerate(zip(first, second, strict=False))
+    return next((at for at, (own, other) in pairs if own != other), min(len(first), len(second)))
 
 
 def parent_of(name: str) -> str:

@@ -24,16 +24,27 @@ _SAMPLE_ROWS = 8
 class _OneOutput(nn.Module):
     """One of a model's outputs, as [batch, width]."""
 
-    def __init__(self, model: nn.Module, position: int, probabilities: bool) -> None:
+    def __init__(self, model: nn.Module, name: str, probabilities: bool) -> None:
         super().__init__()
         self.model = model
-        self.position = position
+        self.name = name
         self.probabilities = probabilities
         self.batch_sizes = getattr(model, "batch_sizes", ())
 
     def forward(self, features: Tree) -> Tensor:
-        output = _outputs(self.model, features)[self.position].float()
+        output = _outputs(self.model, features)[self.name].float()
         return output.log() if self.probabilities else output
+
+
+class _InDouble(nn.Module):
+    """A float64 model, behind a cast of its inputs."""
+
+    def __init__(self, model: nn.Module) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(self, features: Tree) -> Any:
+        return self.model(map_tree(lambda part: part.double() if part.is_floating_point() else part, features))
 
 
 class _Function(nn.Module):
@@ -58,26 +69,32 @@ def function_policy(function: Any, task: Task) -> Policy:
     return Policy(task, _Function(function, task), head, encoder=nn.Identity(), foreign=True)
 
 
-def model_policy(model: nn.Module, task: Task, squash: Squash | None, normalizer: nn.Module | None = None) -> Policy:
+def model_policy(
+    model: nn.Module, task: Task, squash: Squash | None, normalizer: nn.Module | None = None, key: str | None = None
+) -> Policy:
     """A policy that acts on the first of ``model``'s outputs to fit the action space. ``model`` is ours to change.
 
     The model is offered float32 observations in their own shape, then as they are, then flattened and one-hot.
+    ``key`` chooses an output by its name, or by its position from 0.
     """
-    model.eval()
+    model = _for_float32_inputs(model.eval())
     encoder, outputs = _find_encoder(model, task)
-    position, head = _find_head(outputs, task, squash)
-    output = outputs[position]
+    if key is not None and key not in outputs:
+        raise InputError(f"policy.key={key} names none of the model's outputs", f"They are: {', '.join(outputs)}.")
+    chosen, head = _find_head(outputs if key is None else {key: outputs[key]}, task, squash)
+    output = outputs[chosen]
     is_box = isinstance(head, Gaussian)
     probabilities = not is_box and not isinstance(head, Direct) and _look_like_probabilities(output)
     layers = list(flat_layers(model))
-    is_chain = type(layers[-1]) is nn.Linear and all(type(layer).__module__.startswith("torch.nn.") for layer in layers)
+    stock = all(type(layer).__module__.startswith("torch.nn.") for layer in layers)
+    is_chain = stock and bool(layers) and type(layers[-1]) is nn.Linear
     hooked = any(module._forward_hooks or module._forward_pre_hooks for module in model.modules())
     if is_chain and not hooked and not probabilities and isinstance(encoder, FlatFeatures):
         policy = Policy(task, model, head, encoder=encoder, normalizer=normalizer)
     else:
-        network = _OneOutput(model, position, probabilities)
+        network = _OneOutput(model, chosen, probabilities)
         policy = Policy(task, network, head, encoder=encoder, normalizer=normalizer, foreign=True)
-    name = f"output {position + 1} of {len(outputs)}" if len(outputs) > 1 else "the output"
+    name = f"output {chosen} (of {', '.join(outputs)}; policy.key picks one)" if len(outputs) > 1 else "the output"
     if is_box and squash is None:
         policy.assumptions.append(f"{name} is the action, clipped to the bounds (policy.squash changes that)")
     elif len(outputs) > 1 or probabilities:
@@ -97,24 +114,33 @@ def require_bounds(task: Task, squash: Squash | None) -> None:
         )
 
 
-def _outputs(model: nn.Module, features: Tree) -> list[Tensor]:
+def _for_float32_inputs(model: nn.Module) -> nn.Module:
+    types = {parameter.dtype for parameter in model.parameters()}
+    if hasattr(model, "casts_inputs"):
+        return model
+    if types == {torch.float64}:
+        return _InDouble(model)
+    return model.float() if types & {torch.float16, torch.bfloat16} else model
+
+
+def _outputs(model: nn.Module, features: Tree) -> dict[str, Tensor]:
     rows = len(next(leaves(features)))
     # A model that squeezes a batch of one loses the batch axis. Outputs without one, such as a log std, don't count.
-    tensors = [tensor for tensor in _tensors(model(features)) if rows == 1 or tensor.shape[:1] == (rows,)]
-    return [tensor.reshape(rows, -1) for tensor in tensors]
+    tensors = _tensors(model(features), "")
+    return {name or "0": part.reshape(rows, -1) for name, part in tensors if rows == 1 or part.shape[:1] == (rows,)}
 
 
-def _tensors(output: Any) -> Iterator[Tensor]:
+def _tensors(output: Any, name: str) -> Iterator[tuple[str, Tensor]]:
     if isinstance(output, Tensor):
-        yield output
+        yield name, output
     elif isinstance(output, Distribution):
-        yield output.logits if hasattr(output, "logits") else output.mean
+        yield name, output.logits if hasattr(output, "logits") else output.mean
     elif isinstance(output, Mapping | tuple | list):
-        for part in output.values() if isinstance(output, Mapping) else output:
-            yield from _tensors(part)
+        for key, part in output.items() if isinstance(output, Mapping) else enumerate(output):
+            yield from _tensors(part, f"{name}.{key}" if name else str(key))
 
 
-def _find_encoder(model: nn.Module, task: Task) -> tuple[nn.Module, list[Tensor]]:
+def _find_encoder(model: nn.Module, task: Task) -> tuple[nn.Module, dict[str, Tensor]]:
     space = task.observation_space
     encoders = [FloatFeatures(), nn.Identity(), FlatFeatures(space)]
     if isinstance(space, spaces.Discrete | spaces.MultiDiscrete) or len(space.shape or ()) == 1:
@@ -136,16 +162,16 @@ def _find_encoder(model: nn.Module, task: Task) -> tuple[nn.Module, list[Tensor]
     raise MisfitError(f"  it fails on the environment's observations: {failures[0]}")
 
 
-def _find_head(outputs: list[Tensor], task: Task, squash: Squash | None) -> tuple[int, Head]:
+def _find_head(outputs: dict[str, Tensor], task: Task, squash: Squash | None) -> tuple[str, Head]:
     require_bounds(task, squash)
     space = task.action_space
     usual = usual_head(space, squash or "clip")
-    for position, output in enumerate(outputs):
+    for name, output in outputs.items():
         if output.shape[1] == usual.width and (output.is_floating_point() or isinstance(space, spaces.Discrete)):
-            return position, usual
+            return name, usual
         if not output.is_floating_point() and space.shape is not None and output.shape[1] == Direct(space).width:
-            return position, Direct(space)
-    widths = " and ".join(str(output.shape[1]) for output in outputs)
+            return name, Direct(space)
+    widths = " and ".join(str(output.shape[1]) for output in outputs.values())
     raise MisfitError.between(task, "the same", f"{widths} outputs")
 
 

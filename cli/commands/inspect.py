@@ -1,0 +1,35 @@
+"""``evalkit inspect``."""
+
+from typing import Annotated
+
+import typer
+
+from evalkit_cli.commands.options import AsJson
+from evalkit_cli.exits import Exit
+
+EPILOG = "Example: evalkit inspect runs/best.pt env=CartPole-v1 policy.key=actor"
+
+
+def inspect(
+    context: typer.Context,
+    file: Annotated[str, typer.Argument(metavar="FILE", help="The checkpoint.", show_default=False)],
+    settings: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[KEY=VALUE]...", help="env and policy.* settings, as for run.", show_default=False),
+    ] = None,
+    as_json: AsJson = False,
+) -> int:
+    """Show what a checkpoint holds, what it leaves unknown, and the command that runs it."""
+    from evalkit.files import existing
+    from evalkit.settings.run import RunSettings
+    from evalkit_cli.compose import Composer
+
+    policy = file if file.startswith("policy=") and not existing(file) else f"policy={file}"
+    arguments = [policy, *(settings or [])]
+    run, _ = next(Composer().expand(RunSettings, arguments))
+
+    from evalkit.checkpoints.load import load_checkpoint
+    from evalkit_cli.render.inspect import facts_of, show_facts
+
+    show_facts(facts_of(load_checkpoint(run.policy, run.env.id), run, arguments), as_json)
+    return Exit.OK

@@ -1,0 +1,154 @@
+"""Policies that come from the user's own code: ``module:factory``, and live objects from Python."""
+
+import copy
+import inspect
+import sys
+from dataclasses import replace
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from evalkit.checkpoints import archives
+from evalkit.checkpoints.checkpoint import Checkpoint
+from evalkit.checkpoints.names import contains, joined, listed, role_of, sounds_like_actor, unwrapped
+from evalkit.checkpoints.payloads import load_payload
+from evalkit.checkpoints.statistics import saved_statistics
+from evalkit.checkpoints.stock_modules import tensors_of
+from evalkit.checkpoints.weights import Weights, flatten
+from evalkit.checkpoints.whole_models import policy_of
+from evalkit.errors import EvalkitError, InputError, describe_exception
+from evalkit.files import require_exists
+from evalkit.importing import import_object, importable
+from evalkit.policies.policy import Policy
+from evalkit.policies.task import Task
+from evalkit.settings.policy import PolicySettings
+
+_FACTORY_SEED = 0
+_OBSERVATION_ARGUMENTS = ("obs", "observation", "state")
+
+
+def read_live(model: Any, settings: PolicySettings) -> Checkpoint:
+    """The checkpoint for an object in memory. Each policy gets a copy of a module, so the caller's is untouched."""
+    if all(hasattr(model, name) for name in ("predict", "policy", "get_vec_normalize_env")):
+        return import_module(f"{__package__}.sb3.reader").read_live(model, settings)
+    return Checkpoint(format="python", build=lambda task: policy_of(_copied(model), task, settings))
+
+
+def read(target: str, settings: PolicySettings) -> Checkpoint:
+    """The checkpoint for ``module:factory``, with ``policy.weights`` loaded into what the factory returns."""
+    factory = import_object(target)
+    path = require_exists(settings.weights) if settings.weights else None
+    weights = _read_weights(path, settings.trust) if path else None
+
+    def build(task: Task) -> Policy:
+        model = _call(factory, target, task, settings.kwargs)
+        if weights is None:
+            return policy_of(model, task, settings)
+        if not isinstance(model, nn.Module):
+            raise InputError(f"policy.weights needs an nn.Module, but {target} returned a {type(model).__name__}")
+        loaded = _load_into(model, weights, settings.key)
+        policy = policy_of(model, task, replace(settings, key=None))
+        if settings.normalizer is None and (statistics := saved_statistics(weights, loaded)):
+            statistics.apply(policy)
+        return policy
+
+    source = getattr(sys.modules[target.partition(":")[0]], "__file__", None)
+    return Checkpoint(
+        format="factory",
+        build=build,
+        path=path,
+        env=weights.recorded_env() if weights else {},
+        side_files=(Path(source),) if source and Path(source).is_file() else (),
+        architecture=target,
+    )
+
+
+def _copied(model: Any) -> Any:
+    try:
+        return copy.deepcopy(model) if isinstance(model, nn.Module) else model
+    except Exception as error:
+        hint = "evalkit works on a copy, to leave yours as it is. Give a function that calls the module instead."
+        raise InputError(f"cannot copy the module: {describe_exception(error)}", hint) from error
+
+
+def _call(factory: Any, target: str, task: Task, kwargs: dict[str, Any]) -> Any:
+    if isinstance(factory, nn.Module) or not callable(factory):
+        return _copied(factory)
+    try:
+        wanted = list(inspect.signature(factory).parameters)
+        if len(wanted) == 1 and wanted[0] in _OBSERVATION_ARGUMENTS and not kwargs:
+            return factory  # it is the policy itself
+        offered = {"observation_space": task.observation_space, "action_space": task.action_space}
+        with torch.random.fork_rng(devices=[]), importable(Path.cwd()):
+            torch.default_generator.manual_seed(_FACTORY_SEED)
+            return factory(**{name: space for name, space in offered.items() if name in wanted} | kwargs)
+    except EvalkitError:
+        raise
+    except Exception as error:
+        hint = "It gets observation_space and action_space if it takes them. Give others as policy.kwargs.NAME=VALUE."
+        raise InputError(f"calling {target} failed: {describe_exception(error)}", hint) from error
+
+
+def _read_weights(path: Path, trust: bool) -> Weights:
+    payload, _ = load_payload(path, trust)
+    with archives.reading(path):
+        weights = flatten(payload, path)
+        for name, model in weights.models.items():
+            tensors = {joined(name, key): tensor for key, tensor in tensors_of(model).items()}
+            weights.tensors |= tensors
+            weights.origins |= dict.fromkeys(tensors, name)
+    weights.models.clear()
+    return weights
+
+
+def _load_into(model: nn.Module, weights: Weights, key: str | None) -> set[str]:
+    """Load the model's tensors, strictly except for its critics. Returns their names in the file."""
+    state = model.state_dict()
+    wanted = {unwrapped(name): name for name, value in state.items() if isinstance(value, Tensor)}
+    if not wanted:
+        raise InputError("policy.weights is set, but the factory's module has no weights")
+    optional = {name for name in wanted if role_of(name) in ("critic", "target")}
+    optional = set() if optional == wanted.keys() else optional
+    saved = {unwrapped(name): name for name in weights.tensors}
+    prefix = _find_prefix([name for name in wanted if name not in optional], list(saved), weights.source, key)
+    found = {name: saved[joined(prefix, name)] for name in wanted if joined(prefix, name) in saved}
+    problems = [f"{name} is missing" for name in wanted if name not in found and name not in optional]
+    for name, stored in found.items():
+        own, tensor = state[wanted[name]], weights.tensors[stored]
+        if nn.parameter.is_lazy(own) or own.shape == tensor.shape:
+            state[wanted[name]] = tensor
+        elif name not in optional:
+            problems.append(f"{name} has shape {tuple(tensor.shape)}, not {tuple(own.shape)}")
+    origins = {weights.origins[stored] for stored in found.values()}
+    statistics = saved_statistics(weights, set(found.values()))
+    known = {*found.values(), *(statistics.names if statistics else ())}
+    inside = [stored for name, stored in saved.items() if name.startswith(f"{prefix}." if prefix else "")]
+    extra = [name for name in inside if name not in known and weights.origins[name] in origins and not role_of(name)]
+    problems += [f"{name} has no place in it" for name in extra]
+    if problems:
+        hint = "Check the factory and its policy.kwargs. policy.key picks one of several networks in the file."
+        raise InputError(f"{weights.source} does not fit the factory's module: {listed(problems)}", hint)
+    model.load_state_dict(state)
+    return set(found.values())
+
+
+def _find_prefix(wanted: list[str], saved: list[str], source: str, key: str | None) -> str:
+    """What the file puts in front of the wanted names."""
+    matches: dict[str, int] = {}
+    names = set(wanted)
+    for parts in (name.split(".") for name in saved):
+        for cut in range(len(parts)):
+            if ".".join(parts[cut:]) in names:
+                matches[joined(*parts[:cut])] = matches.get(joined(*parts[:cut]), 0) + 1
+    if key is not None and not any(contains(prefix, unwrapped(key)) for prefix in matches):
+        raise InputError(f"policy.key={key} names no such network in {source}", f"There are: {listed(list(matches))}.")
+    allowed = [prefix for prefix in matches if (contains(prefix, unwrapped(key)) if key else not role_of(prefix))]
+    best = [prefix for prefix in allowed if matches[prefix] == max(map(matches.__getitem__, allowed))]
+    best = [prefix for prefix in best if sounds_like_actor(prefix)] or best
+    if len(best) > 1:
+        message = f"{source} holds several networks that fit the factory's module: {listed(best, 10)}"
+        raise InputError(message, "Say which one acts.", [f"policy.key={best[0]}"])
+    return best[0] if best else ""

@@ -1,0 +1,83 @@
+"""What the formats that hold a whole computation share."""
+
+import copy
+from typing import Any
+
+from tensordict.nn import TensorDictModuleBase
+from torch import nn
+
+from evalkit.checkpoints.checkpoint import Checkpoint
+from evalkit.checkpoints.graphs import Graph
+from evalkit.errors import InputError
+from evalkit.policies.actors import actor_policy
+from evalkit.policies.layers import flat_layers
+from evalkit.policies.models import function_policy, model_policy
+from evalkit.policies.policy import Policy
+from evalkit.policies.task import Task
+from evalkit.settings.policy import PolicySettings
+
+_MAX_DESCRIBED_LAYERS = 24
+
+
+def policy_of(model: Any, task: Task, settings: PolicySettings) -> Policy:
+    """The policy for a module, a TorchRL actor or a function. It takes the model over."""
+    if isinstance(model, Policy):
+        return model
+    if isinstance(model, TensorDictModuleBase):
+        return actor_policy(model, task, settings.squash)
+    if isinstance(model, nn.Module):
+        return model_policy(model, task, settings.squash, key=settings.key)
+    if callable(model):
+        return function_policy(model, task)
+    raise InputError(
+        f"a {type(model).__name__} is no policy",
+        "Give an nn.Module, a TorchRL actor, or a function from an observation to an action.",
+    )
+
+
+def model_checkpoint(format: str, model: nn.Module, settings: PolicySettings, shared: bool = False) -> Checkpoint:
+    """The checkpoint of a whole model. Each policy gets its twin, unless it has to be ``shared``."""
+    if isinstance(model, Graph):
+        architecture, reads, gives = model.describe(), " and ".join(map(str, model.inputs)), model.gives
+    else:
+        shapes = [part.shape for name, part in model.named_parameters() if name.endswith("weight") and part.dim() > 1]
+        is_chain = _class_name(model) == "Sequential" and bool(shapes)
+        reads = f"shape ({shapes[0][1]},)" if is_chain and len(shapes[0]) == 2 else None
+        architecture, gives = describe_model(model), f"{shapes[-1][0]} outputs" if is_chain else None
+    return Checkpoint(
+        format=format,
+        build=lambda task: policy_of(model if shared else twin(model), task, settings),
+        architecture=architecture,
+        parameters=parameter_count(model),
+        reads=reads,
+        gives=gives,
+    )
+
+
+def twin(model: nn.Module) -> nn.Module:
+    """A copy that can be moved and changed on its own, but that takes no memory for its parameters."""
+    shared = {id(part): nn.Parameter(part.data, False) for part in model.parameters() if type(part) is nn.Parameter}
+    return copy.deepcopy(model, shared)
+
+
+def parameter_count(model: nn.Module) -> int:
+    """How many numbers its parameters hold."""
+    return sum(part.numel() for part in model.parameters() if not nn.parameter.is_lazy(part))
+
+
+def describe_model(model: nn.Module) -> str:
+    """The layers of a chain in order, or else the class's name and the layers in it."""
+    layers = list(flat_layers(model))
+    if layers == [model] and list(model.children()):
+        layers = [part for part in model.modules() if not list(part.children())]
+        return f"{_class_name(model)} of {', '.join(map(_describe_layer, layers[:_MAX_DESCRIBED_LAYERS]))}"
+    return " > ".join(map(_describe_layer, layers[:_MAX_DESCRIBED_LAYERS]))
+
+
+def _class_name(module: nn.Module) -> str:
+    return getattr(module, "original_name", type(module).__name__)  # TorchScript keeps it there
+
+
+def _describe_layer(layer: nn.Module) -> str:
+    shape = getattr(getattr(layer, "weight", None), "shape", ())
+    return _class_name(layer) + (f"({shape[1]}, {shape[0]})" if len(shape) > 1 else "")

@@ -1,0 +1,69 @@
+"""Loading a file and asking it for actions, for every reader's tests."""
+
+import gymnasium
+import numpy as np
+import torch
+from gymnasium import spaces
+from torch import nn
+
+from evalkit.checkpoints.load import load_checkpoint
+from evalkit.policies.task import Task
+from evalkit.settings.parsing import parse
+from evalkit.settings.policy import PolicySettings
+from evalkit.spaces import leaves, map_tree
+
+VECTORS = spaces.Box(-np.inf, np.inf, (5,))
+DISCRETE = Task("Toy-v0", VECTORS, spaces.Discrete(3))
+CONTINUOUS = Task("Toy-v0", VECTORS, spaces.Box(np.float32([-2, 0]), np.float32([2, 1])))
+OBSERVATIONS = 3 * torch.randn(64, 5, generator=torch.Generator().manual_seed(0))
+
+
+def task_of(env_id, **kwargs):
+    with gymnasium.make(env_id, **kwargs) as env:
+        return Task(env_id, env.observation_space, env.action_space)
+
+
+def mlp(*widths, activation=nn.Tanh, end=False):
+    """Linear layers with weights large enough for a wrong activation or order to change the actions."""
+    layers = []
+    for inputs, outputs in zip(widths, widths[1:], strict=False):
+        layers += [nn.Linear(inputs, outputs), activation()]
+        nn.init.normal_(layers[-2].weight, std=2 / inputs**0.5)
+    return nn.Sequential(*(layers if end else layers[:-1]))
+
+
+def load(path, task=DISCRETE, **settings):
+    checkpoint = load_checkpoint(parse(PolicySettings, {"path": str(path), **settings}))
+    return checkpoint.build(task).prepare()
+
+
+def decide(policy, observations=OBSERVATIONS, noise=None):
+    rows = len(next(leaves(observations)))
+    with torch.no_grad():
+        return policy.act(map_tree(torch.as_tensor, observations), policy.initial_memory(rows), noise)
+
+
+def assert_acts_like(policy, reference, observations=OBSERVATIONS):
+    """``reference`` gives the network's output for Discrete actions, and the action itself for Box ones."""
+    decision = decide(policy, observations)
+    with torch.no_grad():
+        expected = reference(observations)
+    if isinstance(policy.task.action_space, spaces.Discrete):
+        assert torch.equal(decision.action, expected.argmax(1))
+        assert len(decision.action.unique()) > 1, "one constant action would match too easily"
+    else:
+        torch.testing.assert_close(decision.action, expected.float(), atol=2e-5, rtol=1e-4)
+
+
+def to_bounds(unit):
+    low, high = map(torch.tensor, (CONTINUOUS.action_space.low, CONTINUOUS.action_space.high))
+    return low + (unit + 1) / 2 * (high - low)
+
+
+def clipped(action):
+    return action.clamp(*map(torch.tensor, (CONTINUOUS.action_space.low, CONTINUOUS.action_space.high)))
+
+
+def suggested(error):
+    """The policy settings that an error offers, as keyword arguments for ``load``."""
+    return dict(setting.removeprefix("policy.").split("=", 1) for setting in error.retry_with)
