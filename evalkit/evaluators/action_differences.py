@@ -82,7 +82,7 @@ class _Shadow:
         gaps = map_tree(lambda ours, theirs: np.abs(ours.astype(np.float64) - theirs), action, transition.action)
         gap = np.hstack([part.reshape(len(index), -1) for part in leaves(gaps)]).max(axis=1)
         differs = ~(gap <= TOLERANCE)  # so that NaN differs
-        for row in np.flatnonzero(differs & (tally.differing[index] == 0)):
+        for row in np.flatnonzero(differs & (tally.differing[index] == 0)).tolist():
             tally.first[int(index[row])] = _describe(transition, action, row)
         tally.differing[index] += differs
         tally.total[index] += gap

@@ -174,13 +174,13 @@ def _numbers(table: _Table, name: str) -> np.ndarray:
             raise refusal(position, "but earlier rows have another decimal mark", "Use one decimal mark throughout.")
         if not marks:
             raise refusal(position, "which is not a number", "Correct or remove that row.")
+    mark = min(marks)
     if len(marks) > 1:
         marked = [position for position, cell in enumerate(cells) if "." in cell or "," in cell]
-        marks = {"," if any("," in cells[position] for position in marked) else "."}
-        if marked and _may_group_thousands(table, *marks, beside_whole_numbers=len(marked) < len(cells)):
+        mark = "," if any("," in cells[position] for position in marked) else "."
+        if marked and _may_group_thousands(table, mark, beside_whole_numbers=len(marked) < len(cells)):
             problem = "where the mark could be a decimal one or group thousands"
             raise refusal(marked[0], problem, "Save the column without thousands separators, or with four decimals.")
-    (mark,) = marks
     spelling = str.maketrans(mark, ".", "., '".replace(mark, ""))
     numbers = [float(cell.translate(spelling)) for cell in cells]
     for position, number in enumerate(numbers):

@@ -88,7 +88,9 @@ def worst_tenth_mean(values: np.ndarray, confidence: float = CONFIDENCE) -> Esti
         return Estimate(value)
     # The estimate is the tail's edge plus the mean of these shortfalls (Rockafellar and Uryasev's form of CVaR).
     shortfall = _sample_mean(np.minimum(ordered - ordered[worst], 0) * count / worst)
-    return _skew_aware(shortfall._replace(value=value), worst - 1, confidence)
+    estimate = _skew_aware(shortfall._replace(value=value), worst - 1, confidence)
+    # A tail of few values gives a wide interval, but its mean can never lie above that of all the values.
+    return estimate._replace(high=min(estimate.high, mean(values, confidence).high))
 
 
 def rate(hits: int, trials: int, confidence: float = CONFIDENCE) -> Estimate:

@@ -54,6 +54,10 @@ def test_the_medians_interval_is_scipys(count):
     np.testing.assert_array_equal(intervals.median(values)[1:], stats.quantile_test(values).confidence_interval())
 
 
+def test_the_worst_tenth_is_never_allowed_above_the_mean():
+    assert intervals.worst_tenth_mean(SKEWED[:12]).high == intervals.mean(SKEWED[:12]).high
+
+
 @pytest.mark.parametrize(("hits", "trials"), [(0, 1), (0, 30), (7, 30), (30, 30), (999, 1000)])
 def test_a_rates_interval_is_scipys_exact_one(hits, trials):
     assert intervals.rate(hits, trials, 0.9)[1:] == pytest.approx(stats.binomtest(hits, trials).proportion_ci(0.9))
