@@ -63,6 +63,11 @@ def supported_space(space: Any) -> Space:
         return spaces.MultiDiscrete(space.nvec)
     if "MultiBinary" in kinds:
         return spaces.MultiBinary(space.n)
+    if "MissionSpace" in kinds:
+        raise InputError(
+            "the environment's observations hold a mission as text, which evalkit cannot batch",
+            "env=minigrid env.id=<its id> applies MiniGrid's usual wrapper.",
+        )
     raise InputError(
         f"the environment uses a {type(space).__name__} space, which evalkit cannot batch",
         "Box, Discrete, MultiDiscrete, MultiBinary, Dict and Tuple work. Convert or drop the rest with env.wrappers.",

@@ -9,6 +9,7 @@ from hypothesis import settings
 from evalkit_cli.main import run_cli
 
 ROOT = Path(__file__).parent.parent
+CORPUS = (ROOT / os.environ.get("EVALKIT_CORPUS", "../shared/checkpoints")).resolve()
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=25)
 settings.load_profile("seeded")
@@ -28,10 +29,9 @@ class Ran:
 @pytest.fixture(scope="session")
 def corpus():
     """The folder of real checkpoints, with zoo/ and libraries/ in it."""
-    folder = (ROOT / os.environ.get("EVALKIT_CORPUS", "../shared/checkpoints")).resolve()
-    if not folder.is_dir():
+    if not CORPUS.is_dir():
         pytest.skip("no checkpoint corpus: set EVALKIT_CORPUS to its folder")
-    return folder
+    return CORPUS
 
 
 @pytest.fixture

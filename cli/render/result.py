@@ -44,6 +44,10 @@ def show_result(result: Result, out: str, arguments: Sequence[str]) -> None:
     reused = f"; reused {counted(timing['episodes_reused'], 'episodes')}" if timing["episodes_reused"] else ""
     played = f"{counted(timing['steps'], 'steps')} in {timing['rollout_s']:.2f} s"
     show(f"Saved {Path(out, RESULT_FILE)} and {EPISODES_FILE} ({played}{reused})")
+    if "recordings" in result.details:
+        from evalkit_cli.render.recordings import show_recordings
+
+        show_recordings(result, out)
     if result.status != "complete":
         show("Resume it:", f"  {command_with(arguments, [f'out={out}'], ['overwrite'])}")
     elif len(result.episodes) > 1:
@@ -57,6 +61,8 @@ def conditions(result: Result) -> str:
     if result.status != "complete":
         episodes = f"PARTIAL ({result.status}): {count:,} of {counted(result.episodes_planned, 'episodes')}"
     seeds = "given seeds" if config["env_seeds"] else f"seed {config['seed'] or 0}"
+    if config["baseline"] and config["seed"] is None and count and result.episodes.env_seed[0] != 0:
+        seeds = "the baseline's seeds"
     mode = (
         "random" if result.policy["format"] == "random" else "deterministic" if config["deterministic"] else "sampled"
     )
@@ -70,14 +76,16 @@ def details_renderer(evaluator: str) -> Any:
 
 
 def verdict_line(gate: Mapping[str, Any]) -> Text:
-    """The gate's verdict and its sentence."""
-    return Text.assemble((f"{gate['verdict'].upper()}: ", _VERDICT_STYLES[gate["verdict"]]), text(gate["sentence"]))
+    """The gate's sentence, which opens with its verdict."""
+    return text(gate["sentence"], _VERDICT_STYLES[gate["verdict"]])
 
 
 def show_replay(result: Result, arguments: Sequence[str], settings: Sequence[str] = ()) -> None:
     """The command that replays the worst episode. ``settings`` pick the job, if it is one of a sweep's."""
     worst = int(result.episodes.returns.argmin())
-    add = [*settings, f"env_seeds=[{result.episodes.env_seed[worst]}]", "record.video=all"]
+    sampled = [] if result.config["deterministic"] else ["deterministic=false"]
+    add = [*(setting for setting in settings if setting.partition("=")[0] != "deterministic"), *sampled]
+    add += [f"env_seeds=[{result.episodes.env_seed[worst]}]", "record.video=all"]
     show(f"Replay the worst episode (return {result.episodes.returns[worst]:.6g}):")
     show(f"  {command_with(arguments, add, _NOT_REPLAYED)}")
 

@@ -1,6 +1,6 @@
 """The batched environment over any Gymnasium or Gym-like one."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -21,16 +21,10 @@ _SUCCESS_KEYS = ("is_success", "success")
 
 
 class GymAdapter(BatchedEnv):
-    """Steps one environment per slot, in turn.
-
-    Attributes:
-        on_call: Told the episode's seed before each reset and step, and None after the last of a batch,
-            so that a hang or a crash can be traced to its episode.
-    """
+    """Steps one environment per slot, in turn."""
 
     def __init__(self, maker: "EnvMaker", slots: int) -> None:
         super().__init__(maker.observation_space, maker.action_space, slots)
-        self.on_call: Callable[[int | None], None] = lambda seed: None
         self.slot_envs: dict[int, SlotEnv] = {}
         self._maker = maker
         self._seeds = [0] * slots

@@ -1,7 +1,7 @@
 """The base of every environment that the loop steps: a TorchRL env whose slots start and stop on their own."""
 
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from types import ModuleType
 from typing import Any, NamedTuple
 
@@ -48,6 +48,8 @@ class BatchedEnv(EnvBase):
         xp: The library of this env's arrays: NumPy, or torch when it runs on ``array_device``.
         vectorised: A call costs about the same for few slots as for many.
         warnings: What it noticed about the environment so far.
+        on_call: Told the episode's seed before each call of somebody else's reset or step, and None after the last
+            of a batch, so that a hang or a crash can be traced to its episode.
     """
 
     vectorised = False
@@ -61,6 +63,7 @@ class BatchedEnv(EnvBase):
         self.action_space = action_space
         self.array_device = array_device
         self.warnings: set[str] = set()
+        self.on_call: Callable[[int | None], None] = lambda seed: None
         self._observation_places = observation_keys(observation_space)
         self._action_places = action_keys(action_space)
         self._queued_seeds: deque[int] = deque()

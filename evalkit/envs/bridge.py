@@ -31,7 +31,8 @@ class TorchRLBridge(gymnasium.Env):
         self.env = env
         self._base = env.base_env if isinstance(env, TransformedEnv) else env
         self._raw_rewards = raw_rewards and self._base is not env
-        spec = env.observation_spec.exclude(*_BOOKKEEPING, *_primed_keys(env))
+        left_out = {*_BOOKKEEPING, *_primed_keys(env)}
+        spec = Composite({key: part for key, part in env.observation_spec.items() if key not in left_out})
         self._observation_key, self._observation_spec = _sole_entry(spec, "observation")
         self._action_key, self._action_spec = _sole_entry(env.full_action_spec, "action")
         self.observation_space = space_of(self._observation_spec)

@@ -25,7 +25,11 @@ def spec_of(space: Space) -> TensorSpec:
     assert isinstance(space, spaces.Box)
     if not space.bounded_below.any() and not space.bounded_above.any():
         return Unbounded(shape, dtype=dtype)
-    return Bounded(torch.tensor(space.low), torch.tensor(space.high), shape, dtype=dtype)
+    low, high = torch.tensor(space.low), torch.tensor(space.high)
+    if dtype.is_floating_point:  # a Bounded spec samples NaN unless its width is finite
+        far = torch.finfo(dtype).max / 2
+        low, high = low.clamp(min=-far), high.clamp(max=far)
+    return Bounded(low, high, shape, dtype=dtype)
 
 
 def space_of(spec: TensorSpec) -> Space:

@@ -8,6 +8,8 @@ from gymnasium import spaces
 from tensordict import TensorDictBase
 from tensordict.nn import TensorDictModuleBase
 from torch import Tensor, nn
+from torchrl.data import Unbounded
+from torchrl.envs import TensorDictPrimer
 
 from evalkit.errors import EvalkitError, describe_exception
 from evalkit.policies import batching
@@ -149,7 +151,7 @@ class Policy(TensorDictModuleBase):
         return Decision(action, memory, output)
 
     def forward(self, tensordict: TensorDictBase) -> TensorDictBase:
-        """Act on a TensorDict with one batch axis. Memory travels under "memory" and ("next", "memory")."""
+        """Act on a TensorDict with one batch axis. Memory needs ``make_tensordict_primer``'s transform."""
         rows = len(tensordict)
         memory = self.initial_memory(rows)
         if "memory" in tensordict:
@@ -161,6 +163,13 @@ class Policy(TensorDictModuleBase):
             decision = self.act(observation, memory, noise, tensordict.get("action_mask") if self.needs_mask else None)
         write_tree(tensordict, action_keys(self.task.action_space), decision.action)
         return tensordict.update({("next", "memory", name): state for name, state in decision.memory.items()})
+
+    def make_tensordict_primer(self) -> TensorDictPrimer:
+        """The transform with which a TorchRL env carries this policy's memory; add ``InitTracker`` too."""
+        specs = {
+            ("memory", name): Unbounded(row.shape[1:], dtype=row.dtype) for name, row in self.initial_memory(1).items()
+        }
+        return TensorDictPrimer(specs, expand_specs=True)
 
     def _tensor(self, values: Any) -> Tensor:
         tensor = torch.from_numpy(values) if isinstance(values, np.ndarray) else values

@@ -20,6 +20,7 @@ class EnvInfo(TypedDict):
     max_steps: int | None  # evalkit's cap
     frame_skip: int
     raw_rewards: bool
+    perturb: dict[str, Any]  # the env.perturb.* settings that are in use
     reward_threshold: float | None  # the return that the environment calls solved
 
 

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 import torch
 from gymnasium import spaces
 
-from evalkit.envs.adapter import GymAdapter
 from evalkit.envs.probe import probe_seeding
 from evalkit.results.episodes import Episodes
 from evalkit.rollout.isolation import isolated
@@ -65,7 +64,7 @@ class Share:
     ) -> None:
         """Play until ``claim`` runs dry. Episodes that finished are sent even if a later one fails.
 
-        ``on_call`` is as ``GymAdapter.on_call``.
+        ``on_call`` is as ``BatchedEnv.on_call``.
         """
         setup = self.recipe.setup
         taps = [make(setup, partial(_send_observed, send, tap)) for tap, make in enumerate(self.observers)]
@@ -75,8 +74,7 @@ class Share:
         schedule = EpisodeList(claim, send)
         with isolated():
             env = setup.maker.batch(self.slots, array_device)
-            if isinstance(env, GymAdapter):
-                env.on_call = on_call
+            env.on_call = on_call
             slots = Slots(env, setup.policy, setup.maker.info["max_steps"])
             try:
                 run_loop(slots, schedule, observers)
@@ -98,7 +96,7 @@ class Share:
 def array_device_for(setup: Setup, observed: bool) -> torch.device | None:
     """Where the environment's arrays live: beside the policy if that is on CUDA and nothing needs them on the host."""
     policy = setup.policy
-    needs_host = observed or setup.maker.dynamics is None or policy.batch_sizes is not None
+    needs_host = observed or not setup.maker.runs_on_device or policy.batch_sizes is not None
     return setup.device if setup.device.type == "cuda" and not needs_host else None
 
 

@@ -28,6 +28,8 @@ class EvaluatorSettings:
     is_study: ClassVar[bool] = False
     # Whether gates, a baseline and episodes=auto apply to its runs.
     takes_gates: ClassVar[bool] = True
+    # Whether it samples actions whatever ``deterministic`` says.
+    samples_actions: ClassVar[bool] = False
 
     @classmethod
     def variant(cls, data: Mapping[str, Any]) -> type:

@@ -17,7 +17,7 @@ T = TypeVar("T")
 PRESETS = Path(str(files("evalkit_configs")))
 
 # What `group=value` sets when the value names no preset.
-SHORTHANDS = {"env": "id", "policy": "path", "device": "name", "evaluator": "name", "executor": "name"}
+SHORTHANDS = {"env": "id", "policy": "path", "device": "name", "evaluator": "name", "executor": "name", "suite": "path"}
 
 
 def preset_names(group: str, folder: Path = PRESETS) -> list[str]:

@@ -1,0 +1,30 @@
+import gymnasium
+import pytest
+from torchrl.envs import GymEnv, PendulumEnv, RewardScaling, SerialEnv, StepCounter
+
+import evalkit
+from tests.toys import play_plainly
+
+
+def test_a_torchrl_gym_env_plays_gymnasiums_episodes_beneath_its_reward_transforms():
+    def make():
+        return GymEnv("CartPole-v1").append_transform(RewardScaling(0, 0.1))
+
+    episodes = evalkit.evaluate(lambda observation: int(observation[2] > 0), make, episodes=3).episodes
+    expected = [play_plainly(gymnasium.make("CartPole-v1"), lambda o: int(o[2] > 0), seed) for seed in range(3)]
+    assert list(zip(episodes.returns, episodes.length, strict=True)) == expected
+
+
+def test_a_native_torchrl_env_is_seeded_for_each_episode():
+    def make():
+        return PendulumEnv().append_transform(StepCounter(5))
+
+    alone, together = (evalkit.evaluate("random", make, episodes=3, num_envs=n) for n in (1, 3))
+    assert alone.episodes == together.episodes
+    assert len(set(alone.episodes.first_obs_hash)) == 3
+    assert alone.episodes.truncated.all()
+
+
+def test_a_batched_torchrl_env_is_refused_with_the_fix():
+    with pytest.raises(evalkit.InputError, match="one unbatched environment"):
+        evalkit.evaluate("random", SerialEnv(2, lambda: GymEnv("CartPole-v1")))

@@ -1,0 +1,93 @@
+import numpy as np
+import pytest
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+
+import evalkit
+from evalkit.envs.maker import EnvMaker
+from evalkit.policies.models import model_policy
+from evalkit.policies.task import Task
+from evalkit.rollout import share
+from evalkit.rollout.graphs import device_steps
+from evalkit.rollout.slots import Slots
+from evalkit.settings.env import EnvSettings
+from tests.toys import mlp
+
+TASKS = [
+    ("CartPole-v1", 4, 2),
+    ("Acrobot-v1", 6, 3),
+    ("Pendulum-v1", 3, 1),
+    ("MountainCar-v0", 2, 3),
+    ("MountainCarContinuous-v0", 2, 1),
+]
+needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")
+
+
+@pytest.fixture
+def arrays_on_torch(monkeypatch):
+    """Makes the rollout take the GPU's path, with tensors on the CPU."""
+    return lambda: monkeypatch.setattr(share, "array_device_for", lambda setup, observed: torch.device("cpu"))
+
+
+@pytest.mark.parametrize(("env_id", "inputs", "outputs"), TASKS)
+def test_the_torch_path_plays_the_same_episodes(arrays_on_torch, env_id, inputs, outputs):
+    settings = {"episodes": 40, "num_envs": 16, "deterministic": False, "env__max_steps": 41}
+    expected = evalkit.evaluate(mlp(inputs, 8, outputs), env_id, **settings).episodes
+    arrays_on_torch()
+    actual = evalkit.evaluate(mlp(inputs, 8, outputs), env_id, **settings).episodes
+    np.testing.assert_allclose(actual.returns, expected.returns, rtol=1e-6)
+    for column in ("length", "terminated", "truncated", "capped", "first_obs_hash"):
+        assert np.array_equal(getattr(actual, column), getattr(expected, column))
+
+
+def test_the_torch_path_reports_a_nan(arrays_on_torch):
+    network = mlp(4, 2)
+    torch.nn.init.constant_(network[0].bias, np.nan)
+    arrays_on_torch()
+    with pytest.raises(evalkit.RunError, match=r"episode \d+ \(env_seed \d+\): an action or a reward was NaN"):
+        evalkit.evaluate(network, "cartpole", episodes=4)
+
+
+class Operations(TorchDispatchMode):
+    def __init__(self):
+        super().__init__()
+        self.names = set()
+
+    def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
+        self.names.add(operation.overloadpacket.__name__)
+        return operation(*args, **(kwargs or {}))
+
+
+@pytest.mark.parametrize(("env_id", "inputs", "outputs"), TASKS)
+def test_steps_on_a_device_neither_wait_for_the_host_nor_copy_from_it(env_id, inputs, outputs):
+    maker = EnvMaker(EnvSettings(id=env_id))
+    task = Task(env_id, maker.observation_space, maker.action_space, deterministic=False)
+    policy = model_policy(mlp(inputs, 8, outputs), task, "tanh").prepare()
+    slots = Slots(maker.batch(4, torch.device("cpu")), policy, max_steps=100)
+    slots.begin(*[np.arange(4)] * 3)
+    with torch.no_grad(), Operations() as seen:
+        device_steps(slots)()
+    assert "addmm" in seen.names
+    assert not seen.names & {"_local_scalar_dense", "nonzero", "equal", "masked_select", "lift_fresh"}
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine without CUDA")
+def test_a_missing_device_is_bad_input_and_auto_finds_the_cpu(cli):
+    ran = cli("run", "env=cartpole", "policy=random", "device=cuda:1")
+    assert ran.code == 2
+    assert "device cuda:1 is not available" in ran.err
+    assert "policy=random device=cpu" in ran.err
+    assert evalkit.evaluate("random", "cartpole", episodes=1, device="auto").timing["device"] in ("cpu", "mps")
+
+
+@needs_cuda
+@pytest.mark.parametrize("backend", ["auto", "gymnasium"])
+@pytest.mark.parametrize(("env_id", "inputs", "outputs"), TASKS)
+def test_cuda_repeats_itself_and_matches_the_cpu_within_the_interval(env_id, inputs, outputs, backend):
+    settings = {"episodes": 64, "num_envs": 24, "deterministic": False, "env__backend": backend, "env__max_steps": 100}
+    cpu, gpu, again = (
+        evalkit.evaluate(mlp(inputs, 32, outputs), env_id, **settings, device=d) for d in ("cpu", "cuda", "cuda")
+    )
+    assert gpu.timing["device"].startswith("cuda (")
+    assert gpu.episodes == again.episodes
+    assert cpu.summary["return"]["ci_low"] <= gpu.summary["return"]["mean"] <= cpu.summary["return"]["ci_high"]
