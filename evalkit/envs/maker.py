@@ -16,6 +16,7 @@ from evalkit.envs.adapter import GymAdapter
 from evalkit.envs.batched import BatchedEnv
 from evalkit.envs.bridge import TorchRLBridge
 from evalkit.envs.classic.env import ClassicEnv, matching_dynamics
+from evalkit.envs.engines import quiet_construction
 from evalkit.envs.perturbed import PerturbedAdapter, PerturbedClassicEnv, require_chances
 from evalkit.envs.physics import scale_physics
 from evalkit.envs.registry import find_env
@@ -58,6 +59,7 @@ class EnvMaker:
         self._wrappers = _wrappers(settings, spec)
         self._frame_skip = settings.frame_skip or 1
         self._spare: SlotEnv | None = None
+        self._frozen = ExitStack()
         self.warnings: list[str] = []
         if self.shared and settings.perturb.physics:
             raise InputError(
@@ -74,7 +76,7 @@ class EnvMaker:
         self._is_disturbed = bool(settings.perturb.active().keys() - {"physics"})
         self.runs_on_device = self.dynamics is not None and not self._is_disturbed
         if self.shared:
-            first.release()
+            self.dispose(first)
         else:
             self._spare = first
         require_chances(settings.perturb, self.observation_space, self.action_space)
@@ -91,6 +93,7 @@ class EnvMaker:
         """Close an environment, unless it is the caller's."""
         if self.shared:
             env.release()
+            self._frozen.close()
         else:
             env.env.close()
 
@@ -127,13 +130,27 @@ class EnvMaker:
             scale_physics(getattr(base, "unwrapped", base), physics)
         if isinstance(base, EnvBase):
             base = TorchRLBridge(base, self.settings.raw_rewards)
-        return SlotEnv(base, self._time_limit, self._wrappers, self._frame_skip, self.settings.raw_rewards)
+        env = SlotEnv(base, self._time_limit, self._wrappers, self._frame_skip, self.settings.raw_rewards)
+        if self.shared:
+            self._freeze_normalizers()
+        return env
+
+    def _freeze_normalizers(self) -> None:
+        """Keep the running statistics in the caller's environment as they are until ``dispose``."""
+        is_torchrl = isinstance(self._source, EnvBase)
+        parts = self._source.modules() if is_torchrl else _layers(self._source)
+        switch, frozen = ("frozen", True) if is_torchrl else ("_update_running_mean", False)
+        for part in parts:
+            if switch in getattr(part, "__dict__", {}):
+                self._frozen.callback(setattr, part, switch, getattr(part, switch))
+                setattr(part, switch, frozen)
 
     def _create(self, kwargs: dict[str, Any]) -> Any:
         if not isinstance(self._source, EnvSpec):
             return self._source(**kwargs)
         entry_point = self._source.entry_point
-        env = (import_object(entry_point) if isinstance(entry_point, str) else entry_point)(**kwargs)  # type: ignore[misc]
+        with quiet_construction(self._source):
+            env = (import_object(entry_point) if isinstance(entry_point, str) else entry_point)(**kwargs)  # type: ignore[misc]
         if isinstance(env, gymnasium.Env):
             env.unwrapped.spec = self._source
         return env

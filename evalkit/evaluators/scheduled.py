@@ -1,12 +1,13 @@
 """Evaluators that a training loop calls as it goes."""
 
+import inspect
 import math
 from collections.abc import Mapping
 from numbers import Integral
 from os import PathLike
 from typing import Any, Protocol, Self
 
-from evalkit.errors import InputError
+from evalkit.errors import InputError, describe_exception
 from evalkit.evaluators.evaluation import Evaluation
 from evalkit.results.result import Result
 from evalkit.rollout.recipe import Recipe
@@ -116,9 +117,7 @@ class RewardEvaluator(Evaluator):
         mean = result.summary["return"]["mean"]
         if self._is_best(mean, iteration):
             if self.keep_best:
-                from evalkit.evaluators.snapshot import snapshot
-
-                self._best_policy = snapshot(policy)
+                self._best_policy = _copy_of(policy)
             self.best_reward, self.best_iteration = mean, iteration
         if self.logger is not None:
             for name, value in self._scalars(result).items():
@@ -160,3 +159,15 @@ class ThresholdEvaluator(RewardEvaluator):
 
     def _scalars(self, result: Result) -> dict[str, float]:
         return {} if self.best_iteration is None else {"evaluation_numsteps": self.best_iteration}
+
+
+def _copy_of(policy: Any) -> Any:
+    from evalkit.policies.copying import deep_copy
+
+    hint = "Pass the network itself, or turn keep_best off and save the policy whenever best_iteration changes."
+    if inspect.isfunction(policy):  # deepcopy gives it back as it is, and training would go on changing what it calls
+        raise InputError("keep_best cannot copy a function", hint)
+    try:
+        return deep_copy(policy)
+    except Exception as error:
+        raise InputError(f"keep_best cannot copy the policy: {describe_exception(error)}", hint) from error

@@ -19,7 +19,7 @@ _UNITS = (r"(?:time)?steps?|frames?", r"iter(?:ation)?s?|itr|updates?|epochs?|ep
 _RUN_LABEL = r"(?<![a-z])(?:seed|run|trial)[-_=]?\d+"
 _NO_STEP = rf"{_RUN_LABEL}|(?<![a-z])(?:(?:rew(?:ard)?|return|score|loss|lr)[-_=]{{0,2}}[\d.]+|(?:v|td|sb|c(?=51))\d+)"
 _STEP_FOLDER = r"(?:checkpoint|ckpt)?[-_]?\d+"
-_MULTIPLES = {"k": "e3", "m": "e6"}
+_PLAIN_DIGITS = str.maketrans({"k": "e3", "m": "e6", "_": "", ",": ""})
 
 
 class Place(NamedTuple):
@@ -81,8 +81,12 @@ def _counts(stems: dict[str, str]) -> dict[str, _Count]:
 def _labelled(stem: str) -> _Count | None:
     text, matches = _masked(stem), []
     for unit in _UNITS:
-        before = re.search(rf"(?<![a-z])(?:{unit}){_GAP}{_COUNT}", text)
-        matches.append(before or re.search(rf"{_COUNT}{_GAP}(?:{unit})(?![a-z])", text))
+        after = re.search(rf"(?<![a-z])(?:{unit}){_GAP}{_COUNT}", text)
+        before = re.search(rf"{_COUNT}{_GAP}(?:{unit})(?![a-z])", text)
+        # A plural can count either neighbour, as in "2000_steps_3" and "epochs_3_steps_2000".
+        if before and after and before[0].endswith("s") and _value(before) > _value(after):
+            after = None
+        matches.append(after or before)
     found = [match for match in matches if match]
     return _count(stem, found[0], min(match.start() for match in found)) if found else None
 
@@ -96,5 +100,8 @@ def _masked(stem: str) -> str:
 
 
 def _count(stem: str, match: re.Match[str], start: int) -> _Count:
-    digits = re.sub(r"[km]", lambda letter: _MULTIPLES[letter[0]], re.sub(r"[_,]", "", match[1]))
-    return _Count(int(Decimal(digits)), "*".join([stem[:start], *re.findall(_RUN_LABEL, stem[start:])]))
+    return _Count(_value(match), "*".join([stem[:start], *re.findall(_RUN_LABEL, stem[start:])]))
+
+
+def _value(match: re.Match[str]) -> int:
+    return int(Decimal(match[1].translate(_PLAIN_DIGITS)))

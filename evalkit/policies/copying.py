@@ -6,8 +6,6 @@ from typing import Any
 import torch
 from torch.overrides import TorchFunctionMode
 
-from evalkit.errors import InputError, describe_exception
-
 # What a Stable-Baselines3 model holds for training alone. Its VecNormalize is kept under another name.
 _SB3_TRAINING_STATE = ("env", "_logger", "replay_buffer", "rollout_buffer")
 
@@ -21,16 +19,10 @@ class _Detaching(TorchFunctionMode):
         return function(*arguments, **keywords or {})
 
 
-def snapshot(policy: Any) -> Any:
-    """A copy that further training cannot change. A function's is the function itself, as with ``deepcopy``."""
+def deep_copy(policy: Any) -> Any:
+    """A copy that further training cannot change."""
     if hasattr(policy, "get_vec_normalize_env"):
         policy = copy.copy(policy)
         vars(policy).update(dict.fromkeys(vars(policy).keys() & _SB3_TRAINING_STATE))
-    try:
-        with _Detaching():
-            return copy.deepcopy(policy)
-    except Exception as error:
-        raise InputError(
-            f"keep_best cannot copy the policy: {describe_exception(error)}",
-            "Pass the network alone, or turn keep_best off and save the policy whenever best_iteration changes.",
-        ) from error
+    with _Detaching():
+        return copy.deepcopy(policy)
