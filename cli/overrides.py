@@ -16,7 +16,9 @@ from evalkit.files import existing
 from evalkit.jobs.limits import MAX_JOBS
 
 # Hydra's grammar would reject or misread many a real file name: "epoch=3.ckpt", "model (1).zip", "a,b.pt", "1e5".
-PATH_KEYS = frozenset({"policy", "policy.path", "policy.weights", "policy.normalizer", "baseline", "out", "suite"})
+PATH_KEYS = frozenset(
+    {"policy", "policy.path", "policy.weights", "policy.normalizer", "baseline", "out", "suite", "evaluator.state"}
+)
 
 _ASSIGNMENT = re.compile(r"\+{0,2}([A-Za-z_][\w.-]*)=(.*)", re.DOTALL)
 

@@ -17,23 +17,26 @@ Array = Any
 """A NumPy array, or a torch tensor when the environment runs on a torch device."""
 
 _LEAF_SPACES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
+_KEYED = (dict, spaces.Dict)
+_ORDERED = (tuple, spaces.Tuple)
+# Gymnasium's Dict and Tuple are abstract base classes, and slow to test for. This quick test keeps arrays from that.
+_BRANCHES = (dict, tuple, Space)
 
 
 def map_tree(function: Callable[..., Any], tree: Tree, *others: Tree) -> Tree:
     """Apply ``function`` leaf by leaf. ``tree`` may be a space; it decides the structure and the order of keys."""
-    if isinstance(tree, np.ndarray):
-        return function(tree, *others)
-    if isinstance(tree, dict | spaces.Dict):
-        return {key: map_tree(function, part, *(other[key] for other in others)) for key, part in tree.items()}
-    if isinstance(tree, tuple | spaces.Tuple):
-        return tuple(map_tree(function, part, *(other[i] for other in others)) for i, part in enumerate(tree))
+    if isinstance(tree, _BRANCHES):
+        if isinstance(tree, _KEYED):
+            return {key: map_tree(function, part, *(other[key] for other in others)) for key, part in tree.items()}
+        if isinstance(tree, _ORDERED):
+            return tuple(map_tree(function, part, *(other[i] for other in others)) for i, part in enumerate(tree))
     return function(tree, *others)
 
 
 def leaves(tree: Tree) -> Iterator[Any]:
     """The leaves of a tree or a space, in order."""
-    if isinstance(tree, dict | spaces.Dict | tuple | spaces.Tuple):
-        for part in tree.values() if isinstance(tree, dict | spaces.Dict) else tree:
+    if isinstance(tree, _BRANCHES) and isinstance(tree, _KEYED + _ORDERED):
+        for part in tree.values() if isinstance(tree, _KEYED) else tree:
             yield from leaves(part)
     else:
         yield tree

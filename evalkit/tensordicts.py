@@ -39,6 +39,11 @@ def action_keys(space: Space) -> Tree:
     return _keys(space, "action")
 
 
+def info_key(name: str) -> str | tuple[str, str]:
+    """Where an entry of the info stands: under its own name, unless that is taken."""
+    return ("info", name) if name in _RESERVED | {"observation", "info", "has_info"} else name
+
+
 def key_list(keys: Tree) -> list[Any]:
     """The keys as TensorDict takes them, in order."""
     return [key.path for key in leaves(keys)]

@@ -8,6 +8,7 @@ import torch
 from torchrl.data import Categorical, Composite, TensorSpec, Unbounded
 
 from evalkit.errors import InputError
+from evalkit.tensordicts import info_key
 
 
 class InfoReader:
@@ -30,7 +31,8 @@ class InfoReader:
 
     def spec(self) -> Composite:
         """The unbatched spec of what ``tensors`` gives."""
-        return Composite({**self.specs, "has_info": {key: Categorical(2, dtype=torch.bool) for key in self.specs}})
+        entries = {info_key(key): spec for key, spec in self.specs.items()}
+        return Composite({**entries, "has_info": {key: Categorical(2, dtype=torch.bool) for key in self.specs}})
 
     def tensors(self, infos: Sequence[Mapping[str, Any]]) -> dict[Any, torch.Tensor]:
         """TensorDict entries for a batch of infos."""
@@ -38,6 +40,6 @@ class InfoReader:
         rows = [self.read(info) for info in infos]
         for key, spec in self.specs.items():
             values = [np.reshape(row[key], spec.shape) if key in row else np.zeros(spec.shape) for row in rows]
-            entries[key] = torch.tensor(np.array(values), dtype=spec.dtype)
+            entries[info_key(key)] = torch.tensor(np.array(values), dtype=spec.dtype)
             entries["has_info", key] = torch.tensor([key in row for row in rows])
         return entries

@@ -15,8 +15,8 @@ from evalkit.spaces import Tree, leaves, map_tree
 
 Forward = Callable[[Tree], tuple[Tensor, ...]]
 
-# Multiples of 32 leave no scalar tail in AVX-512 loops, and 1,024 rows of a small network stay in cache.
-SMALL_NETWORK_SIZES = (32, 64, 96, 128, 192, 256, 384, 512, 768, 1024)
+# Multiples of 32 leave no scalar tail in AVX-512 loops, and 2,048 rows of a small network stay in cache.
+SMALL_NETWORK_SIZES = (32, 64, 96, 128, 192, 256, 384, 512, 768, 1024, 1536, 2048)
 # Padding is dear for a large network. The first size is the reference that the others must agree with.
 LARGE_NETWORK_SIZES = (4, 2, 1, 8, 16)
 _MIN_CHECKED_ROWS = 16
@@ -24,12 +24,13 @@ _MIN_CHECKED_ROWS = 16
 
 def run_batched(forward: Forward, inputs: Tree, sizes: Sequence[int]) -> tuple[Tensor, ...]:
     """``forward(inputs)``, computed in batches whose sizes are all among the ascending ``sizes``."""
-    rows = len(next(leaves(inputs)))
+    rows = next(leaves(inputs)).shape[0]
     results = []
     for start in range(0, rows, sizes[-1]):
         count = min(sizes[-1], rows - start)
         batch = _padded(inputs, start, count, sizes[bisect_left(sizes, count)])
-        results.append(tuple(output[:count] for output in forward(batch)))
+        outputs = forward(batch)
+        results.append(outputs if count in sizes else tuple(output[:count] for output in outputs))
     return results[0] if len(results) == 1 else tuple(map(torch.cat, zip(*results, strict=True)))
 
 
@@ -71,10 +72,9 @@ def same_bits(first: Tensor, second: Tensor) -> bool:
 def _padded(inputs: Tree, start: int, count: int, size: int) -> Tree:
     # A full batch is copied too: fresh tensors are aligned alike, and a network may overwrite its input.
     def pad(values: Tensor) -> Tensor:
-        batch = values.new_empty((size, *values.shape[1:]))
-        batch[:count] = values[start : start + count]
-        if count < size:
-            batch[count:] = batch[0]
-        return batch
+        rows = values if values.shape[0] == count else values[start : start + count]
+        if count == size:
+            return rows.clone(memory_format=torch.contiguous_format)
+        return torch.cat([rows, rows[:1].expand(size - count, *rows.shape[1:])]).contiguous()
 
     return map_tree(pad, inputs)

@@ -68,9 +68,9 @@ class Categorical(_LeafHead):
     def forward(self, output: Tensor, noise: Tensor | None, mask: Tensor | None) -> Tensor:
         if mask is not None:
             output = output.masked_fill(~mask, -torch.inf)
-        parts = output.split_with_sizes(self.counts, dim=1)
+        parts = output.split_with_sizes(self.counts, dim=1) if len(self.counts) > 1 else [output]
         if noise is None:
-            choices = [part.argmax(1) for part in parts]
+            choices = [part.max(1).indices for part in parts]  # the first of equals, like argmax, and faster
         else:
             choices = [self._sample(part, noise[:, i : i + 1]) for i, part in enumerate(parts)]
         return self._as_action((choices[0] if len(choices) == 1 else torch.stack(choices, 1)) + self.start)
@@ -140,7 +140,7 @@ class Gaussian(_LeafHead):
 
     def draw(self, output: Tensor, noise: Tensor | None) -> Tensor:
         """The action before squashing."""
-        mean = output[:, : self.size]
+        mean = output if self.width == self.size else output[:, : self.size]
         if noise is None:
             return mean
         std = output[:, self.size :] if self.log_std is None else self.log_std.exp().reshape(-1)

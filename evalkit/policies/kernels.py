@@ -1,5 +1,7 @@
 """Rewrites chains of stock layers into equivalent ones that are faster and treat every row alike."""
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 
@@ -9,6 +11,15 @@ from evalkit.policies.layers import flat_layers, linear
 _ALIGNED_WIDTH = 4
 # HalfTanh is off by up to 6e-8, which the next layer multiplies by its rows' norms. This keeps that near 1e-6.
 _MAX_ROW_NORM = 16.0
+
+
+class Chain(nn.Sequential):
+    """Runs its layers without looking for hooks, which for a small batch takes as long as the arithmetic."""
+
+    def forward(self, x: Any) -> Any:
+        for layer in self._modules.values():
+            x = layer.forward(x)  # type: ignore[union-attr]
+        return x
 
 
 class HalfTanh(nn.Module):
@@ -27,7 +38,7 @@ class AlignedLinear(nn.Module):
         self.layer = linear(nn.functional.pad(layer.weight, self.padding), layer.bias)
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.layer(nn.functional.pad(x, self.padding))
+        return self.layer.forward(torch.constant_pad_nd(x, self.padding))
 
 
 def rewrite(network: nn.Module) -> nn.Module:
@@ -35,6 +46,8 @@ def rewrite(network: nn.Module) -> nn.Module:
 
     Only for networks that evalkit put together: somebody else's module may index its layers or read their weights.
     """
+    if isinstance(network, Chain):
+        return network
     if type(network) not in (nn.Sequential, nn.Linear):
         for name, child in list(network.named_children()):
             setattr(network, name, rewrite(child))
@@ -43,7 +56,7 @@ def rewrite(network: nn.Module) -> nn.Module:
     with torch.no_grad():
         for i in range(len(layers) - 2):
             layers[i : i + 3] = _fold_tanh(*layers[i : i + 3])
-        return nn.Sequential(*(_align(layer) if type(layer) is nn.Linear else rewrite(layer) for layer in layers))
+        return Chain(*(_align(layer) if type(layer) is nn.Linear else rewrite(layer) for layer in layers))
 
 
 def _fold_tanh(first: nn.Module, activation: nn.Module, second: nn.Module) -> list[nn.Module]:

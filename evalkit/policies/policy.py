@@ -145,7 +145,7 @@ class Policy(TensorDictModuleBase):
         if state:
             memory = {**memory, "network": state[0]}
         head_noise = self._tensor(noise) if self.samples else None
-        action = self.head(output, head_noise, None if mask is None else self._tensor(mask))
+        action = self.head.forward(output, head_noise, None if mask is None else self._tensor(mask))
         if isinstance(next(leaves(observation)), np.ndarray):
             action = map_tree(lambda values: values.cpu().numpy(), action)
         return Decision(action, memory, output)
@@ -184,8 +184,8 @@ class Policy(TensorDictModuleBase):
             observation, statistics = normalizer(observation, memory["normalizer"])
             memory = {**memory, "normalizer": statistics}
         elif normalizer is not None:
-            observation = normalizer(observation)
-        inputs = {"features": self.encoder(observation)}
+            observation = normalizer.forward(observation)
+        inputs = {"features": self.encoder.forward(observation)}
         if "network" in memory:
             inputs["memory"] = memory["network"]
         return inputs, memory

@@ -18,7 +18,7 @@ from evalkit.stats.planning import size_to_settle
 
 _REGRESSIONS_KEPT = 5
 # The entries of a result's env that change what an episode is.
-_ENV_SETTINGS = ("kwargs", "wrappers", "time_limit", "max_steps", "frame_skip", "raw_rewards")
+_ENV_SETTINGS = ("perturb", "kwargs", "wrappers", "time_limit", "max_steps", "frame_skip", "raw_rewards")
 
 
 class PairingError(InputError):

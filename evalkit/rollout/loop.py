@@ -38,7 +38,7 @@ def run_loop(slots: Slots, schedule: Schedule, observers: Sequence[Observer] = (
     try:
         while True:
             schedule.refill(slots)
-            rows = np.flatnonzero(slots.playing)
+            rows = slots.playing.nonzero()[0]
             if not len(rows):
                 return
             if on_device:

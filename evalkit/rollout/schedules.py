@@ -30,7 +30,7 @@ class EpisodeList:
     def refill(self, slots: Slots) -> None:
         if self._used_up:
             return
-        free = np.flatnonzero(~slots.playing)
+        free = (~slots.playing).nonzero()[0]
         # Resetting one vectorised slot costs about as much as resetting hundreds, while an idle one costs nothing.
         if len(free) <= (slots.count // 4 if slots.env.vectorised else 0):
             return

@@ -1,10 +1,12 @@
 """The state of the episodes that are being played side by side, and one step of it."""
 
+import math
 from collections.abc import Sequence
 from time import perf_counter
 from typing import Any
 
 import numpy as np
+import torch
 
 from evalkit import streams
 from evalkit.envs.batched import BatchedEnv, Rows, SlotError, Step
@@ -85,7 +87,8 @@ class Slots:
         started = perf_counter()
         noise = streams.uniform(self.noise_key[rows], length, policy.noise_size, xp) if policy.noise_size else None
         try:
-            decision = policy.act(observation, _take(self.memory, rows), noise, mask)
+            with torch.inference_mode():
+                decision = policy.act(observation, _take(self.memory, rows), noise, mask)
         except Exception as error:
             reason = f"the policy raised {describe_exception(error)}, on a batch that began with this episode"
             raise SlotError(int(self.playing.argmax()), reason) from error
@@ -110,7 +113,7 @@ class Slots:
 
     def take_ended(self) -> np.ndarray:
         """The playing slots whose episodes have ended, which from now on are free."""
-        ended = np.flatnonzero(self.playing & ~self.env.to_numpy(self.running))
+        ended = (self.playing & ~self.env.to_numpy(self.running)).nonzero()[0]
         self.playing[ended] = False
         return ended
 
@@ -131,7 +134,7 @@ class Slots:
             # Looking would make the device wait for the host, so a NaN is left to spoil the episode's return.
             step = self.env.step_slots(rows, decision.action)
             return step._replace(reward=step.reward.masked_fill(decision.output.isnan().any(1), np.nan))
-        if decision.output.sum().isnan():  # argmax would hide it
+        if math.isnan(decision.output.sum()):  # argmax would hide it
             self._refuse(rows, decision.output.isnan().cpu().numpy(), "the policy's output was NaN")
         for action in leaves(decision.action):
             if action.dtype.kind == "f" and not np.isfinite(action).all():

@@ -122,10 +122,8 @@ def main():
             settings = f" ({', '.join(f'{key}={value}' for key, value in best[name].items())})" if name in best else ""
             verdict = f"{target:g}, {'met' if ratio >= target else 'missed'}" if target else ""
             work = f"{case}, {episodes:,} episodes" if name == OURS else ""
-            print(
-                f"| {work} | {name}{settings} | {speed:,.0f} | {f'{ratio:.2f}' if name in rivals else ''} | {verdict} |",
-                flush=True,
-            )
+            shown = f"{ratio:.2f}" if name in rivals else ""
+            print(f"| {work} | {name}{settings} | {speed:,.0f} | {shown} | {verdict} |", flush=True)
         shares = [median(t[part] / t["rollout_s"] for t in timings) for part in ("policy_s", "env_s", "overhead_s")]
         splits.append(f"| {case} | " + " | ".join(f"{share:.0%}" for share in shares) + " |")
     print("\n| evalkit's time | Policy | Environment | Overhead |\n|---|---:|---:|---:|", *splits, sep="\n")

@@ -183,7 +183,8 @@ def test_users_presets_extend_the_shipped_ones(cli, tmp_path):
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_a_config_file_lies_between_presets_and_arguments(cli, tmp_path, encoding):
-    text = "env: pendulum\r\npolicy: random\r\nepisodes: 7\r\nseed: 2\r\nout: runs/${seed}\r\ngate:\r\n  min_return: 1e3\r\n"
+    lines = ["env: pendulum", "policy: random", "episodes: 7", "seed: 2", "out: runs/${seed}", "gate.min_return: 1e3"]
+    text = "\r\n".join(lines)
     (tmp_path / "run.yaml").write_bytes(text.encode(encoding))
     settings = yaml.safe_load(cli("run", "--config", "run.yaml", "seed=4", "--cfg").out)
     assert (settings["env"]["id"], settings["episodes"], settings["out"]) == ("Pendulum-v1", 7, "runs/4")

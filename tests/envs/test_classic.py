@@ -3,8 +3,7 @@ import numpy as np
 import pytest
 import torch
 from gymnasium.envs.classic_control import CartPoleEnv
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 from torchrl.envs.utils import check_env_specs
 
 from evalkit.envs.adapter import GymAdapter
