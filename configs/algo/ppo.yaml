@@ -1,0 +1,2 @@
+# Several steps a batch on the clipped surrogate
+name: ppo

@@ -1,0 +1,2 @@
+# One policy-gradient step a batch
+name: reinforce

@@ -1,0 +1,2 @@
+# One step a batch within a trust region
+name: trpo

@@ -1,0 +1,2 @@
+# A value network, with generalised advantage estimates
+name: learned

@@ -1,0 +1,2 @@
+# No value network and no baseline
+name: reward_to_go

@@ -1,0 +1,2 @@
+# Can the value function be believed?
+name: critic

@@ -1,0 +1,1 @@
+"""The actor-critic trainer. Evaluation never imports it."""

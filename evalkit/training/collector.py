@@ -1,0 +1,80 @@
+"""Gathers batches, in this process or in workers that each keep some of the streams."""
+
+import pickle
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from multiprocessing.connection import Connection
+from typing import Any
+
+import numpy as np
+
+from evalkit import streams
+from evalkit.envs.maker import EnvMaker
+from evalkit.errors import EvalkitError, RunError
+from evalkit.policies.policy import Policy
+from evalkit.rollout.isolation import isolated
+from evalkit.rollout.processes import Worker, process_context
+from evalkit.settings.train import TrainSettings
+from evalkit.training.batch import Batch, Bound, gather
+
+Collect = Callable[[Policy, int], Batch | None]
+"""Gives the batch with that number, as played by a prepared policy. None is an empty batch."""
+
+
+@contextmanager
+def collecting(settings: TrainSettings, source: Any = None) -> Iterator[Collect]:
+    """Keep the environments open, and any workers alive. ``source`` is as for ``EnvMaker``."""
+    count = settings.train.streams
+    shares = np.array_split(np.arange(count), min(settings.workers, count))
+    if len(shares) == 1:
+        with _own_streams(settings, source, shares[0]) as collect:
+            yield collect
+        return
+    context = process_context(settings.device.name)
+    with ExitStack() as stack:
+        workers = []
+        for share in shares:
+            workers.append(Worker(context, partial(_serve, settings, source, share)))
+            stack.callback(workers[-1].stop)
+        yield partial(_collect_from, workers)
+
+
+@contextmanager
+def _own_streams(settings: TrainSettings, source: Any, share: np.ndarray) -> Iterator[Collect]:
+    maker = EnvMaker(settings.env, source)
+    env = maker.batch(len(share))
+
+    def collect(policy: Policy, number: int) -> Batch | None:
+        keys = streams.stream_keys("training stream", settings.seed, number, share)
+        return gather(env, policy, maker.info["max_steps"], Bound.of_stream(settings.train), keys)
+
+    try:
+        yield collect
+    finally:
+        env.close()
+
+
+def _serve(settings: TrainSettings, source: Any, share: np.ndarray, connection: Connection) -> None:
+    with isolated(), _own_streams(settings, source, share) as collect:
+        while True:
+            connection.send(collect(*pickle.loads(connection.recv_bytes())))
+
+
+def _collect_from(workers: list[Worker], policy: Policy, number: int) -> Batch | None:
+    # Multiprocessing's own pickler would move the live weights into shared memory.
+    request = pickle.dumps((policy, number))
+    parts = []
+    try:
+        for worker in workers:
+            worker.connection.send_bytes(request)
+        for worker in workers:
+            parts.append(worker.connection.recv())
+            if isinstance(parts[-1], EvalkitError):
+                raise RunError(parts[-1].message, parts[-1].hint)
+    except (EOFError, OSError):
+        raise RunError(
+            f"a worker {worker.cause_of_death()} while gathering a batch",
+            "It may have run out of memory, or the environment crashed.",
+        ) from None
+    return None if parts[0] is None else Batch.concatenate(parts)

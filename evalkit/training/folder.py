@@ -1,0 +1,113 @@
+"""A training run's output folder: its checkpoints, and the state in last.pt that a repeat resumes from."""
+
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from evalkit.checkpoints.native import write_payload
+from evalkit.errors import InputError, RunError
+from evalkit.files import plain
+from evalkit.results.files import write_result
+from evalkit.results.result import Result
+from evalkit.settings.train import TrainSettings
+
+STATE_VERSION = 1
+BEST, LAST, SERIES, LOGS, RESCORE = "best.pt", "last.pt", "steps", "logs", "rescore"
+
+_OUTPUTS = (BEST, LAST, f"{SERIES}/step_*.pt", f"{LOGS}/scalars/**/*.csv", f"{LOGS}/events.out.tfevents.*")
+_CHANGING_NO_UPDATE = (
+    *("out", "overwrite", "workers", "device.name", "env.backend", "env.info_keys", "env.success_key"),
+    *("env.success_return", "train.steps", "train.threshold", "train.rescore_episodes", "train.logger"),
+)
+
+
+class RunFolder:
+    """Changes nothing on disk until ``begin``.
+
+    Attributes:
+        stored: The state to resume from, if there is one.
+
+    Raises:
+        InputError: The folder holds another run, and ``overwrite`` is not set.
+    """
+
+    def __init__(self, settings: TrainSettings, env_id: str) -> None:
+        assert settings.out is not None
+        self.path = Path(os.path.expanduser(settings.out))  # noqa: PTH111 - pathlib raises for an unknown ~user
+        values = dict(_flattened(plain(asdict(settings)))) | {"env.id": env_id}
+        self._identity = {name: value for name, value in values.items() if name not in _CHANGING_NO_UPDATE}
+        self.stored = None if settings.overwrite else self._read()
+
+    def begin(self) -> None:
+        """Make the folder. Unless it is resumed, remove what an earlier run left, and nothing else."""
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            for path in [] if self.stored else self._outputs():
+                path.unlink()
+        except OSError as error:
+            raise InputError(f"cannot write to {self.path}: {error.strerror}", "Give a writable out.") from error
+
+    def save_evaluated(self, payload: Mapping[str, Any], is_best: bool) -> None:
+        """Add a checkpoint to the series."""
+        with self._writing():
+            write_payload(payload, self.path / SERIES / f"step_{payload['step']}.pt")
+            if is_best:
+                write_payload(payload, self.path / BEST)
+
+    def save_last(self, payload: Mapping[str, Any], state: Mapping[str, Any]) -> None:
+        """Write last.pt, which is a checkpoint like the others with ``state`` added."""
+        with self._writing():
+            training = {"version": STATE_VERSION, "settings": self._identity, **state}
+            write_payload({**payload, "training": training}, self.path / LAST)
+
+    def save_rescore(self, result: Result) -> None:
+        """Write the best checkpoint's result."""
+        with self._writing():
+            (self.path / RESCORE).mkdir(exist_ok=True)
+            write_result(result, self.path / RESCORE)
+
+    def refusal(self, reason: str) -> InputError:
+        """The error for a folder that cannot be resumed."""
+        return InputError(f"{self.path} {reason}", "Choose another out, or replace what is there:", ["overwrite=true"])
+
+    def _outputs(self) -> list[Path]:
+        patterns = (*_OUTPUTS, f"{RESCORE}/result.json", f"{RESCORE}/episodes.csv")
+        return [path for pattern in patterns for path in self.path.glob(pattern)]
+
+    def _read(self) -> dict[str, Any] | None:
+        if not self._outputs():
+            return None
+        try:
+            state = torch.load(self.path / LAST, "cpu", weights_only=True)["training"]
+            version, before = int(state["version"]), dict(state["settings"])
+        except Exception as error:  # torch.load raises many kinds for a damaged file
+            raise self.refusal(f"holds checkpoints or logs, but no {LAST} that training can resume from") from error
+        if version > STATE_VERSION:
+            raise self.refusal(f"was written by a newer evalkit (state version {version})")
+        now = self._identity
+        changed = [name for name in {**before, **now} if before.get(name) != now.get(name)]
+        # Another algorithm has other settings, and its name says it all.
+        changed = [name for name in changed if name.endswith(".name")] or changed
+        if changed:
+            lines = (f"\n  {name} was {before.get(name)!r} and is now {now.get(name)!r}" for name in changed)
+            raise self.refusal(f"holds a different training run:{''.join(lines)}")
+        return state
+
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise RunError(
+                f"cannot write to {self.path}: {error.strerror}", "Make room, then repeat the command to resume it."
+            ) from error
+
+
+def _flattened(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in values.items():
+        yield from _flattened(value, f"{prefix}{key}.") if isinstance(value, dict) else [(prefix + key, value)]

@@ -1,0 +1,242 @@
+"""The training loop: gather a batch, update, evaluate when that is due, save."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from time import perf_counter
+from typing import Any, Literal, NamedTuple
+
+import torch
+from torchrl.record import CSVLogger, TensorboardLogger
+
+from evalkit.checkpoints import native
+from evalkit.envs.maker import EnvMaker
+from evalkit.errors import InputError, RunError, describe_exception
+from evalkit.evaluators.evaluation import Evaluation
+from evalkit.evaluators.scheduled import Logger, RewardEvaluator
+from evalkit.importing import import_extra
+from evalkit.policies.task import Task
+from evalkit.results.result import Result
+from evalkit.rollout.devices import find_device
+from evalkit.rollout.isolation import isolated
+from evalkit.rollout.recipe import Recipe
+from evalkit.settings.policy import PolicySettings
+from evalkit.settings.run import RunSettings
+from evalkit.settings.train import TrainSettings
+from evalkit.training.agent import Agent
+from evalkit.training.batch import Batch
+from evalkit.training.collector import Collect, collecting
+from evalkit.training.folder import BEST, LAST, LOGS, RunFolder
+
+# As `evalkit run`'s seed. Their episodes lie above the training episodes' seeds.
+SELECTION_SEED = 2000
+RESCORE_SEED = 2001
+
+Stop = Literal["threshold", "budget", "empty batch"]
+
+
+class Status(NamedTuple):
+    """How far training has come. A return is None until there is one."""
+
+    steps: int
+    batch_return: float | None
+    best_return: float | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Training:
+    """How a training run ended.
+
+    Attributes:
+        best, last: The checkpoints.
+        steps, updates: Over the whole run, and ``resumed_at`` the step at which this call took it up.
+        best_step, best_return: The best checkpoint's, on the episodes that chose it.
+        result: The best checkpoint on fresh episodes. Unlike ``best_return``, it is free of selection bias.
+    """
+
+    best: Path
+    last: Path
+    stopped: Stop
+    threshold: float | None
+    steps: int
+    updates: int
+    resumed_at: int
+    best_step: int
+    best_return: float
+    wall_time_s: float
+    warnings: list[str]
+    result: Result
+
+
+class _Selector(RewardEvaluator):
+    """A reward evaluator that can be resumed."""
+
+    _STATE = ("best_reward", "best_iteration", "_marker", "_last_evaluated")
+
+    def state_dict(self) -> dict[str, Any]:
+        return {name.lstrip("_"): getattr(self, name) for name in self._STATE}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        for name in self._STATE:
+            setattr(self, name, state[name.lstrip("_")])
+
+
+def run_training(
+    settings: TrainSettings,
+    source: Any = None,
+    logger: Logger | None = None,
+    progress: Callable[[Status], None] = lambda status: None,
+) -> Training:
+    """Train in ``settings.out``, resuming what is there. However it ends, last.pt has the last whole update.
+
+    Args:
+        source: A function that makes an environment, in place of ``settings.env.id``.
+        logger: Takes the place of the one that ``train.logger`` names.
+
+    Raises:
+        InputError: Bad input; nothing was written.
+        RunError: The environment failed, or training diverged.
+    """
+    # One thread, so that the weights don't depend on how many cores there are.
+    with isolated(), torch.enable_grad():
+        return _Trainer(settings, source).run(logger, progress)
+
+
+class _Trainer:
+    def __init__(self, settings: TrainSettings, source: Any) -> None:
+        self.started = perf_counter()
+        self.settings, self.source = settings, source
+        loop = settings.train
+        if loop.logger == "tensorboard":
+            import_extra("tensorboard", "tensorboard", "train.logger=tensorboard")
+        maker = EnvMaker(settings.env, source)
+        maker.dispose(maker.make())
+        if maker.shared:
+            raise InputError("training needs many environments, and got one", "Pass a function that makes one.")
+        self.threshold = maker.info["reward_threshold"] if loop.threshold == "solved" else loop.threshold
+        self.folder = RunFolder(settings, maker.info["id"])
+        task = Task(maker.info["id"], maker.observation_space, maker.action_space)
+        self.agent = Agent(settings, task, find_device(settings.device.name))
+        self.selector = _Selector(
+            settings.env if source is None else source,
+            eval_freq=loop.eval_freq,
+            num_episodes=loop.eval_episodes,
+            seed=SELECTION_SEED,
+            **({} if source is None else {f"env__{name}": value for name, value in vars(settings.env).items()}),
+        )
+        self.steps = self.updates = 0
+        if self.folder.stored:
+            self._resume(self.folder.stored)
+        self.resumed_at = self.steps
+
+    def run(self, own_logger: Logger | None, progress: Callable[[Status], None]) -> Training:
+        self.folder.begin()
+        # Workers come first: TensorBoard's logger starts a thread, after which forking is unsafe.
+        with collecting(self.settings, self.source) as collect, self._logging(own_logger) as logger, self.selector:
+            self.selector.logger = logger
+            self._save_last(self._payload())
+            progress(Status(self.steps, None, self.selector.best_reward))
+            stop = self._reason_to_stop()
+            while stop is None:
+                batch = self._learn(collect, logger)
+                progress(Status(self.steps, _mean_return(batch), self.selector.best_reward))
+                stop = "empty batch" if batch is None else self._reason_to_stop()
+            self._save_last(self._evaluate(is_last=True))
+        return self._outcome(self._reason_to_stop() or stop)
+
+    def _learn(self, collect: Collect, logger: Logger | None) -> Batch | None:
+        started = perf_counter()
+        try:
+            batch = collect(self.agent.actor, self.updates)
+        except RunError as error:  # its hint is for `evalkit run`
+            raise RunError(f"batch {self.updates}, {error.message}", f"{LAST} is from before this batch.") from error
+        logs = {"batch/time": perf_counter() - started} | self.agent.update(batch)
+        if batch is None:
+            return None
+        self.steps += len(batch)
+        self.updates += 1
+        payload = self._evaluate()
+        if (mean := _mean_return(batch)) is not None:
+            logs["batch/return"] = mean
+        if self._reason_to_stop() == "threshold":
+            logs["evaluation_numsteps"] = self.steps
+        if logger is not None:
+            for name, value in logs.items():
+                logger.log_scalar(name, value, step=self.steps)
+        self._save_last(payload)
+        return batch
+
+    def _evaluate(self, is_last: bool = False) -> dict[str, Any]:
+        """The checkpoint as of now, which is evaluated and kept if that is due."""
+        payload = self._payload()
+        if self.selector.evaluate(native.read(payload, PolicySettings()), self.steps, is_last):
+            self.folder.save_evaluated(payload, is_best=self.selector.best_iteration == self.steps)
+        return payload
+
+    def _reason_to_stop(self) -> Stop | None:
+        best = self.selector.best_reward
+        if self.threshold is not None and best is not None and best >= self.threshold:
+            return "threshold"
+        return "budget" if self.steps >= self.settings.train.steps else None
+
+    def _payload(self) -> dict[str, Any]:
+        return native.to_payload(self.agent.contents(self.steps))
+
+    def _save_last(self, payload: dict[str, Any]) -> None:
+        parts = {"agent": self.agent.state_dict(), "selector": self.selector.state_dict()}
+        self.folder.save_last(payload, {"steps": self.steps, "updates": self.updates, **parts})
+
+    def _resume(self, state: dict[str, Any]) -> None:
+        try:
+            self.steps, self.updates = state["steps"], state["updates"]
+            self.agent.load_state_dict(state["agent"])
+            self.selector.load_state_dict(state["selector"])
+        except (LookupError, TypeError, ValueError, RuntimeError) as error:
+            reason = describe_exception(error).splitlines()[0]
+            raise self.folder.refusal(f"has a {LAST} that doesn't fit this agent ({reason})") from error
+        if self.selector.best_iteration is not None and not (self.folder.path / BEST).exists():
+            raise self.folder.refusal(f"has lost its {BEST}, a copy of steps/step_{self.selector.best_iteration}.pt")
+
+    @contextmanager
+    def _logging(self, own: Logger | None) -> Iterator[Logger | None]:
+        kind = self.settings.train.logger
+        if own is not None or kind is None:
+            yield own
+            return
+        logger = (CSVLogger if kind == "csv" else TensorboardLogger)(LOGS, str(self.folder.path))
+        try:
+            yield logger
+        finally:
+            logger.close()
+
+    def _outcome(self, stop: Stop) -> Training:
+        settings, best = self.settings, self.folder.path / BEST
+        policy, episodes = PolicySettings(path=str(best)), settings.train.rescore_episodes
+        rescore = RunSettings(settings.env, policy, episodes=episodes, seed=RESCORE_SEED, workers=settings.workers)
+        evaluation = Evaluation(Recipe(rescore, env=self.source))
+        result = evaluation.result(evaluation.play(evaluation.plan()))
+        self.folder.save_rescore(result)
+        notices = [
+            text + (f" That happened {count} times." if count > 1 else "") for text, count in self.agent.notices.items()
+        ]
+        assert self.selector.best_iteration is not None and self.selector.best_reward is not None
+        return Training(
+            best=best,
+            last=self.folder.path / LAST,
+            stopped=stop,
+            threshold=self.threshold,
+            steps=self.steps,
+            updates=self.updates,
+            resumed_at=self.resumed_at,
+            best_step=self.selector.best_iteration,
+            best_return=self.selector.best_reward,
+            wall_time_s=perf_counter() - self.started,
+            warnings=notices + result.warnings,
+            result=result,
+        )
+
+
+def _mean_return(batch: Batch | None) -> float | None:
+    returns = () if batch is None else batch.returns()
+    return float(sum(returns) / len(returns)) if len(returns) else None
