@@ -18,7 +18,6 @@ from evalkit.results.result import Result
 from evalkit.rollout.plan import Plan, episode_name
 from evalkit.rollout.recipe import Recipe
 from evalkit.settings.policy import PolicySettings
-from evalkit.settings.record import RecordSettings
 from evalkit.settings.run import RunSettings
 
 if TYPE_CHECKING:
@@ -51,7 +50,7 @@ def run_recorded(
             if recorders:
                 evaluation.taps.append(recording.enter_context(steps.tap()))
             result = run(evaluation)
-        videos, warnings = _film(replayer, result.episodes, record, out) if replayer and out else ([], [])
+        videos, warnings = _film(replayer, evaluation, result.episodes, out) if replayer and out else ([], [])
     recordings = {"steps": STEPS_FILES[record.steps] if record.steps else None, "videos": videos}
     return replace(
         result,
@@ -87,10 +86,13 @@ def _chosen(episodes: Episodes, which: int | str | None) -> range:
 
 
 def _film(
-    replayer: "Replayer", episodes: Episodes, record: RecordSettings, out: Path
+    replayer: "Replayer", evaluation: Evaluation, episodes: Episodes, out: Path
 ) -> tuple[list[dict[str, Any]], list[str]]:
+    record = evaluation.settings.record
+    chosen = _chosen(episodes, record.video)
     videos, departures = [], []
-    for position in _chosen(episodes, record.video):
+    for finished, position in enumerate(chosen):
+        evaluation.progress(finished, len(chosen))
         episode = episodes.select(slice(position, position + 1))
         [original] = episode.rows()
         path = video_path(original["env_seed"], record.video_format)

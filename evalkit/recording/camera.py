@@ -4,7 +4,7 @@ import os
 import sys
 from ctypes.util import find_library
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 import gymnasium
 import numpy as np
@@ -14,6 +14,7 @@ from evalkit.envs.maker import EnvMaker
 from evalkit.errors import InputError, describe_exception
 from evalkit.importing import missing_extra
 from evalkit.rollout.recipe import Recipe
+from evalkit.settings.env import EnvSettings
 
 _MODE = "rgb_array"
 _DEFAULT_FPS = 30
@@ -21,10 +22,7 @@ _MUJOCO_HINT = (
     "MuJoCo draws with no display through OSMesa. On Debian or Ubuntu: apt-get install libosmesa6. "
     "On Fedora: dnf install mesa-libOSMesa. MUJOCO_GL, if you have set it, must be osmesa or egl."
 )
-_MODE_HINT = (
-    f'record.video needs an environment that takes render_mode="{_MODE}", or has been made with it, '
-    "and whose render() then returns an RGB image."
-)
+_MODE_HINT = f'With render_mode="{_MODE}", the render() of the environment must return an RGB image.'
 
 
 class Camera:
@@ -41,27 +39,29 @@ class Camera:
         is_mujoco = hasattr(plain.env.unwrapped, "mujoco_renderer")
         drew_before = getattr(plain.env.unwrapped, "render_mode", None) == _MODE
         plain.release()  # not closed: after a fork it may share a connection or a file with the caller's
-        kwargs = maker.settings.kwargs | ({} if drew_before else {"render_mode": _MODE})
         # An environment that drew before may observe its own pictures, so they must stay as they are.
         self._draws_plainly = is_mujoco and not drew_before
         try:
-            self.env = GymAdapter(EnvMaker(replace(maker.settings, backend="gymnasium", kwargs=kwargs), recipe.env), 1)
+            self.env = cast(GymAdapter, _drawing_maker(maker.settings, recipe.env).batch(1))
             self.env.reset_slots(np.array([0]), np.array([0]))
             self.shape = self.frame().shape
         except Exception as error:
-            if "pygame" in str(error):
+            if isinstance(error, ImportError | gymnasium.error.DependencyNotInstalled) and "pygame" in str(error):
                 raise missing_extra("video", f"drawing {maker.info['id']}") from error
-            reason = error.message if isinstance(error, InputError) else describe_exception(error)
-            hint = _MUJOCO_HINT if is_mujoco and not (maker.shared and not drew_before) else _MODE_HINT
-            raise InputError(f"cannot draw {maker.info['id']} for record.video: {reason}", hint) from error
+            raise InputError(
+                f"cannot draw {maker.info['id']} for record.video: {describe_exception(error)}",
+                _MUJOCO_HINT if is_mujoco else _MODE_HINT,
+            ) from error
         self.fps = (self._drawn.metadata.get("render_fps") or _DEFAULT_FPS) / maker.info["frame_skip"]
 
     def frame(self) -> np.ndarray:
         """The slot as it is now: [height, width, 3] bytes."""
+        inner: Any = self._drawn.unwrapped
+        if getattr(inner, "render_mode", None) != _MODE:  # it could not be told when it was made
+            inner.render_mode = _MODE
         if self._draws_plainly:
-            # Shadows and multisampling take four fifths of a software renderer's time.
-            drawn: Any = self._drawn.unwrapped
-            drawn.model.vis.quality.shadowsize = drawn.model.vis.quality.offsamples = 0
+            # Shadows and multisampling take most of a software renderer's time.
+            inner.model.vis.quality.shadowsize = inner.model.vis.quality.offsamples = 0
         picture = self._drawn.render()
         frame = np.asarray(picture)
         if frame.ndim != 3 or frame.shape[2] not in (3, 4) or frame.dtype.kind not in "iu":
@@ -72,6 +72,14 @@ class Camera:
     @property
     def _drawn(self) -> gymnasium.Env:
         return self.env.slot_envs[0].env
+
+
+def _drawing_maker(settings: EnvSettings, source: Any) -> EnvMaker:
+    settings = replace(settings, backend="gymnasium")
+    try:
+        return EnvMaker(replace(settings, kwargs=settings.kwargs | {"render_mode": _MODE}), source)
+    except InputError:  # it takes no such argument
+        return EnvMaker(settings, source)
 
 
 def _use_no_display() -> None:

@@ -7,7 +7,7 @@ import numpy as np
 
 T = TypeVar("T")
 
-BATCH_BYTES = 8 * 2**20
+BATCH_BYTES = 4 * 2**20
 """About how much of a recording any one stage holds in memory."""
 
 DICT_BYTES = 256

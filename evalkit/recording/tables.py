@@ -1,6 +1,7 @@
 """A Parquet file whose columns need not be known when it is begun. Imports pyarrow."""
 
 from collections.abc import Mapping
+from contextlib import closing
 from math import prod
 from pathlib import Path
 from typing import Any
@@ -21,7 +22,7 @@ class GrowingTable:
     def __init__(self, path: Path) -> None:
         self._path = path
         self._schema = pa.schema([])
-        self._writer = self._new_writer()
+        self._begin()
 
     def append(self, columns: Mapping[str, np.ndarray | list[Any]]) -> None:
         """Add rows. A column is an array whose first axis is the row, or a list with None for what is absent."""
@@ -33,18 +34,20 @@ class GrowingTable:
         self._write(table)
 
     def close(self) -> None:
-        self._writer.close()
+        with closing(self._file):
+            self._writer.close()
 
-    def _new_writer(self) -> parquet.ParquetWriter:
+    def _begin(self) -> None:
         # An open file, because pyarrow would take a path with a colon in it for an address.
-        return parquet.ParquetWriter(pa.OSFile(str(self._path), "wb"), self._schema, compression="zstd")
+        self._file = self._path.open("wb")
+        self._writer = parquet.ParquetWriter(self._file, self._schema, compression="zstd", use_dictionary=False)
 
     def _rewrite(self, schema: pa.Schema) -> None:
         self.close()
         old = self._path.replace(self._path.with_name(f".{self._path.name}"))
         try:
             self._schema = schema
-            self._writer = self._new_writer()
+            self._begin()
             with old.open("rb") as file:
                 groups = parquet.ParquetFile(file)
                 for number in range(groups.num_row_groups):
