@@ -1,0 +1,53 @@
+"""A generation of a population, the fittest agent first."""
+
+from pathlib import Path
+from statistics import fmean
+
+from rich.text import Text
+
+from evalkit.results.files import load_result
+from evalkit.results.sweep import SUMMARY_CSV, Sweep
+from evalkit.results.wording import counted
+from evalkit_cli.render.console import say, show, table, text
+from evalkit_cli.render.numbers import decimals, number
+
+_MOST_ROWS = 20
+_CARRIED = {
+    "env_transfer": "episodes",
+    "fit_transfer": "fitness",
+    "mem_transfer": "memory",
+    "standardize": "statistics",
+}
+
+
+def show_study(sweep: Sweep, folder: Path) -> None:
+    """The rules of the generation, its best agents and its log."""
+    log, agents = sweep.details["log"], sorted(sweep.details["agents"], key=lambda agent: -agent["fitness"])
+    first = load_result(folder / sweep.rows[0]["folder"])
+    rules = first.config["evaluator"]
+    budget = counted(rules["eval_num_steps"], "steps")
+    length = budget if rules["env_transfer"] else f"up to {budget}" if rules["eval_num_steps"] else "one episode"
+    mode = "deterministic" if first.config["deterministic"] else "sampled"
+    facts = f", generation {log['gen']:,}, {counted(len(agents), 'agents')}, {length} each, {mode} actions"
+    show(Text.assemble(text(first.env["id"], "bold"), text(facts)), "")
+
+    places = decimals(agent["fitness"] for agent in agents)
+    columns = {
+        "Agent": lambda agent: agent["name"],
+        "Fitness": lambda agent: number(agent["fitness"], places),
+        "Steps": lambda agent: f"{agent['steps']:,}",
+        "Logged score": lambda agent: number(agent["score"], places),
+        "Lineage steps": lambda agent: f"{agent['total_steps']:,}",
+    }
+    if rules["num_tests"]:
+        columns["Test mean"] = lambda agent: number(fmean(tests) if (tests := agent["test_returns"]) else None, places)
+    show(table(list(columns), [[cell(agent) for cell in columns.values()] for agent in agents[:_MOST_ROWS]]), "")
+    if len(agents) > _MOST_ROWS:
+        say(f"{SUMMARY_CSV} has the other {len(agents) - _MOST_ROWS:,}, with the fitness under 'mean'.")
+    score = f"mean logged score {number(log['score'], places)}" if "score" in log else "no episode ended"
+    say(f"Mean fitness {number(log['fitnesses_mean'], places)}; {score}.")
+    for assumption in first.policy["assumptions"]:
+        say(f"Assumed for {sweep.details['agents'][0]['name']}: {assumption}")
+    if rules["state"]:
+        carried = ", ".join([*(what for switch, what in _CARRIED.items() if rules[switch]), "step counts"])
+        show(f"Saved {rules['state']} for generation {log['gen'] + 1:,} ({carried})")

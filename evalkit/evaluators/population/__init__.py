@@ -1,0 +1,1 @@
+"""Scores a population of agents, one generation at a time."""

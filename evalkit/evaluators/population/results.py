@@ -1,0 +1,76 @@
+"""A generation of checkpoints in the one result format."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict
+from typing import Any
+
+from evalkit.evaluators.population.agents import Agents
+from evalkit.evaluators.population.budget import Played
+from evalkit.evaluators.population.scorer import Generation
+from evalkit.evaluators.study import Job
+from evalkit.files import plain, sha256_of
+from evalkit.results.result import PolicyInfo, Result, Timing
+from evalkit.results.summary import summarise
+
+
+def agent_entries(scored: Generation, test_returns: dict[str, Any]) -> list[dict[str, Any]]:
+    """Each agent's numbers, as the details of its result and of the summary."""
+    return [
+        plain(
+            {
+                "name": name,
+                "fitness": scored.fitness[position],
+                "steps": scored.steps[position],
+                "total_steps": scored.total_steps[position],
+                "score": scored.score[position],
+                "test_returns": test_returns.get(name, []),
+            }
+        )
+        for position, name in enumerate(scored.names)
+    ]
+
+
+def agent_results(
+    jobs: Sequence[Job], agents: Agents, scored: Generation, played: Played, entries: list[dict[str, Any]]
+) -> Iterator[Result]:
+    """A result for each job, whose one record is the play that its fitness sums. Times are the whole population's."""
+    provenance = agents.setup.provenance
+    for position, (job, entry) in enumerate(zip(jobs, entries, strict=True)):
+        path = str(job.settings.policy.path)
+        checkpoint, policy = agents.read[path]
+        record = played.records.select(slice(position, position + 1))
+        yield Result(
+            status="complete",
+            error=None,
+            evaluator=job.settings.evaluator.name,
+            details=entry,
+            config=plain(asdict(job.settings)),
+            versions=provenance["versions"],
+            warnings=policy.warnings,
+            gate=None,
+            episodes_planned=1,
+            env=provenance["env"],
+            policy=PolicyInfo(
+                path=path,
+                sha256=sha256_of(checkpoint.path) if checkpoint.path else "",
+                format=checkpoint.format,
+                assumptions=policy.assumptions,
+                side_files={str(file): sha256_of(file) for file in checkpoint.side_files},
+                step=checkpoint.step,
+            ),
+            summary=summarise(record),
+            timing=Timing(
+                steps=entry["steps"],
+                rollout_s=played.rollout_s,
+                total_s=scored.log["elapsed_time"],
+                policy_s=played.policy_s,
+                env_s=played.env_s,
+                overhead_s=played.rollout_s - played.policy_s - played.env_s,
+                device=provenance["device"],
+                backend=provenance["backend"],
+                num_envs=len(jobs),
+                workers=1,
+                episodes_reused=0,
+            ),
+            episodes=record,
+        )
