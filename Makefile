@@ -1,7 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
+INSTALL := $(BIN)/python -m pip install --quiet --no-compile --constraint constraints.txt --editable
 EXTRAS := atari,box2d,hub,minigrid,mujoco,onnx,parquet,plots,ray,tensorboard,video,dev
 
 .PHONY: demo test lint bench wheel-check demo-policies
@@ -15,7 +15,9 @@ test: $(VENV)/.dev
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/mypy evalkit cli
+	# mypy cannot follow an editable install, so it finds cli/ through a link that has the installed name.
+	mkdir -p $(VENV)/typed && ln -sfn $(CURDIR)/cli $(VENV)/typed/evalkit_cli
+	MYPYPATH=$(VENV)/typed $(BIN)/mypy --package evalkit --package evalkit_cli
 	$(BIN)/lint-imports
 
 # BENCH names the modules of tests/benchmarks to run.
@@ -23,8 +25,8 @@ BENCH ?= speed commands
 bench: $(VENV)/.bench
 	for name in $(BENCH); do $(BIN)/python -m tests.benchmarks.$$name || exit; done
 
-wheel-check: $(VENV)/.dev
-	$(BIN)/python -m tests.check_wheel
+wheel-check:
+	$(PYTHON) .ci/check_wheel.py
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

@@ -26,10 +26,12 @@ class Meter(gymnasium.Wrapper):
         self.resets = 0
         self.ended = False
 
-    def reset(self, **arguments: Any) -> Any:
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
         self.reward, self.steps, self.ended = 0.0, 0, False
         self.resets += 1
-        return self.env.reset(**arguments)
+        # An old-style environment takes neither argument, and is only handed those that it was given.
+        given = {name: value for name, value in (("seed", seed), ("options", options)) if value is not None}
+        return self.env.reset(**given)  # type: ignore[arg-type]
 
     def step(self, action: Any) -> Any:
         result = self.env.step(action)
