@@ -104,6 +104,8 @@ def value_network(weights: Weights) -> nn.Module:
 
 def network_and_head(saved: SavedModel, actor: Actor, space: Space, deterministic: bool) -> tuple[nn.Module, Head]:
     """What plays ``actor`` on the action ``space``. For most likely actions, the noise's layers are left out."""
+    if isinstance(saved.action_space, spaces.Discrete) and saved.action_space.start:
+        space = spaces.Discrete(saved.action_space.n)  # SB3 ignores the start, so training sent the bare index
     output, head = actor.output, usual_head(space, actor.squash)
     if actor.epsilon is not None:
         head = EpsilonGreedy(space, actor.epsilon)
@@ -149,7 +151,9 @@ def _soft_actor(weights: Weights) -> Actor:
             [*trunk, *hidden], [weights.linear("actor.mu")], std_layers=[weights.linear("actor.log_std"), ClampedExp()]
         )
     limit = options.get("clip_mean", 2.0)
-    output = [weights.linear("actor.mu.0"), nn.Hardtanh(-limit, limit)] if limit > 0 else [weights.linear("actor.mu")]
+    output: list[nn.Module] = [weights.linear("actor.mu.0" if limit > 0 else "actor.mu")]
+    if limit > 0:
+        output.append(nn.Hardtanh(-limit, limit))
     return Actor([*trunk, *hidden], output, log_std=weights.tensor("actor.log_std"))
 
 

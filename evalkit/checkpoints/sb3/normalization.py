@@ -84,13 +84,13 @@ def _shows_vecnormalize(saved: SavedModel) -> bool:
 
 
 def _apply_choice(outcome: Normalization, settings: PolicySettings, needed: bool) -> None:
-    file = Path(str(settings.normalizer)).expanduser()
-    if settings.normalizer == "none" and needed:
+    choice, file = str(settings.normalizer).lower(), Path(str(settings.normalizer)).expanduser()
+    if choice == "none" and needed:
         outcome.warnings.append(
             "The model was trained behind VecNormalize, and policy.normalizer=none leaves its statistics out. "
             "Unless it had norm_obs=False, this is not the score of the policy as it was trained."
         )
-    elif settings.normalizer not in ("none", "online") and is_vecnormalize(file):
+    elif choice not in ("none", "online") and is_vecnormalize(file):
         outcome.statistics, outcome.file = read_vecnormalize(file, settings.trust), file
 
 

@@ -47,9 +47,7 @@ def read(path: Path, settings: PolicySettings) -> Checkpoint:
     on_atari = any(wrapper["_target_"] == ATARI for wrapper in zoo.env.get("wrappers", ()))
     checkpoint = _Model(saved, normalization, settings, on_atari).checkpoint()
     side_files = tuple(file for file in (normalization.file, files.arguments, files.config) if file)
-    for error in zoo.refused_env.values():
-        raise error
-    return replace(checkpoint, env=zoo.env, side_files=side_files)
+    return replace(checkpoint, env=zoo.env, refused_env=zoo.refused_env, side_files=side_files)
 
 
 def read_live(model: Any, settings: PolicySettings) -> Checkpoint:
@@ -73,9 +71,8 @@ class _Model:
         with archives.reading(saved.name):
             weights = networks.open_weights(saved, self.settings.activation)
             actor = networks.read_actor(weights)
-            for deterministic in (True, False):
-                network, head = networks.network_and_head(saved, actor, saved.action_space, deterministic)
-                self._check_shapes(network, head.width)
+            network, head = networks.network_and_head(saved, actor, saved.action_space, deterministic=False)
+            self._check_shapes(network, head.width)
         steps = saved.attributes.get("num_timesteps")
         return Checkpoint(
             format="sb3",

@@ -6,10 +6,11 @@ import io
 import json
 import pickle
 import re
+import zipfile
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 from gymnasium import spaces
@@ -24,7 +25,8 @@ from evalkit.importing import importable
 from evalkit.spaces import supported_space
 
 DATA_MEMBER, WEIGHTS_MEMBER = "data", "policy.pth"
-SPACE_CLASSES = r"gym(nasium)?\.spaces\.\w+\.\w+"
+# A space holds a random generator, which gym 0.22 to 0.25 wrapped in a class of its own.
+SPACE_CLASSES = r"gym(nasium)?\.(spaces|utils\.seeding)\.[\w.]+"
 ANY_NAME = r".*"
 
 _PICKLED = ":serialized:"
@@ -57,7 +59,7 @@ def read_zip(path: Path, trust: bool) -> SavedModel:
     with archives.reading(path), archives.open_archive(path, path) as archive:
         folder = str(model_folder(archive.namelist()))
         data = json.loads(archives.read_member(archive, folder + DATA_MEMBER))
-        weights = load_torch(io.BytesIO(archives.read_member(archive, folder + WEIGHTS_MEMBER)), name=path)
+        weights = load_torch(_weights_file(archive, folder + WEIGHTS_MEMBER), name=path)
         observation_space, action_space = (
             recorded_space(load_pickle(_pickled(data[key]), [ANY_NAME if trust else SPACE_CLASSES], path), path)
             for key in ("observation_space", "action_space")
@@ -77,7 +79,7 @@ def read_zip(path: Path, trust: bool) -> SavedModel:
 
 def copy_live(model: Any) -> SavedModel:
     """A snapshot that shares nothing that changes with ``model``."""
-    attributes = {
+    attributes: dict[str, Any] = {
         name: value if value is None or isinstance(value, int | float | np.number) else True
         for name, value in vars(model).items()
     }
@@ -120,6 +122,39 @@ def recorded_space(recorded: StandIn, name: object) -> Space:
     raise InputError(
         f"{name} uses a {recorded.name} space", "evalkit reads the spaces that Stable-Baselines3 supports."
     )
+
+
+def _weights_file(archive: zipfile.ZipFile, name: str) -> IO[bytes]:
+    """The member in place, which saves a copy of the weights, if it is a zip and so has checksums of its own."""
+    member = archive.getinfo(name)
+    file = archives.seek_member(archive, member)
+    start = file.tell()
+    if member.compress_type == zipfile.ZIP_STORED and file.read(4) == archives.ZIP_MAGIC:
+        return io.BufferedReader(_Stretch(file, start, member.file_size))
+    return io.BytesIO(archives.read_member(archive, name))
+
+
+class _Stretch(io.RawIOBase):
+    """A stretch of a file, as a file of its own."""
+
+    def __init__(self, file: Any, start: int, size: int) -> None:
+        self.file, self.start, self.size, self.position = file, start, size, 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        self.position = max(0, offset + (0, self.position, self.size)[whence])
+        return self.position
+
+    def readinto(self, buffer: Any) -> int:
+        self.file.seek(self.start + self.position)
+        count = self.file.readinto(memoryview(buffer)[: max(0, self.size - self.position)])
+        self.position += count
+        return count
 
 
 def _pickled(entry: Mapping[str, Any]) -> io.BytesIO:

@@ -48,13 +48,12 @@ def find_side_files(path: Path) -> SideFiles:
     unnamed = [] if other_steps else [file for file in pickles if not _owner(file)]
     best = own or [file for file in unnamed if file.parent == unnamed[0].parent]
     statistics = best[0] if len(best) == 1 else None
+    unclaimed = [] if other_steps else [file for file in pickles if _owner(file) not in others and not _series(file)]
     return SideFiles(
         statistics=statistics,
         sharers=len(others - set(map(_owner, pickles))) if statistics and not own else 0,
         other_steps=other_steps,
-        candidates=()
-        if statistics
-        else tuple(best or (file for file in pickles if _owner(file) not in others and not _series(file))),
+        candidates=() if statistics else tuple(best or unclaimed),
         arguments=_first_file(folders, ZOO_ARGUMENTS),
         config=_first_file(folders, ZOO_CONFIG),
     )

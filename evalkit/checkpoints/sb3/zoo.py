@@ -8,6 +8,7 @@ from typing import Any
 
 import yaml
 
+from evalkit.checkpoints.archives import MAX_NESTING
 from evalkit.checkpoints.sb3.side_files import SideFiles
 from evalkit.errors import InputError, describe_exception
 from evalkit.files import read_text
@@ -102,10 +103,14 @@ def _read_yaml(path: Path | None) -> dict[str, Any]:
         raise InputError(f"{path} is larger than {MAX_BYTES:,} bytes", hint)
     text = read_text(path)
     try:
-        if sum(isinstance(token, yaml.AliasToken) for token in yaml.scan(text)) > MAX_ALIASES:
-            raise InputError(f"{path} uses more than {MAX_ALIASES} YAML aliases", hint)
+        depth = aliases = 0
+        for event in yaml.parse(text):
+            depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
+            aliases += isinstance(event, yaml.AliasEvent)
+            if depth > MAX_NESTING or aliases > MAX_ALIASES:
+                raise InputError(f"{path} is past the limit of {MAX_NESTING} levels or {MAX_ALIASES} aliases", hint)
         content = yaml.load(text, _Loader)
-    except (yaml.YAMLError, RecursionError, TypeError, ValueError) as error:
+    except (yaml.YAMLError, AttributeError, LookupError, TypeError, ValueError) as error:
         raise InputError(f"cannot read {path}: {describe_exception(error)}", hint) from error
     if not isinstance(content, dict):
         raise InputError(f"{path} does not hold a mapping of settings", hint)
