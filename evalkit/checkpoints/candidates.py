@@ -124,7 +124,8 @@ def _network_name(chain: Chain, chains: list[Chain]) -> str | None:
     """The shortest start of the last layer's name that picks this chain alone, if one does."""
     name = chain[-1].name
     ends = [match.start() for match in re.finditer(r"\.|$", name)]
-    skipped = len(chain[-1].origin) + 1 if len({each[-1].origin for each in chains}) == 1 and chain[-1].origin else 0
+    in_one_dict = len(chains) > 1 and len({each[-1].origin for each in chains}) == 1
+    skipped = len(chain[-1].origin) + 1 if in_one_dict and chain[-1].origin else 0
     starts = (name[skipped:end] for end in ends if end > skipped)
     return next((start for start in starts if _named(chains, start) == [chain]), name if len(chains) == 1 else None)
 

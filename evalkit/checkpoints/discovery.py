@@ -1,5 +1,6 @@
 """Finds the checkpoints in a folder, and the files that belong with one. Imports no torch."""
 
+import glob
 import os
 import re
 from pathlib import Path
@@ -61,7 +62,10 @@ def sidecar_path(path: Path) -> Path:
 
 def statistics_beside(path: Path) -> list[Path]:
     """The files next to a checkpoint whose names suggest observation statistics."""
-    beside = sorted(path.parent.glob("[!.]*"))
+    names = glob.glob("*", root_dir=path.parent)  # noqa: PTH207 (a sweep asks for each file, and Paths are slow)
+    if not re.search(_STATISTICS, "/".join(names).lower()):
+        return []
+    beside = [path.parent / name for name in sorted(names)]
     return [other for other in beside if other != path and _is_named(other, _STATISTICS) and is_side_file(other)]
 
 
@@ -69,7 +73,7 @@ def side_file_candidates(path: Path) -> list[Path]:
     """Every path, existing or not, whose appearance or change could alter how this checkpoint loads."""
     weights = [path.with_name(f"{path.name}{ending}") for ending in (".data", "_data") if path.suffix == ".onnx"]
     of_a_zip = side_files.candidates(path) if signature(_head(path)) == "zip" else []
-    return list(dict.fromkeys([sidecar_path(path), *weights, *of_a_zip, *statistics_beside(path)]))
+    return [sidecar_path(path), *weights, *of_a_zip]
 
 
 def _is_named(path: Path, words: str) -> bool:

@@ -1,6 +1,5 @@
 """Policies that come from the user's own code: ``module:factory``, and live objects from Python."""
 
-import copy
 import inspect
 import sys
 from dataclasses import replace
@@ -22,6 +21,7 @@ from evalkit.checkpoints.whole_models import policy_of
 from evalkit.errors import EvalkitError, InputError, describe_exception
 from evalkit.files import require_exists
 from evalkit.importing import import_object, importable
+from evalkit.policies.copying import deep_copy
 from evalkit.policies.policy import Policy
 from evalkit.policies.task import Task
 from evalkit.settings.policy import PolicySettings
@@ -32,6 +32,8 @@ _OBSERVATION_ARGUMENTS = ("obs", "observation", "state")
 
 def read_live(model: Any, settings: PolicySettings) -> Checkpoint:
     """The checkpoint for an object in memory. Each policy gets a copy of a module, so the caller's is untouched."""
+    if isinstance(model, Checkpoint):
+        return model
     if all(hasattr(model, name) for name in ("predict", "policy", "get_vec_normalize_env")):
         return import_module(f"{__package__}.sb3.reader").read_live(model, settings)
     return Checkpoint(format="python", build=lambda task: policy_of(_copied(model), task, settings))
@@ -68,7 +70,7 @@ def read(target: str, settings: PolicySettings) -> Checkpoint:
 
 def _copied(model: Any) -> Any:
     try:
-        return copy.deepcopy(model) if isinstance(model, nn.Module) else model
+        return deep_copy(model) if isinstance(model, nn.Module) else model
     except Exception as error:
         hint = "evalkit works on a copy, to leave yours as it is. Give a function that calls the module instead."
         raise InputError(f"cannot copy the module: {describe_exception(error)}", hint) from error

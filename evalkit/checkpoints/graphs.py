@@ -6,9 +6,12 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch.utils._pytree import tree_map_only
 
 from evalkit.errors import InputError
 from evalkit.spaces import Tree, leaves
+
+_MAX_FIXED_ROWS = 65_536
 
 
 class Port(NamedTuple):
@@ -35,9 +38,13 @@ class Graph(nn.Module):
         self.gives = " and ".join(map(str, outputs))
         self.operators = operators
         first = inputs[0].shape
+        if first[:1] and first[0] is not None and not 0 < first[0] <= _MAX_FIXED_ROWS:
+            raise InputError(f"{source} reads {inputs[0]}, and a batch may have 1 to {_MAX_FIXED_ROWS:,} rows")
         self.unbatched = len(first) < 2 and first != (None,) and inputs[0].dtype.is_floating_point
-        if self.unbatched or first[:1] != (None,):
-            self.batch_sizes = (1,) if self.unbatched or not first else first[:1]
+        self.fixed_rows = 1 if self.unbatched or not first else first[0]
+        if self.fixed_rows is not None:
+            # A row's result may depend on its place in the batch. One row, repeated to fill it, is always alike.
+            self.batch_sizes = tuple(sorted({1, self.fixed_rows}))
 
     def run(self, inputs: list[Tensor]) -> Any:
         """The graph's outputs, for one tensor for each of ``self.inputs``."""
@@ -47,11 +54,18 @@ class Graph(nn.Module):
         given = list(leaves(features))
         if isinstance(features, Mapping) and all(wanted.name in features for wanted in self.inputs):
             given = [features[wanted.name] for wanted in self.inputs]
-        given = [part[0] for part in given] if self.unbatched else given
+        rows = len(given[0])
+        if self.unbatched:
+            given = [part[0] for part in given]
+        elif rows == 1 and self.fixed_rows:
+            given = [part.repeat_interleave(self.fixed_rows, 0) for part in given]
         if len(given) != len(self.inputs) or not all(map(_fits, given, self.inputs)):
             offered = " and ".join(str(list(part.shape)) for part in given)
             raise ValueError(f"the graph reads {' and '.join(map(str, self.inputs))}, but was offered {offered}")
-        return self.run([part.to(wanted.dtype) for part, wanted in zip(given, self.inputs, strict=True)])
+        outputs = self.run([part.to(wanted.dtype) for part, wanted in zip(given, self.inputs, strict=True)])
+        if self.unbatched or self.fixed_rows in (None, rows):
+            return outputs
+        return tree_map_only(Tensor, lambda part: part[:1] if part.shape[:1] == (self.fixed_rows,) else part, outputs)
 
     def describe(self) -> str:
         """How often each operator occurs."""

@@ -54,13 +54,13 @@ class Layout:
 def layout_of(weights: Weights, chain: Chain) -> Layout:
     """The layout of the state dict that this chain is in."""
     names = [layer.name for layer in chain]
-    if layout := _cleanrl(weights, chain):
-        return layout
     if any(re.search(r"(^|\.)(preprocess\.model|model\.model)\.model\.\d", name) for name in names):
         squash: Squash = "clip_scale" if any(name.endswith("sigma_param") for name in weights.tensors) else "tanh"
         return Layout("tianshou", "relu", squash, functional=False, to_std=clamped_exp)
     if "format_version" in weights.values and str(weights.values.get("type")).endswith("Policy"):
         return Layout("prt_rl", squash="clip" if any(name.endswith("log_std") for name in weights.tensors) else "tanh")
+    if layout := _cleanrl(weights, chain):
+        return layout
     if any(re.search(r"log_std_parameter$|_preprocessor\.running_variance$", name) for name in weights.tensors):
         return Layout("skrl", squash="clip")
     if all(re.search(r"(^|\.)module\.\d+\.module(\.|$)", name) for name in names):

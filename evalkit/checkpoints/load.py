@@ -94,10 +94,9 @@ def _read(path: Path, settings: PolicySettings) -> Checkpoint:
 def _read_with_sidecar(path: Path, typed: PolicySettings) -> tuple[Checkpoint, PolicySettings]:
     beside = sidecar.read_sidecar(path, typed)
     checkpoint = replace(_read(path, beside.policy), path=path)
-    unused = discovery.statistics_beside(path)
     # A format that records its spaces also says whether it has a normaliser.
-    if checkpoint.normalizer or beside.policy.normalizer or checkpoint.observation_space is not None:
-        unused = []
+    settled = checkpoint.normalizer or beside.policy.normalizer or checkpoint.observation_space is not None
+    unused = [] if settled else discovery.statistics_beside(path)
 
     def annotate(policy: Policy) -> None:
         policy.assumptions += beside.assumptions

@@ -53,25 +53,23 @@ def find_moments(weights: Weights, taken: set[str]) -> list[Moments]:
 def unread_normalizers(weights: Weights, taken: set[str]) -> list[str]:
     """Entries outside ``taken`` whose names suggest observation statistics, or that training used some."""
 
-    def suggests(name: str, words: str, alone: str = "(?!)") -> bool:
-        tail = re.sub(r"state_?dict|extra_state|state_independent", "", name)
-        both = any(has_word(part, _OBSERVATIONS) and has_word(part, words) for part in tail.split("."))
-        return (both or has_word(tail, alone)) and _may_be_for_observations(name)
+    def speaks_of(name: str, words: str) -> bool:
+        parts = re.sub(r"state_?dict|extra_state|state_independent", "", name).split(".")
+        return any(has_word(part, _OBSERVATIONS) and has_word(part, words) for part in parts)
 
-    stored = [name for name in (*weights.tensors, *weights.models) if name not in taken]
-    flags = [name for name, value in weights.values.items() if value and not isinstance(value, str)]
-    return [
-        *(name for name in stored if suggests(name, f"{_STATISTICS}|{_BOUNDS}", _NORMALISERS)),
-        *(name for name in stored if re.fullmatch(r"running_(mean|var\w*)|standard_normal", last_part(name))),
-        *(name for name in flags if suggests(name, f"{_STATISTICS}|{_NORMALISERS}")),
-    ]
+    def holds_some(name: str) -> bool:
+        is_field = re.fullmatch(r"running_(mean|var\w*)|standard_normal", last_part(name)) is not None
+        return is_field or has_word(name, _NORMALISERS) or speaks_of(name, f"{_STATISTICS}|{_BOUNDS}")
+
+    stored = [name for name in (*weights.tensors, *weights.models) if name not in taken and holds_some(name)]
+    switched_on = [name for name, value in weights.values.items() if value and not isinstance(value, str)]
+    flags = [name for name in switched_on if speaks_of(name, f"{_STATISTICS}|{_NORMALISERS}")]
+    return list(filter(_may_be_for_observations, stored + flags))
 
 
 def _may_be_for_observations(name: str) -> bool:
-    names_observations = has_word(last_part(name), r"obs|observations?")
-    return role_of(parent_of(name)) != "target" and (
-        names_observations or not (has_word(name, _NOT_OBSERVATIONS) or role_of(name) in ("critic", "target"))
-    )
+    for_others = has_word(name, _NOT_OBSERVATIONS) and not has_word(name, r"obs|observations?")
+    return not for_others and role_of(name) not in ("critic", "target")
 
 
 def _doubles(weights: Weights, *names: str) -> list[Tensor] | None:

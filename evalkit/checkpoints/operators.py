@@ -17,7 +17,7 @@ native_batch_norm native_dropout native_group_norm native_layer_norm ne neg new_
 normal one_hot ones ones_like outer pad permute pow prelu prod rand rand_like randint randn randn_like reciprocal relu
 relu6 remainder repeat repeat_interleave reshape reshape_as rms_norm rnn_relu rnn_relu_cell rnn_tanh rnn_tanh_cell roll
 round rsqrt rsub scalar_tensor scaled_dot_product_attention scatter scatter_add select select_scatter selu sigmoid sign
-silu sin sinh slice slice_scatter softmax softplus softshrink softsign sort split split_with_sizes sqrt square squeeze
+silu sin sinh slice slice_scatter softmax softplus softshrink sort split split_with_sizes sqrt square squeeze
 stack std sub sum sym_numel sym_size t take_along_dim tan tanh tensor_split threshold tile to topk transpose tril triu
 true_divide trunc type_as unbind unflatten uniform unsqueeze upsample_bilinear2d upsample_nearest2d var var_mean view
 view_as vstack where zero zeros zeros_like

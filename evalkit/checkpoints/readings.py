@@ -93,8 +93,8 @@ def describe(reading: Reading, activation: str | None) -> str:
     return " > ".join(map(text, reading))
 
 
-def gaps_in(chain: Chain) -> list[str]:
-    """Signs that a tensor or a whole layer has been lost."""
+def gaps_in(chain: Chain, layers: list[Layer]) -> list[str]:
+    """Signs that a tensor or a whole layer has been lost. A number that another head has taken is no gap."""
     bare = [
         layer
         for layer, following in pairwise((*chain, None))
@@ -106,7 +106,9 @@ def gaps_in(chain: Chain) -> list[str]:
         before, after = numbering(last), numbering(layer)
         if before and after and before[0] == after[0]:
             step = _MAX_NUMBERING_STEP if last_part(layer.name).isdigit() or ".#." in f".{after[0]}." else 1
-            if after[1] - before[1] > step and last.outputs == layer.inputs:
+            heads = [numbering(other) for other in layers if other.inputs == last.outputs != other.outputs]
+            free = [number for number in range(before[1] + 1, after[1])[:99] if (after[0], number) not in heads]
+            if len(free) >= step:
                 gaps.append(f"a layer between {last.name} and {layer.name} is missing")
     return gaps
 

@@ -12,7 +12,7 @@ from evalkit.checkpoints.candidates import ATOMS, Candidates, find_candidates, o
 from evalkit.checkpoints.chains import Chain, find_chains
 from evalkit.checkpoints.checkpoint import Checkpoint
 from evalkit.checkpoints.layouts import Layout, layout_of
-from evalkit.checkpoints.names import contains, has_word, last_part, listed, role_of
+from evalkit.checkpoints.names import contains, has_word, last_part, listed, role_of, shared_length
 from evalkit.checkpoints.outputs import ExpectedReturn, beside, box_head
 from evalkit.checkpoints.readings import ACT, Reading
 from evalkit.checkpoints.statistics import Statistics, saved_statistics
@@ -190,7 +190,7 @@ class _StateDict:
     def refuse_incomplete(self, reading: Reading, key: str, unknown: dict[str, str]) -> None:
         """Refuse a network that may have lost a part or may need another, unless the user has vouched for it."""
         chain, typed = readings.layers_in(reading), self.settings.key
-        if (gaps := readings.gaps_in(chain)) and readings.SEPARATOR not in (typed or ""):
+        if (gaps := readings.gaps_in(chain, self.layers)) and readings.SEPARATOR not in (typed or ""):
             raise InputError(
                 f"{self.weights.source} seems incomplete: {listed(gaps)}",
                 "Save or copy it again. Only if the network really is built that way, spell it out:",
@@ -217,13 +217,14 @@ class _StateDict:
 
     def dueling_value(self, chain: Chain, points: int, activation: str | None) -> nn.Module | None:
         """The value stream on the chain's trunk. It only matters where a softmax follows the sum of the streams."""
-        usable = [layer for layer in self.layers if layer in chain[:-1] or role_of(layer.name) == "critic"]
-        streams = [each for each in find_chains(usable, chain[0].inputs) if each[-1].outputs == points]
-        streams = [each for each in streams if each[-1].origin == chain[-1].origin and each[-1] not in chain]
-        if not streams:
-            return None
-        shortest = min(streams, key=len)
-        return readings.network_of(readings.readings_of(shortest, [], set(self.weights.modules), True)[0], activation)
+        heads = [layer for layer in self.layers if role_of(layer.name) == "critic" and layer.origin == chain[-1].origin]
+        fork = max((shared_length(layer.name, chain[-1].name) for layer in heads), default=0)
+        trunk = [layer for layer in chain[:-1] if shared_length(layer.name, chain[-1].name) <= fork]
+        for stream in find_chains(trunk + heads, chain[0].inputs):
+            if stream[-1] in heads and stream[-1].outputs == points:
+                reading = readings.readings_of(stream, [], set(self.weights.modules), functional=True)[0]
+                return readings.network_of(reading, activation)
+        return None
 
     def assumptions(self, reading: Reading, layout: Layout, task: Task, continuous: bool) -> list[str]:
         chain, (activation, squash) = readings.layers_in(reading), self.chosen(layout)
@@ -233,7 +234,8 @@ class _StateDict:
             parts += [f"squash {squash}"] * (continuous and self.settings.squash is None)
             found += [f"{' and '.join(parts)}, as in CleanRL's script with this layout"] if parts else []
         elif self.settings.key is None or readings.SEPARATOR not in self.settings.key:
-            found.append(f"the layers run in turn, with no skip connections: {readings.spell(reading, self.layers)}")
+            names = ", ".join(readings.short_name(layer, self.layers) for layer in chain)
+            found.append(f"these layers run in turn, with no skip connections: {names}")
         if any(not layer.is_linear for layer in chain):
             found.append("normalising layers use torch's default epsilon")
         if isinstance(task.action_space, spaces.Box) and chain[-1].outputs > spaces.flatdim(task.action_space):

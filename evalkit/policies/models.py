@@ -1,7 +1,7 @@
 """Turns a whole model, which says nothing of what its inputs and outputs mean, into a policy."""
 
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -14,6 +14,7 @@ from evalkit.policies.features import FlatFeatures, FloatFeatures
 from evalkit.policies.heads import Direct, Gaussian, Head, compose, usual_head
 from evalkit.policies.layers import flat_layers
 from evalkit.policies.policy import Policy
+from evalkit.policies.recurrent import RecurrentNetwork
 from evalkit.policies.task import MisfitError, Task, sample_observations
 from evalkit.settings.policy import Squash
 from evalkit.spaces import Tree, leaves, map_tree
@@ -78,6 +79,12 @@ def model_policy(
     ``key`` chooses an output by its name, or by its position from 0.
     """
     model = _for_float32_inputs(model.eval())
+    if recurrent := _recurrent_chain(model):
+        require_bounds(task, squash)
+        policy = Policy(task, recurrent, usual_head(task.action_space, squash or "clip"), normalizer=normalizer)
+        policy.assumptions.append("the recurrent layer takes one step at a time, from a zero state in each episode")
+        policy.scaling_unknown = isinstance(policy.head, Gaussian) and squash in (None, "clip", "none")
+        return policy
     encoder, outputs = _find_encoder(model, task)
     if key is not None and key not in outputs:
         raise InputError(f"policy.key={key} names none of the model's outputs", f"They are: {', '.join(outputs)}.")
@@ -112,6 +119,16 @@ def require_bounds(task: Task, squash: Squash | None) -> None:
             f"policy.squash={squash} scales actions to their bounds, but {task.env_id}'s are unbounded",
             retry_with=["policy.squash=none"],
         )
+
+
+def _recurrent_chain(model: nn.Module) -> RecurrentNetwork | None:
+    """An ``nn.Sequential`` around one RNN, GRU or LSTM cannot be called as it is, but says what is meant."""
+    layers = list(flat_layers(model))
+    positions = [position for position, layer in enumerate(layers) if isinstance(layer, nn.RNNBase)]
+    if len(positions) != 1:
+        return None
+    before, (rnn, *after) = layers[: positions[0]], layers[positions[0] :]
+    return RecurrentNetwork(nn.Sequential(*before), cast(nn.RNNBase, rnn), nn.Sequential(*after))
 
 
 def _for_float32_inputs(model: nn.Module) -> nn.Module:

@@ -1,5 +1,7 @@
 """Loading a file and asking it for actions, for every reader's tests."""
 
+from itertools import pairwise
+
 import gymnasium
 import numpy as np
 import torch
@@ -26,7 +28,7 @@ def task_of(env_id, **kwargs):
 def mlp(*widths, activation=nn.Tanh, end=False):
     """Linear layers with weights large enough for a wrong activation or order to change the actions."""
     layers = []
-    for inputs, outputs in zip(widths, widths[1:], strict=False):
+    for inputs, outputs in pairwise(widths):
         layers += [nn.Linear(inputs, outputs), activation()]
         nn.init.normal_(layers[-2].weight, std=2 / inputs**0.5)
     return nn.Sequential(*(layers if end else layers[:-1]))
