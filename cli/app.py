@@ -1,6 +1,7 @@
 """The commands, and how their failures are reported."""
 
 import functools
+import sys
 import traceback
 from collections.abc import Callable
 from importlib import import_module
@@ -51,6 +52,7 @@ def _register(name: str, command: Callable[..., int], epilog: str | None = None)
             show_error(error, context.obj)
             code = Exit.BAD_INPUT if isinstance(error, InputError) else Exit.FAILED
         except KeyboardInterrupt:
+            print("Interrupted.", file=sys.stderr)
             code = Exit.INTERRUPTED
         except (Exception, SystemExit):  # a bug keeps its traceback, and never passes for a verdict
             traceback.print_exc()

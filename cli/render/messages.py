@@ -37,9 +37,9 @@ def command_with(arguments: Sequence[str], add: Sequence[str], drop: Iterable[st
 
 def show_error(error: EvalkitError, arguments: Sequence[str]) -> None:
     """Print the cause, the hint, and the command that would fix it."""
-    show(Text.assemble(("error: ", "bold red"), text(error.message)), stderr=True)
+    say(Text.assemble(("error: ", "bold red"), text(error.message)), stderr=True)
     if error.hint or error.retry_with:
-        show(Text.assemble(("hint: ", "bold"), text(error.hint or "Try:")), stderr=True)
+        say(Text.assemble(("hint: ", "bold"), text(error.hint or "Try:")), stderr=True)
     if error.retry_with:
         show(f"  {command_with(arguments, error.retry_with)}", stderr=True)
 

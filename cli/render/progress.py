@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from time import monotonic
 
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn, TimeRemainingColumn
+from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn, TimeRemainingColumn
 
 from evalkit_cli.process import imports_done
 from evalkit_cli.render.console import console
@@ -16,7 +16,7 @@ _REDRAW_S = 0.1
 def progress_bar(unit: str, quiet: bool) -> Iterator[Callable[[int, int], None]]:
     """A callback for (finished, planned) that draws a bar on stderr, if that is a terminal."""
     terminal = console(stderr=True)
-    columns = (BarColumn(), MofNCompleteColumn(), TextColumn(unit), TimeElapsedColumn(), TimeRemainingColumn())
+    columns = (BarColumn(), TextColumn("{task.description}"), TimeElapsedColumn(), TimeRemainingColumn())
     # Redrawing from a thread would make forking unsafe.
     bar = Progress(
         *columns,
@@ -27,7 +27,7 @@ def progress_bar(unit: str, quiet: bool) -> Iterator[Callable[[int, int], None]]
         redirect_stderr=False,
         disable=quiet or not terminal.is_terminal,
     )
-    task = bar.add_task(unit, total=None)
+    task = bar.add_task("loading", total=None)
     drawn_at = 0.0
 
     def update(finished: int, planned: int) -> None:
@@ -35,7 +35,8 @@ def progress_bar(unit: str, quiet: bool) -> Iterator[Callable[[int, int], None]]
         imports_done()
         if monotonic() - drawn_at > _REDRAW_S:
             drawn_at = monotonic()
-            bar.update(task, completed=finished, total=planned, refresh=True)
+            count = f"{finished:,} of {planned:,} {unit}"
+            bar.update(task, description=count, completed=finished, total=planned, refresh=True)
 
     if bar.disable:
         yield lambda finished, planned: imports_done()

@@ -43,7 +43,7 @@ def show_result(result: Result, out: str, arguments: Sequence[str]) -> None:
     timing = result.timing
     reused = f"; reused {counted(timing['episodes_reused'], 'episodes')}" if timing["episodes_reused"] else ""
     played = f"{counted(timing['steps'], 'steps')} in {timing['rollout_s']:.2f} s"
-    show(f"Saved {Path(out, RESULT_FILE)} and {EPISODES_FILE} ({played}{reused})")
+    say(f"Saved {Path(out, RESULT_FILE)} and {EPISODES_FILE} ({played}{reused})")
     if "recordings" in result.details:
         from evalkit_cli.render.recordings import show_recordings
 
