@@ -116,8 +116,8 @@ class _Trainer:
             raise InputError("training needs many environments, and got one", "Pass a function that makes one.")
         self.threshold = maker.info["reward_threshold"] if loop.threshold == "solved" else loop.threshold
         self.folder = RunFolder(settings, maker.info["id"])
-        task = Task(maker.info["id"], maker.observation_space, maker.action_space)
-        self.agent = Agent(settings, task, find_device(settings.device.name))
+        self.task = Task(maker.info["id"], maker.observation_space, maker.action_space)
+        self.agent = Agent(settings, self.task, find_device(settings.device.name))
         self.selector = _Selector(
             settings.env if source is None else source,
             eval_freq=loop.eval_freq,
@@ -170,7 +170,8 @@ class _Trainer:
     def _evaluate(self, is_last: bool = False) -> dict[str, Any]:
         """The checkpoint as of now, which is evaluated and kept if that is due."""
         payload = self._payload()
-        if self.selector.evaluate(native.read(payload, PolicySettings()), self.steps, is_last):
+        policy = native.read(payload, PolicySettings()).build(self.task)
+        if self.selector.evaluate(policy, self.steps, is_last):
             self.folder.save_evaluated(payload, is_best=self.selector.best_iteration == self.steps)
         return payload
 
