@@ -44,7 +44,9 @@ def _show_errors(rows: list[Row], arguments: Sequence[str]) -> None:
     """Each distinct fix comes once as a command: the whole sweep's if every job needs it, or else one job's."""
     shown = set()
     for row in (row for row in rows if row["status"] == "failed"):
-        show(Text.assemble(("error: ", "bold red"), text(f"{row_name(row)}: {row['error']}")), stderr=True)
+        name, error = row_name(row), str(row["error"])
+        named = error if error.startswith((f"{name} ", f"{name}:")) else f"{name}: {error}"
+        show(Text.assemble(("error: ", "bold red"), text(named)), stderr=True)
         fix = row["retry_with"]
         if tuple(fix) in shown:
             show(f"  with {shlex.join(fix)}", stderr=True)

@@ -41,8 +41,9 @@ def identity_of(settings: RunSettings) -> Identity:
 
 
 def setting_changes(stored: Identity, current: Identity) -> list[str]:
-    """A line for each setting that differs. One that a later evalkit added is null in both until it is used."""
+    """A line for each setting that differs. One that the stored run did not know counts as its default."""
     before, now = stored["settings"], current["settings"]
+    before = {name: value for name, value in identity_of(RunSettings())["settings"].items() if name in now} | before
     return [
         f"{name} was {before.get(name)!r} and is now {now.get(name)!r}"
         for name in dict.fromkeys([*before, *now])

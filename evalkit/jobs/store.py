@@ -53,7 +53,7 @@ class FolderStore:
     def save(self, provenance: Provenance) -> None:
         with self._writing():
             if self._provenance is None and not self._is_saved:
-                self._clear()
+                clear_outputs(self._out)
             self._is_saved = True
             self._folder.mkdir(parents=True, exist_ok=True)
             identity = self._identity if self._comparable else None
@@ -73,10 +73,13 @@ class FolderStore:
             if any((self._out / name).exists() for name in _OUTPUTS) or recordings_in(self._out):
                 raise self._refusal("already holds results, and nothing to resume them from")
             return None
-        stored = read_versioned_json(run_file, "run record", FORMAT_VERSION)
-        if not self._comparable or stored.get("identity") is None:
-            raise self._refusal("already holds results; a run with a live Python object cannot be resumed")
         try:
+            stored = read_versioned_json(run_file, "run record", FORMAT_VERSION)
+        except InputError as error:
+            raise self._refusal(f"cannot be resumed: {error.message}") from error
+        try:
+            if not self._comparable or stored["identity"] is None:
+                raise self._refusal("already holds results; a run with a live Python object cannot be resumed")
             provenance = stored["provenance"]
             changes = setting_changes(stored["identity"], self._identity) + code_changes(provenance)
             changed_files = file_changes(stored["identity"], self._identity, provenance)
@@ -90,20 +93,24 @@ class FolderStore:
     def _refusal(self, reason: str) -> InputError:
         return InputError(f"{self._out} {reason}", "Choose another out, or replace what is there:", ["overwrite=true"])
 
-    def _clear(self) -> None:
-        for name in _OUTPUTS:
-            (self._out / name).unlink(missing_ok=True)
-        for path in recordings_in(self._out):
-            path.unlink()
-        for name in (_RUN_FILE, _JOURNAL_FILE):
-            (self._folder / name).unlink(missing_ok=True)
-
     @contextmanager
     def _writing(self) -> Iterator[None]:
         try:
             yield
         except OSError as error:
             raise write_failure(self._out, error) from error
+
+
+def holds_a_run(out: Path) -> bool:
+    """Whether a single run, finished or not, has written to ``out``."""
+    return (out / RESULT_FILE).exists() or (out / RESUME_FOLDER / _RUN_FILE).exists()
+
+
+def clear_outputs(out: Path) -> None:
+    """Delete what evalkit wrote directly into ``out``, and nothing of the user's."""
+    resume = [out / RESUME_FOLDER / name for name in (_RUN_FILE, _JOURNAL_FILE)]
+    for path in [*(out / name for name in _OUTPUTS), *recordings_in(out), *resume]:
+        path.unlink(missing_ok=True)
 
 
 def write_failure(out: Path, error: OSError) -> RunError:

@@ -16,7 +16,7 @@ from evalkit.files import plain, require_exists
 from evalkit.jobs.folders import claimed, slug
 from evalkit.jobs.pool import row_of, run_jobs, run_jobs_on
 from evalkit.jobs.ranking import rank, shared_statistics
-from evalkit.jobs.store import FolderStore, write_failure
+from evalkit.jobs.store import FolderStore, clear_outputs, holds_a_run, write_failure
 from evalkit.jobs.suite import sum_up
 from evalkit.results.files import RESULT_FILE
 from evalkit.results.gates import return_bar
@@ -86,7 +86,7 @@ class SweepFolder:
             return
         earlier = [row["folder"] for row in load_sweep(self.out).rows] if (self.out / SUMMARY_FILE).exists() else []
         other_sweep = any((self.out / folder).exists() for folder in earlier) and placed.keys().isdisjoint(earlier)
-        if other_sweep or (self.out / RESULT_FILE).exists():
+        if other_sweep or holds_a_run(self.out):
             hint = "Choose another out, or replace what is there:"
             raise InputError(f"{self.out} already holds the results of other runs", hint, ["overwrite=true"])
 
@@ -114,7 +114,8 @@ def run_sweep(jobs: Sequence[Job], out: str, progress: Progress | None = None) -
             rows=rows,
         )
         try:
-            (folder / RESULT_FILE).unlink(missing_ok=True)  # only ever there under overwrite=true
+            if jobs[0].settings.overwrite and holds_a_run(folder):
+                clear_outputs(folder)
             write_sweep(summary, folder)
         except OSError as error:
             raise write_failure(folder, error) from error

@@ -116,7 +116,7 @@ def _connect(ray: Any, address: str | None) -> None:
         else:
             _require_listening(address)
             ray.init(address, configure_logging=False)
-    except (OSError, ValueError, RuntimeError, ImportError) as error:
+    except (OSError, ValueError, RuntimeError, ImportError, ray.exceptions.RayError) as error:
         raise InputError(
             f"cannot {f'join the Ray cluster at {address}' if address else 'start Ray'}: {describe_exception(error)}",
             "executor.address is the host:port that `ray start --head` printed. Without it, a local cluster starts.",
