@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from evalkit.results.numbers import decimals, number
 from evalkit_cli.render.console import has_unicode
-from evalkit_cli.render.numbers import decimals, number
 
 _WIDTH = 60
 _HEIGHT = 10

@@ -8,11 +8,11 @@ from rich.text import Text
 
 from evalkit.checkpoints.names import listed
 from evalkit.results.files import load_result
+from evalkit.results.numbers import MISSING, decimals, interval, number
 from evalkit.results.sweep import SUMMARY_CSV, Sweep
 from evalkit.results.wording import counted
 from evalkit_cli.render.chart import chart
 from evalkit_cli.render.console import say, show, table, text
-from evalkit_cli.render.numbers import MISSING, decimals, interval, number
 
 Point = Mapping[str, Any]
 

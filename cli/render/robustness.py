@@ -7,10 +7,10 @@ from typing import Any
 from rich.text import Text
 
 from evalkit.results.files import load_result
+from evalkit.results.numbers import decimals, interval, number
 from evalkit.results.sweep import Row, Sweep
 from evalkit_cli.render.console import say, show, table, text
 from evalkit_cli.render.curve import Point, estimate_cells
-from evalkit_cli.render.numbers import decimals, interval, number
 from evalkit_cli.render.result import conditions
 
 

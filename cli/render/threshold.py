@@ -4,10 +4,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from evalkit.results.numbers import MISSING
 from evalkit.results.sweep import Sweep
 from evalkit_cli.render.console import say, show, table
 from evalkit_cli.render.curve import Point, estimate, show_curve, step_of
-from evalkit_cli.render.numbers import MISSING
 
 
 def show_study(sweep: Sweep, folder: Path) -> None:

@@ -132,13 +132,13 @@ class EnvMaker:
             base = TorchRLBridge(base, self.settings.raw_rewards)
         env = SlotEnv(base, self._time_limit, self._wrappers, self._frame_skip, self.settings.raw_rewards)
         if self.shared:
-            self._freeze_normalizers()
+            self._freeze_normalizers(self._source)
         return env
 
-    def _freeze_normalizers(self) -> None:
+    def _freeze_normalizers(self, env: Any) -> None:
         """Keep the running statistics in the caller's environment as they are until ``dispose``."""
-        is_torchrl = isinstance(self._source, EnvBase)
-        parts = self._source.modules() if is_torchrl else _layers(self._source)
+        is_torchrl = isinstance(env, EnvBase)
+        parts = env.modules() if is_torchrl else _layers(env)
         switch, frozen = ("frozen", True) if is_torchrl else ("_update_running_mean", False)
         for part in parts:
             if switch in getattr(part, "__dict__", {}):

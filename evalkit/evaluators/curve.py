@@ -44,8 +44,9 @@ def study(jobs: list[Job], workspace: Workspace) -> Findings:
 def _on_fresh_seeds(winner: Scored) -> Job:
     """The winner's job under the next seed that shares no episode with it."""
     settings, episodes = winner.job.settings, winner.row["episodes"] or 1
+    used = settings.env_seeds or []
     later = (seed % SEED_LIMIT for seed in count((settings.seed or 0) + 1))
-    seed = next(seed for seed in later if not np.isin(Plan.of_run(seed, episodes).env_seed, settings.env_seeds).any())
+    seed = next(seed for seed in later if not np.isin(Plan.of_run(seed, episodes).env_seed, used).any())
     fresh = replace(settings, seed=seed, env_seeds=None, episodes=episodes)
     return replace(winner.job, settings=fresh, swept=winner.job.swept | {"held_out_seed": seed})
 

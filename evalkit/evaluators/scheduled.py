@@ -85,7 +85,7 @@ class RewardEvaluator(Evaluator):
             if name.partition("__")[0] not in _SETTINGS:
                 hint = f"It takes eval_freq, num_episodes, keep_best, logger, {', '.join(_SETTINGS)}."
                 raise InputError(f"{type(self).__name__} has no setting {name}", hint)
-        self._env = None if isinstance(env, str | Mapping | EnvSettings) else env
+        self._env: Any = None if isinstance(env, str | Mapping | EnvSettings) else env
         episodes = num_episodes or (1 if settings.get("env_seeds") is None else None)
         defaults = {"workers": 1, "episodes": episodes, "env": env if self._env is None else None}
         self._settings = from_keywords(RunSettings, defaults | settings)

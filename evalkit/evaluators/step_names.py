@@ -39,7 +39,7 @@ def places(paths: Sequence[str]) -> dict[str, Place]:
     folders = defaultdict(list)
     for path in paths:
         folders[PurePath(path).parent].append(path)
-    found = {}
+    found: dict[str, Place] = {}
     for folder, members in folders.items():
         counts = _counts({path: _stem(path) for path in members})
         if not counts and (step := _folder_step(folder.name.lower())) is not None:

@@ -3,14 +3,18 @@
 import re
 from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
-from evalkit.checkpoints.names import listed
+from evalkit.checkpoints.names import listed, natural_order
+from evalkit.errors import InputError
 from evalkit.evaluators.keeping import is_kept, require_room
 from evalkit.evaluators.step_names import places
 from evalkit.evaluators.study import Job, Workspace
 from evalkit.files import existing
+from evalkit.results.files import RESULT_FILE, load_result
 from evalkit.results.sweep import Row, row_name
 from evalkit.rollout.recipe import Recipe
 from evalkit.settings.curve import CurveSettings
@@ -79,7 +83,20 @@ def score_runs(jobs: Sequence[Job], workspace: Workspace) -> tuple[list[Row], li
         if each.row["status"] == "failed" and (_UNFINISHED.search(cause) or each.has_changed()):
             each.row["status"] = "skipped"
             warnings.append(f"Skipped {_path(each.job)}, which may be half-written: {cause}. A repeat tries it again.")
+    if gone := _deleted(rows, workspace.out):
+        warnings.append(f"Scored earlier but since deleted, and so left out of these findings: {listed(gone)}.")
     return rows, _runs(checkpoints, warnings), warnings
+
+
+def _deleted(rows: list[Row], out: Path) -> list[str]:
+    """The checkpoints that have a result in ``out`` and no file, as when a trainer keeps only its latest."""
+    current, paths = {row["folder"] for row in rows}, set()
+    for file in out.glob(f"*/{RESULT_FILE}"):
+        if file.parent.name not in current:
+            with suppress(InputError):
+                paths.add(load_result(file).policy["path"])
+    paths -= {row["policy_path"] for row in rows}
+    return sorted((path for path in paths if not existing(path)), key=natural_order)
 
 
 def _path(job: Job) -> str:

@@ -3,8 +3,7 @@ import numpy as np
 import pytest
 import scipy.stats
 from gymnasium import spaces
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 import evalkit
 from evalkit.envs.maker import EnvMaker

@@ -38,7 +38,8 @@ def test_a_factor_does_what_the_environments_own_argument_does(env_id, name, val
     assert np.array_equal(trajectory(maker(env_id, **{name: 0.5}).make().env), expected)
 
 
-def test_mujoco_behaves_as_if_its_model_had_been_compiled_heavier(tmp_path):
+def test_mujoco_behaves_as_if_its_model_had_been_compiled_heavier(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)  # MuJoCo logs its warnings to a file there
     xml = Path(gymnasium.make("HalfCheetah-v5").unwrapped.fullpath).read_text()
     (tmp_path / "heavy.xml").write_text(xml.replace('settotalmass="14"', 'settotalmass="28"'))
     expected = trajectory(gymnasium.make("HalfCheetah-v5", xml_file=str(tmp_path / "heavy.xml")), 20)

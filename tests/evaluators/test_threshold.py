@@ -44,6 +44,14 @@ def test_a_pass_within_the_noise_is_bracketed(tmp_path):
     assert (run["step_low"], run["step_high"]) == (2, 3)
 
 
+def test_a_deleted_checkpoint_that_may_have_been_first_is_named_on_every_repeat(cli):
+    save_run("runs", {1: 9, 2: 9})
+    assert "deleted" not in cli(*THRESHOLD, "evaluator.reward_threshold=5").err
+    Path("runs/step_1.pt").unlink()
+    for _ in range(2):
+        assert "left out of these findings: runs/step_1.pt." in cli(*THRESHOLD, "evaluator.reward_threshold=5").err
+
+
 def test_a_checkpoint_without_a_step_cannot_be_first(cli):
     torch.save(weights(9), Path(save_run("runs", {1: 1}), "final.pt"))
     assert "not reached by a checkpoint with a known step" in cli(*THRESHOLD, "evaluator.reward_threshold=5").out
