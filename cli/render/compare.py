@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
+from evalkit.results.numbers import MISSING, decimals, interval, number
 from evalkit.results.wording import percent
 from evalkit_cli.render.console import say, show, table, text
-from evalkit_cli.render.numbers import MISSING, decimals, interval, number
 from evalkit_cli.render.result import verdict_line
 
 _COVERS = {

@@ -2,10 +2,10 @@
 
 from collections.abc import Mapping
 
+from evalkit.results.numbers import decimals, interval, number
 from evalkit.results.result import Result
 from evalkit.results.wording import counted
 from evalkit_cli.render.console import say, show, table
-from evalkit_cli.render.numbers import decimals, interval, number
 
 
 def show_details(result: Result) -> None:

@@ -6,10 +6,10 @@ from statistics import fmean
 from rich.text import Text
 
 from evalkit.results.files import load_result
+from evalkit.results.numbers import decimals, number
 from evalkit.results.sweep import SUMMARY_CSV, Sweep
 from evalkit.results.wording import counted
 from evalkit_cli.render.console import say, show, table, text
-from evalkit_cli.render.numbers import decimals, number
 
 _MOST_ROWS = 20
 _CARRIED = {
@@ -22,7 +22,7 @@ _CARRIED = {
 
 def show_study(sweep: Sweep, folder: Path) -> None:
     """The rules of the generation, its best agents and its log."""
-    log, agents = sweep.details["log"], sorted(sweep.details["agents"], key=lambda agent: -agent["fitness"])
+    log, agents = sweep.details["log"], sorted(sweep.details["agents"], key=lambda agent: agent["fitness"])[::-1]
     first = load_result(folder / sweep.rows[0]["folder"])
     rules = first.config["evaluator"]
     budget = counted(rules["eval_num_steps"], "steps")

@@ -10,11 +10,11 @@ import numpy as np
 from rich.text import Text
 
 from evalkit.results.files import EPISODES_FILE, RESULT_FILE
+from evalkit.results.numbers import decimals, interval, number, share
 from evalkit.results.result import Result
 from evalkit.results.wording import counted
 from evalkit_cli.render.console import has_unicode, say, show, table, text
 from evalkit_cli.render.messages import command_with
-from evalkit_cli.render.numbers import decimals, interval, number, share
 
 _BINS = 40
 _VERDICT_STYLES = {"pass": "bold green", "fail": "bold red", "inconclusive": "bold yellow"}

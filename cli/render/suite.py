@@ -5,9 +5,9 @@ from typing import Any
 
 from rich.text import Text
 
+from evalkit.results.numbers import decimals, interval, number
 from evalkit.results.wording import counted
 from evalkit_cli.render.console import say, show, table, text
-from evalkit_cli.render.numbers import decimals, interval, number
 
 _SCORE_PLACES = 3
 _AGGREGATES = {"iqm": "Interquartile mean", "mean": "Mean", "optimality_gap": "Optimality gap"}

@@ -11,12 +11,12 @@ from rich.text import Text
 
 from evalkit.jobs.ranking import leaderboards
 from evalkit.results.files import load_result
+from evalkit.results.numbers import decimals, interval, number, share
 from evalkit.results.sweep import SUMMARY_CSV, SUMMARY_FILE, Row, Sweep, row_name
 from evalkit.results.wording import counted
 from evalkit.settings.run import RunSettings
 from evalkit_cli.render.console import say, show, table, text
 from evalkit_cli.render.messages import command_with, show_warnings
-from evalkit_cli.render.numbers import decimals, interval, number, share
 from evalkit_cli.render.result import details_renderer, show_replay, verdict_line
 from evalkit_cli.render.suite import show_suite
 
@@ -78,8 +78,9 @@ def show_sweep(sweep: Sweep, out: str, arguments: Sequence[str]) -> None:
     show(f"Saved {Path(out, SUMMARY_FILE)} and {SUMMARY_CSV} ({_totals(sweep)})")
     if sweep.status == "interrupted":
         show("Resume it:", f"  {command_with(arguments, [f'out={out}'], ['overwrite'])}")
-    elif boards and "suite" not in sweep.details:
-        _show_replay(next(iter(boards.values()))[0], folder, arguments)
+    elif boards and "suite" not in sweep.details and sweep.evaluator != "fitness":
+        best = next(iter(boards.values()))[0]
+        _show_replay(getattr(renderer, "row_to_replay", lambda sweep: best)(sweep), folder, arguments)
 
 
 def _show_leaderboard(env_id: str, board: list[Row], folder: Path) -> None:
