@@ -4,7 +4,7 @@ all:
   algo: {normalize_advantages: true}
   train: {min_steps: 4096, slack_steps: 1000, streams: 8, normalize: true}
 learned:
-  critic: {learning_rate: 0.01, steps: 20}
+  critic: {learning_rate: 0.01, steps: 20, rescale: true}
 reinforce:
   algo: {learning_rate: 0.01}
 ppo:

@@ -107,6 +107,8 @@ class LearnedSettings(AdvantageSettings):
     max_gamma: float = 0.99
     # What V is fitted to: the reward-to-go, or r + gamma * V(next).
     target: Literal["reward_to_go", "td"] = "reward_to_go"
+    # Fit the output layer in the targets' own units, so that the scale of the rewards doesn't matter.
+    rescale: bool = False
 
     def __post_init__(self) -> None:
         _require_positive(self, "critic", "learning_rate", "steps")

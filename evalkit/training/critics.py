@@ -49,7 +49,9 @@ class LearnedValue:
         self.settings = settings
         self.gamma = min(gamma, settings.max_gamma)
         self.network = network
-        self.optimizer = torch.optim.Adam(network.parameters(), settings.learning_rate)
+        *hidden, weight, self._output_bias = network.parameters()
+        groups = [{"params": hidden}, {"params": [weight, self._output_bias]}]
+        self.optimizer = torch.optim.Adam(groups, settings.learning_rate)
 
     def advantages(self, experience: Experience) -> Tensor:
         return gae(experience, *self._values(experience), self.gamma, self.settings.gae_lambda)
@@ -62,11 +64,15 @@ class LearnedValue:
     def update(self, experience: Experience) -> Logs:
         targets = self.targets(experience)
 
-        def error() -> Tensor:
-            values = run_episodes(self.network, experience.features, experience.lengths)[:, 0]
-            return nn.functional.mse_loss(values, targets)
+        def errors() -> Tensor:
+            return run_episodes(self.network, experience.features, experience.lengths)[:, 0] - targets
 
-        loss, logs = descend(self.optimizer, error, self.settings.steps, "critic")
+        if self.settings.rescale:
+            # Left to small steps, the hidden units saturate on their way to large returns, and V ends up constant.
+            with torch.no_grad():
+                self._output_bias -= errors().mean()
+            self.optimizer.param_groups[-1]["lr"] = self.settings.learning_rate * targets.std(correction=0).item()
+        loss, logs = descend(self.optimizer, lambda: errors().square().mean(), self.settings.steps, "critic")
         return {"loss": loss, **logs}
 
     @torch.no_grad()
