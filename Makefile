@@ -10,7 +10,7 @@ demo: $(VENV)/.core
 	$(BIN)/evalkit run env=cartpole policy=demo
 
 test: $(VENV)/.dev
-	$(BIN)/pytest --quiet --numprocesses 2 --dist loadfile
+	OMP_NUM_THREADS=1 $(BIN)/pytest --quiet --numprocesses 2 --dist loadfile
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
@@ -27,6 +27,11 @@ bench: $(VENV)/.bench
 
 wheel-check:
 	$(PYTHON) .ci/check_wheel.py
+
+demo-policies: $(VENV)/.core
+	for id in CartPole-v1 Acrobot-v1 Pendulum-v1 MountainCar-v0 MountainCarContinuous-v0; do \
+		$(BIN)/evalkit train env=$$id out=runs/demo/$$id overwrite=true && \
+		cp runs/demo/$$id/best.pt configs/policy/demo/$$id.pt || exit; done
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

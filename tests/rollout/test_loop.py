@@ -1,3 +1,5 @@
+from functools import partial
+
 import gymnasium
 import numpy as np
 import pytest
@@ -120,11 +122,13 @@ def test_observers_see_every_step_with_the_true_final_observation(workers):
     ]
 
 
-def test_the_callers_random_state_threads_and_module_are_left_alone():
+def test_the_callers_random_state_threads_and_module_are_left_alone(request):
     network = torch.nn.Sequential(mlp(4, 8), torch.nn.Dropout(0.5), mlp(8, 2)).train()
-    before = (torch.get_rng_state(), np.random.get_state()[1].copy(), torch.get_num_threads())
+    request.addfinalizer(partial(torch.set_num_threads, torch.get_num_threads()))
+    torch.set_num_threads(2)
+    before = (torch.get_rng_state(), np.random.get_state()[1].copy())
     evalkit.evaluate(network, "cartpole", episodes=3, deterministic=False)
     assert network.training
     assert torch.equal(before[0], torch.get_rng_state())
     assert np.array_equal(before[1], np.random.get_state()[1])
-    assert before[2] == torch.get_num_threads()
+    assert torch.get_num_threads() == 2

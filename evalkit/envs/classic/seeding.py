@@ -17,6 +17,8 @@ _Wide = tuple[np.ndarray, np.ndarray]  # 128-bit integers as (high, low)
 
 def first_uniforms(seeds: np.ndarray, count: int) -> np.ndarray:
     """[count, len(seeds)]: each column is ``default_rng(seed).random(count)``."""
+    if len(seeds) > 1 and (seeds == seeds[0]).all():  # a population's agents all get the same start
+        return first_uniforms(seeds[:1], count).repeat(len(seeds), axis=1)
     if len(seeds) < _FEW_SEEDS or seeds.max() > _WORD:
         return np.array([np.random.default_rng(seed).random(count) for seed in seeds.tolist()]).reshape(-1, count).T
     start_high, start_low, stream_high, stream_low = _seed_sequence(seeds.astype(np.uint32))
