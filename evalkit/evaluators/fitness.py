@@ -28,20 +28,23 @@ def study(jobs: Sequence[Job], workspace: Workspace) -> Findings:
     path = None if rules.state is None else Path(os.path.expanduser(rules.state))  # noqa: PTH111 - as for out
     state = _read(path, restart=settings.overwrite and rules.generation == 1)
     succession.start_of(rules.generation, state, rules)  # a mistake shouldn't have to wait for torch's import
-    agents = _named([job.settings.policy.path or "" for job in jobs])
+    agents = _named([str(job.settings.policy.path) for job in jobs])
 
-    from evalkit.evaluators.population.results import agent_entries, agent_results
+    from evalkit.evaluators.population.results import agent_results
     from evalkit.evaluators.population.scorer import Scorer
 
     with closing(Scorer(settings)) as scorer:
         scorer.state = state
         scored, played = scorer.evaluate(agents, rules.generation, None, rules.parents)
-        better = {name: agents[name] for name in (scored.names[i] for i in scored.ranking[len(agents) // 2 :])}
-        tests = dict(zip(better, scorer.test(better, rules.num_tests), strict=True)) if rules.num_tests else {}
+        results = agent_results(jobs, scorer.agents, scored, played)
+        entries = [result.details for result in results]
+        if rules.num_tests:
+            better = [entries[position] for position in scored.ranking[len(agents) // 2 :]]
+            tests = scorer.test({entry["name"]: agents[entry["name"]] for entry in better}, rules.num_tests)
+            for entry, returns in zip(better, tests.tolist(), strict=True):
+                entry["test_returns"] = returns
     if path is not None:
         write_state(scorer.state, path)
-    entries = agent_entries(scored, tests)
-    results = agent_results(jobs, scorer.agents, scored, played, entries)
     rows = [_write(job, result, rules.generation, workspace) for job, result in zip(jobs, results, strict=True)]
     shown = {warning for row in rows for warning in row["warnings"]}
     return Findings(rows, {"log": scored.log, "agents": entries}, [w for w in scored.warnings if w not in shown])
@@ -49,6 +52,8 @@ def study(jobs: Sequence[Job], workspace: Workspace) -> Findings:
 
 def _require_one_population(jobs: Sequence[Job]) -> None:
     first, defaults = jobs[0].settings, RunSettings()
+    if first.policy.path is None:
+        raise InputError("no population was given", "Name a folder or a glob of checkpoints with policy=.")
     for name in _UNUSED_SETTINGS:
         if getattr(first, name) != getattr(defaults, name):
             raise InputError(

@@ -45,7 +45,7 @@ class Agents:
 
     Attributes:
         setup: That of the first agent it ever saw, which settles the environment.
-        read: The checkpoint and unprepared policy of each agent that was given by its path.
+        read: The checkpoint and unprepared policy of each agent that the latest call gave by its path.
     """
 
     def __init__(self, settings: RunSettings, env: Any, standardize: bool) -> None:
@@ -69,6 +69,7 @@ class Agents:
         Raises:
             InputError: An agent cannot be read, or does not fit the environment.
         """
+        self.read = {}
         alone: list[Batch] = []
         groups: dict[Architecture, dict[int, list[Tensor]]] = defaultdict(dict)
         for position, agent in enumerate(agents):
@@ -86,6 +87,7 @@ class Agents:
 
     def batches_of_weights(self, module: nn.Module, weights: Tensor) -> list[Batch]:
         """The same for agents that are ``module`` with a row of ``weights`` as its parameters."""
+        self.read = {}
         parameters = list(module.parameters())
         sizes = [parameter.numel() for parameter in parameters]
         if weights.shape[1] != sum(sizes):

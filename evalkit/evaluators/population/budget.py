@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
+from evalkit.envs.adapter import GymAdapter
 from evalkit.envs.batched import BatchedEnv, Rows, SlotError
 from evalkit.errors import InputError, RunError
 from evalkit.evaluators.population.keepers import Keeper
@@ -181,6 +182,8 @@ def play(
 
     run_loop(slots, budget, [budget, keeper] if keeper else [budget])
 
+    if isinstance(round_.env, GymAdapter):
+        round_.env.warnings.update(*(env.warnings() for env in round_.env.slot_envs.values()))
     total_steps = budget.steps + [lineage.total_steps for lineage in lineages]
     memory = {stage: slots.memory[stage].cpu().numpy() for stage in slots.carried}
     after = map(

@@ -1,8 +1,7 @@
 """A generation of checkpoints in the one result format."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict
-from typing import Any
 
 from evalkit.evaluators.population.agents import Agents
 from evalkit.evaluators.population.budget import Played
@@ -13,33 +12,16 @@ from evalkit.results.result import PolicyInfo, Result, Timing
 from evalkit.results.summary import summarise
 
 
-def agent_entries(scored: Generation, test_returns: dict[str, Any]) -> list[dict[str, Any]]:
-    """Each agent's numbers, as the details of its result and of the summary."""
-    return [
-        plain(
-            {
-                "name": name,
-                "fitness": scored.fitness[position],
-                "steps": scored.steps[position],
-                "total_steps": scored.total_steps[position],
-                "score": scored.score[position],
-                "test_returns": test_returns.get(name, []),
-            }
-        )
-        for position, name in enumerate(scored.names)
-    ]
-
-
-def agent_results(
-    jobs: Sequence[Job], agents: Agents, scored: Generation, played: Played, entries: list[dict[str, Any]]
-) -> Iterator[Result]:
+def agent_results(jobs: Sequence[Job], agents: Agents, scored: Generation, played: Played) -> list[Result]:
     """A result for each job, whose one record is the play that its fitness sums. Times are the whole population's."""
-    provenance = agents.setup.provenance
-    for position, (job, entry) in enumerate(zip(jobs, entries, strict=True)):
+    provenance, results = agents.setup.provenance, []
+    for position, job in enumerate(jobs):
+        numbers = {key: getattr(scored, key)[position] for key in ("fitness", "steps", "total_steps", "score")}
+        entry = plain({"name": scored.names[position], **numbers, "test_returns": []})
         path = str(job.settings.policy.path)
         checkpoint, policy = agents.read[path]
         record = played.records.select(slice(position, position + 1))
-        yield Result(
+        result = Result(
             status="complete",
             error=None,
             evaluator=job.settings.evaluator.name,
@@ -74,3 +56,5 @@ def agent_results(
             ),
             episodes=record,
         )
+        results.append(result)
+    return results

@@ -88,9 +88,11 @@ class Scorer:
             "total_num_env_steps": after.env_steps,
         }
         assert self._env is not None
-        warnings += [*self.agents.setup.maker.warnings, *sorted(self._env.warnings)]
-        warnings += dict.fromkeys(warning for batch in batches for warning in batch.warnings)
-        return Generation(names, fitness, played.steps, total_steps, played.score, log, warnings), played
+        warnings += [*self.agents.setup.provenance["warnings"], *sorted(self._env.warnings)]
+        warnings += [warning for batch in batches for warning in batch.warnings]
+        warnings += [warning for _, policy in self.agents.read.values() for warning in policy.warnings]
+        distinct = list(dict.fromkeys(warnings))
+        return Generation(names, fitness, played.steps, total_steps, played.score, log, distinct), played
 
     @torch.no_grad()
     def test(self, agents: Any, num_tests: int, weights: Any = None) -> np.ndarray:

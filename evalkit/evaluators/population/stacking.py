@@ -10,8 +10,8 @@ import torch
 from torch import Tensor, nn
 from torch.func import functional_call, vmap
 
-from evalkit.policies.policy import Memory, Policy
-from evalkit.spaces import Tree, map_tree
+from evalkit.policies.policy import Decision, Memory, Policy
+from evalkit.spaces import Array, Tree, map_tree
 
 # torch's elementwise kernels round differently in the scalar tail that other row counts leave.
 ROW_MULTIPLE = 32
@@ -57,8 +57,9 @@ class _Linear(nn.Module):
         self.offsets = nn.functional.pad(weight.new_zeros(rows, self.width) if bias is None else bias, extra)[:, None]
 
     def forward(self, x: Tensor) -> Tensor:
-        padded = nn.functional.pad(x.reshape(len(x), -1, x.shape[-1]), self.padding)
-        return torch.baddbmm(self.offsets, padded, self.matrices)[..., : self.width].reshape(*x.shape[:-1], -1)
+        rows, *between, inputs = x.shape
+        padded = torch.constant_pad_nd(x.reshape(rows, -1, inputs), self.padding)
+        return torch.baddbmm(self.offsets, padded, self.matrices).narrow(2, 0, self.width).reshape(rows, *between, -1)
 
 
 class _Recurrence(nn.Module):
@@ -131,6 +132,10 @@ class StackedPolicy(Policy):
 
     def initial_memory(self, slots: int) -> Memory:
         return super().initial_memory(slots) | {"agent": torch.arange(slots, device=self.compute_device)}
+
+    @torch.inference_mode()  # cheaper than no_grad, which tells with so many small operations
+    def act(self, observation: Tree, memory: Memory, noise: Array | None = None, mask: Array | None = None) -> Decision:
+        return super().act(observation, memory, noise, mask)
 
     def _load(self, agents: Tensor) -> None:
         self._rows = len(agents) + -len(agents) % ROW_MULTIPLE
