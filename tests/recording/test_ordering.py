@@ -1,8 +1,7 @@
 from unittest.mock import patch
 
 import numpy as np
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 from evalkit.recording.ordering import InOrder
 from evalkit.recording.record import Steps

@@ -8,8 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 from PIL import Image
-from pyarrow import csv as arrow_csv
-from pyarrow import parquet
+from pyarrow import csv as arrow_csv, parquet
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from evalkit import InputError
