@@ -20,7 +20,7 @@ def junit_xml(outcomes: Sequence[Outcome]) -> str:
     suites = ElementTree.Element("testsuites")
     suite = ElementTree.SubElement(suites, "testsuite", name="evalkit", tests=str(len(outcomes)))
     for name, gate, error in outcomes:
-        case = ElementTree.SubElement(suite, "testcase", classname="evalkit", name=_printable(name))
+        case = ElementTree.SubElement(suite, "testcase", classname="evalkit", name=printable(name))
         verdict, text = _verdict(gate, error)
         if error is not None:
             ElementTree.SubElement(case, "error", message=text).text = text
@@ -47,14 +47,15 @@ def verdicts_markdown(outcomes: Sequence[Outcome]) -> str:
 
 def markdown_text(text: str) -> str:
     """``text`` on one line, with nothing that Markdown would take for markup."""
-    return _MARKDOWN_SYNTAX.sub(r"\\\g<0>", " ".join(_printable(text).split()))
+    return _MARKDOWN_SYNTAX.sub(r"\\\g<0>", " ".join(printable(text).split()))
 
 
 def _verdict(gate: Mapping[str, Any] | None, error: str | None) -> tuple[str, str]:
     if error is not None:
-        return "error", _printable(error)
-    return ("none", _NO_GATE) if gate is None else (gate["verdict"], _printable(gate["sentence"]))
+        return "error", printable(error)
+    return ("none", _NO_GATE) if gate is None else (gate["verdict"], printable(gate["sentence"]))
 
 
-def _printable(text: str) -> str:
+def printable(text: str) -> str:
+    """``text`` without the characters that XML cannot hold."""
     return _NOT_IN_XML.sub("\ufffd", text)

@@ -1,0 +1,119 @@
+"""Decides what a report says of some runs and sweeps, and in which order."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from evalkit.report import findings
+from evalkit.report.boards import add_board, state_board
+from evalkit.report.document import Document, Section
+from evalkit.report.provenance import Provenance
+from evalkit.report.runs import add_run, state_run
+from evalkit.report.sources import SavedRun, SavedSweep
+from evalkit.report.studies import add_study
+from evalkit.results.ranking import leaderboards, rank
+from evalkit.results.sweep import result_row, row_name
+from evalkit.results.wording import counted
+
+MAX_CLOSER_LOOKS = 8
+
+
+def compose(runs: Sequence[SavedRun], sweeps: Sequence[SavedSweep]) -> Document:
+    """The report. Single runs of one environment share a leaderboard; each sweep keeps its own."""
+    is_alone = len(runs) + len(sweeps) == 1
+    document, provenance = Document(_title(runs, sweeps)), Provenance()
+    for run in runs:
+        provenance.note(run.name, run.result)
+        provenance.warn(run.name, run.result.warnings)
+    for saved in sweeps:
+        _note_jobs(provenance, saved, is_alone)
+    provenance.add_warnings(document)
+
+    if not is_alone:
+        _add_shared_boards(document, runs)
+    for run in runs:
+        state_run(document, run, is_alone)
+        add_run(document, run, "" if is_alone else run.name, folded=len(runs) > 2)
+    for saved in sweeps:
+        if not is_alone:
+            document.sections.append(Section(saved.name, _kind(saved), [], folded=False))
+        _state_jobs(document, saved, "" if is_alone else f"{saved.name}: ")
+        _add_sweep(document, saved)
+    provenance.add_rest(document)
+    return document
+
+
+def _title(runs: Sequence[SavedRun], sweeps: Sequence[SavedSweep]) -> str:
+    if len(runs) + len(sweeps) > 1:
+        counts = {"runs": len(runs), "sweeps": len(sweeps)}
+        return " and ".join(counted(count, things) for things, count in counts.items() if count)
+    if runs:
+        return f"{runs[0].result.policy['path']} on {runs[0].result.env['id']}"
+    return f"{sweeps[0].name}: {_kind(sweeps[0])}"
+
+
+def _kind(saved: SavedSweep) -> str:
+    sweep = saved.sweep
+    kind = (
+        "suite" if "suite" in sweep.details else "sweep" if sweep.evaluator == "reward" else f"{sweep.evaluator} study"
+    )
+    return f"{kind} of {counted(len(sweep.rows), 'jobs')}"
+
+
+def _note_jobs(provenance: Provenance, saved: SavedSweep, is_alone: bool) -> None:
+    provenance.warn(saved.name, saved.sweep.warnings)
+    for row in (row for row in saved.sweep.rows if row["status"] == "complete"):
+        name = row_name(row) if is_alone else f"{saved.name}: {row_name(row)}"
+        provenance.warn(name, row["warnings"])
+        if job := saved.job(row["folder"]):
+            provenance.note(name, job.result)
+        else:
+            provenance.warn(name, ["Its result cannot be read from the sweep's folder, so only its row is shown."])
+
+
+def _add_shared_boards(document: Document, runs: Sequence[SavedRun]) -> None:
+    by_file = {str(run.file): run for run in runs}
+    rows = [result_row(file, {"policy": run.name}, run.result) for file, run in by_file.items()]
+    for env_id, board in leaderboards(rank(rows, Path())).items():
+        state_board(document, env_id, board)
+        if len(board) > 1:
+            add_board(document, env_id, board, by_file.get)
+
+
+def _state_jobs(document: Document, saved: SavedSweep, prefix: str) -> None:
+    """What is unfinished, and the gates' verdicts."""
+    rows = saved.sweep.rows
+    statuses = [row["status"] for row in rows]
+    if unfinished := [f"{statuses.count(s):,} {s}" for s in ("failed", "interrupted", "skipped") if s in statuses]:
+        finished = f"{statuses.count('complete'):,} of {counted(len(rows), 'jobs')} finished"
+        document.state(
+            "incomplete", f"{prefix}Only {finished} ({', '.join(unfinished)}). The numbers are theirs alone."
+        )
+    elif saved.sweep.status != "complete":
+        document.state("incomplete", f"{prefix}The sweep stopped before its end ({saved.sweep.status}).")
+    for row in rows:
+        name, error = row_name(row), row["error"]
+        if error:
+            document.state("incomplete", prefix + (error if error.startswith(name) else f"{name}: {error}"))
+    gated = [(row_name(row), row["gate"]) for row in rows if row["gate"]]
+    passed = sum(gate["verdict"] == "pass" for _, gate in gated)
+    if passed:
+        document.state("pass", f"{prefix}Passed by {passed:,} of {counted(len(rows), 'jobs')}.")
+    for name, gate in gated:
+        if gate["verdict"] != "pass" or passed == len(rows):
+            document.state(gate["verdict"], f"{prefix}{name}: {gate['sentence']}")
+
+
+def _add_sweep(document: Document, saved: SavedSweep) -> None:
+    sweep, boards = saved.sweep, leaderboards(saved.sweep.rows)
+    chosen = add_study(document, sweep)
+    if chosen is None:
+        for env_id, board in boards.items():
+            state_board(document, env_id, board)
+    # A study's own view of its jobs says more than their ranks do.
+    if chosen is None or "suite" in sweep.details:
+        for env_id, board in boards.items():
+            add_board(document, env_id, board, saved.job, folded=chosen is not None)
+        chosen = [(f"Best on {env_id}: {findings.name_on_board(b[0])}", b[0]["folder"]) for env_id, b in boards.items()]
+    for heading, folder in chosen[:MAX_CLOSER_LOOKS]:
+        if job := saved.job(folder):
+            add_run(document, job, heading, folded=len(chosen) > 1)

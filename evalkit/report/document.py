@@ -1,0 +1,122 @@
+"""A report before it has a format: verdicts, then sections of blocks. All its strings are plain text."""
+
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal, NamedTuple
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+# Every file of a report carries this near its start, and only such a file is ever written over.
+SIGNATURE = "Written by evalkit report"
+MAX_FIGURES = 60
+_IN_VIEW = 5
+
+Tone = Literal["incomplete", "fail", "inconclusive", "pass", "finding"]
+
+# The gravest comes first.
+_LABELS: dict[Tone, str] = {
+    "incomplete": "Incomplete",
+    "fail": "Gate failed",
+    "inconclusive": "Gate inconclusive",
+    "pass": "Gate passed",
+    "finding": "Findings",
+}
+
+
+@dataclass(frozen=True)
+class Table:
+    """Its first ``text_columns`` hold text, and the others numbers or single words."""
+
+    headings: Sequence[str]
+    rows: Sequence[Sequence[str]]
+    text_columns: int = 1
+    sortable: bool = False
+
+
+@dataclass(frozen=True)
+class Figure:
+    """A chart that is drawn only if the format needs it."""
+
+    title: str
+    caption: str
+    draw: Callable[["Axes"], None]
+    height_in: float = 3.0
+
+
+class Command(NamedTuple):
+    """A line to paste into a shell."""
+
+    purpose: str
+    line: str
+
+
+class Video(NamedTuple):
+    """A recording. With ``alert``, it is not what it claims to be."""
+
+    path: Path
+    caption: str
+    alert: str
+
+
+Block = str | Table | Figure | Command | Video
+
+
+class Section(NamedTuple):
+    """A ``folded`` one stays closed until the reader opens it."""
+
+    title: str
+    subtitle: str
+    blocks: list[Block]
+    folded: bool
+
+
+class Verdict(NamedTuple):
+    """The sentences of one tone: the ``first`` few, which are always in view, and the ``rest``."""
+
+    tone: Tone
+    label: str
+    first: list[str]
+    rest: list[str]
+
+
+@dataclass
+class Document:
+    """Collects what a report says."""
+
+    title: str
+    sections: list[Section] = field(default_factory=list)
+    figures: list[Figure] = field(default_factory=list)
+    _sentences: dict[Tone, list[str]] = field(default_factory=lambda: {tone: [] for tone in _LABELS})
+
+    @property
+    def verdicts(self) -> list[Verdict]:
+        """The gravest first."""
+        return [
+            Verdict(tone, _LABELS[tone], said[:_IN_VIEW], said[_IN_VIEW:])
+            for tone, said in self._sentences.items()
+            if said
+        ]
+
+    def state(self, tone: Tone, *sentences: str) -> None:
+        """Add to the verdicts at the top. The lines of an error, its cause and its hint, become sentences."""
+        self._sentences[tone] += [re.sub(r"\.?\n", ". ", sentence) for sentence in sentences]
+
+    def add(self, title: str, blocks: Sequence[Block], subtitle: str = "", folded: bool = False) -> None:
+        """Add a section, without its empty tables. Figures past ``MAX_FIGURES`` give way to a note."""
+        kept: list[Block] = []
+        has_note = False
+        for block in blocks:
+            if isinstance(block, Figure):
+                if len(self.figures) == MAX_FIGURES:
+                    has_note = True
+                    continue
+                self.figures.append(block)
+            if not isinstance(block, Table) or block.rows:
+                kept.append(block)
+        if has_note:
+            kept.append(f"Figures are left out here: a report draws {MAX_FIGURES} at most.")
+        if kept:
+            self.sections.append(Section(title, subtitle, kept, folded))
