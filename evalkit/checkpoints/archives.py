@@ -2,10 +2,11 @@
 
 import struct
 import zipfile
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 from evalkit.errors import EvalkitError, InputError, describe_exception
 
@@ -17,6 +18,7 @@ MAX_COMPRESSION_RATIO = 100
 RATIO_APPLIES_ABOVE_BYTES = 64 * 2**20
 
 ZIP_MAGIC = b"PK\x03\x04"
+_CHUNK_BYTES = 2**18  # still in the cache when its checksum is taken
 
 
 @contextmanager
@@ -92,3 +94,17 @@ def seek_member(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> IO[bytes]:
         raise ValueError(f"no header for {member.filename}")
     file.seek(name_length + extra_length, 1)
     return file
+
+
+def read_stored(archive: zipfile.ZipFile, member: zipfile.ZipInfo, into: memoryview | None = None) -> None:
+    """Check an uncompressed member against its checksum, and read it straight ``into`` a buffer if there is one."""
+    file: Any = seek_member(archive, member)
+    scratch, checksum = memoryview(bytearray(_CHUNK_BYTES if into is None else 0)), 0
+    for start in range(0, member.file_size, _CHUNK_BYTES):
+        length = min(_CHUNK_BYTES, member.file_size - start)
+        chunk = scratch[:length] if into is None else into[start : start + length]
+        if file.readinto(chunk) != length:
+            raise EOFError(f"{member.filename} ends early")
+        checksum = zlib.crc32(chunk, checksum)
+    if member.CRC not in (0, checksum):
+        raise ValueError(f"wrong checksum for {member.filename}")

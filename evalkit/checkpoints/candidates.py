@@ -56,6 +56,8 @@ def find_candidates(weights: Weights, layers: list[Layer], key: str | None, task
     # A key such as "policy" may cover the critic too.
     wanted_roles = {None} if None in wanted_roles else {None, *wanted_roles}
     acting = [layer for layer in layers if role_of(layer.name) in wanted_roles]
+    if not acting and task and isinstance(task.action_space, spaces.Discrete):
+        acting = [layer for layer in layers if role_of(layer.name) == "critic"]  # a value for each action is a policy
     doubt = "" if acting else "its names suggest a critic or a target network, not an actor"
     acting = acting or layers
     chains = _named(find_chains(acting, FlatFeatures(task.observation_space).size if task else None), key)

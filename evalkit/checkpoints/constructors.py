@@ -89,7 +89,7 @@ def set_state(target: Any, state: Any) -> None:
             raise ValueError("an array has no shape")
         if len(data) != math.prod(shape) * (1 if dtype.hasobject else dtype.itemsize):
             raise ValueError("an array's data does not fill its shape")
-        target.__setstate__((1, shape, dtype, bool(fortran), data))
+        target.__setstate__((1, shape, dtype, bool(fortran), data))  # type: ignore[arg-type]
     else:
         raise ValueError(f"a {type(target).__name__} takes no state")
 
@@ -151,6 +151,7 @@ CONSTRUCTORS: dict[str, Any] = {
     "builtins.bytes": _bytes,
     "builtins.bytearray": _bytes,
     **{f"builtins.{kind.__name__}": _number_of(kind) for kind in (int, float, complex, bool)},
+    "builtins.long": _number_of(int),  # protocol 2 keeps Python 2's names
     "_codecs.encode": _bytes,
     "collections.OrderedDict": _ordered_dict,
     "collections.defaultdict": lambda *_: {},
@@ -175,7 +176,7 @@ CONSTRUCTORS: dict[str, Any] = {
 
 # Harmless values that people save beside their weights. Every reader gets stand-ins for them.
 BYSTANDERS = (
-    r"builtins\.(object|range|slice|str|tuple)",
+    r"builtins\.(object|x?range|slice|str|unicode|tuple)",
     r"(argparse\.Namespace|types\.SimpleNamespace|collections\.Counter)",
     r"datetime\.(date|datetime|time|timedelta|timezone)",
     r"pathlib\.(_local\.)?(Pure)?(Posix|Windows)?Path",

@@ -6,7 +6,7 @@ import re
 from pathlib import Path
 
 from evalkit.checkpoints.detection import container_of, is_torchrl_folder, read_head, signature
-from evalkit.checkpoints.names import natural_order
+from evalkit.checkpoints.names import natural_order, words
 from evalkit.checkpoints.sb3 import side_files
 from evalkit.errors import InputError
 from evalkit.results.files import EPISODES_FILE, RESULT_FILE
@@ -16,9 +16,11 @@ _PRT_RL_AGENT = "agent.pt"
 
 # A file with one of these endings is taken for a checkpoint even when it is too damaged to be recognised.
 _SUFFIXES = {".pt", ".pth", ".pt2", ".ckpt", ".zip", ".safetensors", ".onnx", ".cleanrl_model", ".torchrl"}
-_SIDE_SUFFIXES = {".yaml", ".yml", ".json", ".data", ".onnx_data", ".npz", ".npy", ".py"}
+_TEXT_SUFFIXES = {".yaml", ".yml", ".py"}
+_SIDE_SUFFIXES = {*_TEXT_SUFFIXES, ".json", ".data", ".onnx_data", ".npz", ".npy"}
 _STATISTICS = r"vec_?norm(alize)?|obs_(rms|stats|norm)|normali[sz]er|(state|observation)_preprocessor"
-_TRAINING_STATE = r"optimizers?|scheduler|replay_buffer|rng_state|value_preprocessor|(?<!actor[_-])critic"
+_TRAINING_STATE = r"optimizers?|scheduler|replay_buffer|rng_state|value_preprocessor|critic(_?\d)?"
+_FILLER = r"\d+|best|last|latest|final|checkpoint|ckpt|steps?|epoch|rl|model|target"
 
 
 def is_checkpoint_folder(path: Path) -> bool:
@@ -33,7 +35,7 @@ def is_prt_rl_folder(path: Path) -> bool:
 
 def checkpoints_in(folder: Path) -> list[Path]:
     """The checkpoints in and below ``folder``, in natural order. Damaged ones are kept, to be reported."""
-    found = []
+    found: list[Path] = []
     for parent, folders, files in os.walk(folder):
         inside = [Path(parent, name) for name in folders if not name.startswith((".", "__"))]
         found += filter(is_checkpoint_folder, inside)
@@ -46,12 +48,12 @@ def is_side_file(path: Path) -> bool:
     """Whether the file goes with a checkpoint (settings, statistics, training state) rather than being one."""
     if path.suffix.lower() in _SIDE_SUFFIXES or _is_prt_rl_agent(path):
         return True
-    head = _head(path)
+    head = b"" if path.suffix.lower() in _SUFFIXES else _head(path)
     if signature(head) == "pickle" and (b"torch" not in head or b"VecNormalize" in head):
         return True
-    # "ppo_vecnormalize.zip" and "model_with_optimizer.pt" are checkpoints all the same.
-    names_a_policy = path.suffix.lower() == ".zip" or re.search("actor|policy|agent|with", path.stem.lower())
-    return not names_a_policy and _is_named(path, f"{_STATISTICS}|{_TRAINING_STATE}")
+    # Only a name that says nothing else counts: "ppo_obs_norm.pt" and "actor_critic.pt" are checkpoints.
+    meaning = "_".join(word for word in words(path.stem) if not re.fullmatch(_FILLER, word))
+    return re.fullmatch(f"{_STATISTICS}|{_TRAINING_STATE}", meaning) is not None
 
 
 def sidecar_path(path: Path) -> Path:
@@ -65,8 +67,8 @@ def statistics_beside(path: Path) -> list[Path]:
     names = glob.glob("*", root_dir=path.parent)  # noqa: PTH207 (a sweep asks for each file, and Paths are slow)
     if not re.search(_STATISTICS, "/".join(names).lower()):
         return []
-    beside = [path.parent / name for name in sorted(names)]
-    return [other for other in beside if other != path and _is_named(other, _STATISTICS) and is_side_file(other)]
+    named = [path.parent / name for name in sorted(names) if re.search(_STATISTICS, name.lower())]
+    return [other for other in named if other != path and other.suffix not in _TEXT_SUFFIXES and is_side_file(other)]
 
 
 def side_file_candidates(path: Path) -> list[Path]:
@@ -74,10 +76,6 @@ def side_file_candidates(path: Path) -> list[Path]:
     weights = [path.with_name(f"{path.name}{ending}") for ending in (".data", "_data") if path.suffix == ".onnx"]
     of_a_zip = side_files.candidates(path) if signature(_head(path)) == "zip" else []
     return [sidecar_path(path), *weights, *of_a_zip]
-
-
-def _is_named(path: Path, words: str) -> bool:
-    return re.search(rf"(?<![a-z])({words})(?![a-z])", path.stem.lower()) is not None
 
 
 def _head(path: Path) -> bytes:

@@ -87,7 +87,7 @@ class _Program:
         target, inputs, outputs = node["target"], node["inputs"], [_name(entry) for entry in node["outputs"]]
         if target == _WITHOUT_GRADIENTS:
             inner = _Program(inputs[1]["arg"]["as_graph"]["graph"], self.source)
-            given = [operator.itemgetter(_DEVICE), *(self._argument(entry["arg"]) for entry in inputs[2:])]
+            given = [self._argument({"as_device": None}), *(self._argument(entry["arg"]) for entry in inputs[2:])]
             flat = outputs[0] if len(outputs) == 1 and isinstance(outputs[0], list) else outputs
             return _Step("no_grad", inner, given, {}, [flat])
         arguments = [(entry["name"], self._argument(entry["arg"])) for entry in inputs]

@@ -32,8 +32,6 @@ _OBSERVATION_ARGUMENTS = ("obs", "observation", "state")
 
 def read_live(model: Any, settings: PolicySettings) -> Checkpoint:
     """The checkpoint for an object in memory. Each policy gets a copy of a module, so the caller's is untouched."""
-    if isinstance(model, Checkpoint):
-        return model
     if all(hasattr(model, name) for name in ("predict", "policy", "get_vec_normalize_env")):
         return import_module(f"{__package__}.sb3.reader").read_live(model, settings)
     return Checkpoint(format="python", build=lambda task: policy_of(_copied(model), task, settings))
@@ -118,6 +116,10 @@ def _load_into(model: nn.Module, weights: Weights, key: str | None) -> set[str]:
     prefix = _find_prefix([name for name in wanted if name not in optional], list(saved), weights.source, key)
     found = {name: saved[joined(prefix, name)] for name in wanted if joined(prefix, name) in saved}
     problems = [f"{name} is missing" for name in wanted if name not in found and name not in optional]
+    for name in optional:
+        # If the action does depend on a "critic" that isn't loaded, it comes out as NaN and never as a score.
+        if not nn.parameter.is_lazy(state[wanted[name]]) and state[wanted[name]].is_floating_point():
+            state[wanted[name]] = torch.full_like(state[wanted[name]], torch.nan)
     for name, stored in found.items():
         own, tensor = state[wanted[name]], weights.tensors[stored]
         if nn.parameter.is_lazy(own) or own.shape == tensor.shape:

@@ -60,8 +60,10 @@ class Graph(nn.Module):
         elif rows == 1 and self.fixed_rows:
             given = [part.repeat_interleave(self.fixed_rows, 0) for part in given]
         if len(given) != len(self.inputs) or not all(map(_fits, given, self.inputs)):
-            offered = " and ".join(str(list(part.shape)) for part in given)
-            raise ValueError(f"the graph reads {' and '.join(map(str, self.inputs))}, but was offered {offered}")
+            offered = " and ".join(str(tuple(part.shape[1:])) for part in leaves(features))
+            raise ValueError(
+                f"the graph reads {' and '.join(map(str, self.inputs))}, but an observation has shape {offered}"
+            )
         outputs = self.run([part.to(wanted.dtype) for part, wanted in zip(given, self.inputs, strict=True)])
         if self.unbatched or self.fixed_rows in (None, rows):
             return outputs

@@ -39,6 +39,7 @@ class Layout:
         fixed: The layout admits no others, so the user is not asked for them.
         functional: Users write the forward pass, so an activation need not be a module.
         to_std: From the output of the spread's head to a standard deviation, if the layout tells.
+        atoms_first: A distribution of returns is laid out as [atoms, actions], not [actions, atoms].
         lost_statistics: Training normalised the observations, and the statistics are never saved.
     """
 
@@ -48,6 +49,7 @@ class Layout:
     fixed: bool = False
     functional: bool = True
     to_std: Callable[[Tensor], Tensor] | None = None
+    atoms_first: bool = False
     lost_statistics: bool = False
 
 
@@ -64,7 +66,7 @@ def layout_of(weights: Weights, chain: Chain) -> Layout:
     if any(re.search(r"log_std_parameter$|_preprocessor\.running_variance$", name) for name in weights.tensors):
         return Layout("skrl", squash="clip")
     if all(re.search(r"(^|\.)module\.\d+\.module(\.|$)", name) for name in names):
-        return Layout("torchrl", "tanh", functional=False, to_std=_biased_softplus)
+        return Layout("torchrl", "tanh", functional=False, to_std=_biased_softplus, atoms_first=True)
     return Layout("state_dict")
 
 
@@ -95,9 +97,7 @@ def _cleanrl(weights: Weights, chain: Chain) -> Layout | None:
 def _is_cleanrl_agent(weights: Weights, root: str) -> bool:
     """Many people call their networks actor and critic. CleanRL defines the critic first, and nothing else."""
     modules = [name for name in map(unwrapped, weights.modules) if parent_of(name) == root and name != root]
-    own = [
-        name for name in map(unwrapped, weights.tensors) if parent_of(name) == root and root in ("", parent_of(name))
-    ]
+    own = [name for name in map(unwrapped, weights.tensors) if parent_of(name) == root]
     actor = [name for name in weights.modules if contains(unwrapped(name), joined(root, "actor"))]
     in_order = modules == [joined(root, "critic"), joined(root, "actor")] and len(actor) == 6
     return not own and (in_order or not modules)

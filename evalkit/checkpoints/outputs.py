@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from typing import Any
 
 import torch
 from gymnasium import spaces
@@ -42,6 +43,17 @@ class ExpectedReturn(nn.Module):
         if self.value is not None:
             output = output - output.mean(1, keepdim=True) + self.value(features)[:, None]
         return output.mean(2) if self.atoms is None else (output.softmax(2) * self.atoms).sum(2)
+
+
+class ActionsFirst(nn.Module):
+    """Reorders an output from [atoms, actions] to [actions, atoms]."""
+
+    def __init__(self, actions: int) -> None:
+        super().__init__()
+        self.actions = actions
+
+    def forward(self, output: Tensor) -> Tensor:
+        return output.unflatten(1, (-1, self.actions)).transpose(1, 2).flatten(1)
 
 
 class _MeanAndStd(nn.Module):
@@ -113,8 +125,9 @@ def _saved_bounds(weights: Weights, chain: Chain, space: spaces.Space) -> spaces
         return space
     if not ({low.numel(), high.numel()} <= {1, spaces.flatdim(space)} and (low.flatten() <= high.flatten()).all()):
         raise InputError(f"the action bounds in {weights.source} are damaged, or are for other actions")
-    bounds = (part.detach().flatten().expand(spaces.flatdim(space)).reshape(space.shape or ()) for part in (low, high))
-    return spaces.Box(*(part.float().numpy().astype(space.dtype) for part in bounds), dtype=space.dtype)  # type: ignore[arg-type]
+    lows, highs = (part.detach().float().flatten().expand(spaces.flatdim(space)).numpy() for part in (low, high))
+    dtype: Any = space.dtype
+    return spaces.Box(lows.astype(dtype).reshape(space.shape), highs.astype(dtype).reshape(space.shape), dtype=dtype)
 
 
 def _cannot_sample(weights: Weights) -> InputError:

@@ -1,6 +1,7 @@
 """What a file of saved tensors holds, whichever container it came in."""
 
 import io
+import math
 import pickle
 import sys
 import types
@@ -19,6 +20,7 @@ from evalkit.checkpoints.unpickle import UntrustedError, load_torch
 from evalkit.errors import InputError
 from evalkit.importing import importable
 
+_LARGE_TENSOR_SIZE = 2**16
 # What libraries put in their checkpoints. None of it is imported: each becomes a stand-in.
 _LIBRARY_NAMES = (
     r"(tianshou\.utils\.statistics|gym(nasium)?\.wrappers\.\w+|stable_baselines3\.common\.\w+)\.RunningMeanStd",
@@ -51,10 +53,17 @@ def load_payload(path: Path, trust: bool = False) -> tuple[Any, tuple[Path, ...]
 def _load_safetensors(path: Path) -> dict[str, Any]:
     from safetensors import safe_open
 
+    def copied(name: str) -> torch.Tensor:
+        # A copy is free of the file, which a training run may overwrite. Each has its own mapping, so that the
+        # pages of one are let go before the next is read.
+        with safe_open(path, "pt") as own:
+            return own.get_tensor(name).clone()
+
     with archives.reading(path), safe_open(path, "pt") as file:
-        # The copy frees the policy from the mapped file, which a training run may overwrite.
-        tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
-        return (file.metadata() or {}) | tensors
+        sizes = {name: math.prod(file.get_slice(name).get_shape()) for name in file.keys()}  # noqa: SIM118
+        large = {name: copied(name) for name, size in sizes.items() if size > _LARGE_TENSOR_SIZE}
+        small = {name: file.get_tensor(name).clone() for name in sizes if name not in large}
+        return (file.metadata() or {}) | small | large
 
 
 def _load_npz(path: Path) -> dict[str, Any]:

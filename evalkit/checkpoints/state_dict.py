@@ -13,7 +13,7 @@ from evalkit.checkpoints.chains import Chain, find_chains
 from evalkit.checkpoints.checkpoint import Checkpoint
 from evalkit.checkpoints.layouts import Layout, layout_of
 from evalkit.checkpoints.names import contains, has_word, last_part, listed, role_of, shared_length
-from evalkit.checkpoints.outputs import ExpectedReturn, beside, box_head
+from evalkit.checkpoints.outputs import ActionsFirst, ExpectedReturn, beside, box_head
 from evalkit.checkpoints.readings import ACT, Reading
 from evalkit.checkpoints.statistics import Statistics, saved_statistics
 from evalkit.checkpoints.stored_layers import Layer, find_layers, incomplete_layers
@@ -23,6 +23,7 @@ from evalkit.policies.heads import Head, usual_head
 from evalkit.policies.models import require_bounds
 from evalkit.policies.policy import Policy
 from evalkit.policies.task import MisfitError, Task
+from evalkit.results.wording import counted
 from evalkit.settings.policy import Activation, PolicySettings, Squash
 from evalkit.spaces import leaves
 
@@ -30,10 +31,10 @@ _FACTORY_HINT = "Any architecture loads as policy=module:factory with policy.wei
 # Tensors that play no part in the most likely action, or that the head reads.
 _BESIDE_THE_NETWORK = (
     r"atoms|support|tau_hat|action_(scale|bias|low|high)|state_independent_scale|max_action"
-    r"|(log_?)?(alpha|temperature|ent_coef)\w*|\w*(eps|entropy|noise|steps|count|reward|loss)\w*|initialized|gamma"
+    r"|_?(log_?)?(alpha|temperature|ent_coef)\w*|\w*(eps|entropy|noise|steps|count|reward|loss)\w*|initialized|gamma"
 )
 _QUESTIONS = {
-    "policy.key": "which network acts",
+    "policy.key": "which layers act, in what order",
     "policy.activation": "the activation between its layers",
     "policy.squash": "how its output becomes an action",
 }
@@ -82,13 +83,14 @@ class _StateDict:
         chain = readings.layers_in(reading)
         layout = layout_of(self.weights, chain)
         continuous = any(role_of(name) == "spread" for name in self.weights.tensors.keys() - self.noise_names())
+        continuous |= any(last_part(name) == "scale_mapping" for name in self.weights.modules)  # TorchRL's extractor
         unknown = self.unknown(candidates, continuous or chain[-1].outputs == 1)
         return replace(
             described,
             format=layout.format,
             architecture=readings.describe(reading, self.chosen(layout)[0]),
             reads=f"shape ({chain[0].inputs},)",
-            gives=f"{chain[-1].outputs // outputs_per_action(self.weights, chain)} outputs",
+            gives=counted(chain[-1].outputs // outputs_per_action(self.weights, chain), "outputs"),
             parameters=sum(tensor.numel() for layer in chain for tensor in layer.tensors.values()),
             unknown=unknown | ({"policy.normalizer": "online"} if self.lacks_statistics(layout) else {}),
         )
@@ -144,6 +146,9 @@ class _StateDict:
             if not any(self.weights.tensors[name].dim() > 1 for name in others):
                 raise
             candidates = Candidates({})
+        ends = [last_part(readings.layers_in(reading)[-1].name) for reading in candidates.by_key.values()]
+        if all(any(has_word(end, word) for end in ends) for word in ("alpha", "beta")):
+            raise InputError(f"{self.weights.source} has the two heads of a Beta distribution", _FACTORY_HINT)
         if not candidates.by_key:
             loose = others or [layer.name for layer in self.layers if not layer.is_linear]
             problem = f"{self.weights.source} is no plain chain of linear layers: it holds {listed(loose)}"
@@ -212,6 +217,8 @@ class _StateDict:
         points = outputs_per_action(self.weights, chain)
         if points == 1:
             return network, head
+        if layout.atoms_first:
+            network.append(ActionsFirst(head.width))
         atoms = beside(self.weights, chain, ATOMS)
         return ExpectedReturn(network, head.width, atoms, self.dueling_value(chain, points, activation)), head
 
@@ -240,6 +247,8 @@ class _StateDict:
             found.append("normalising layers use torch's default epsilon")
         if isinstance(task.action_space, spaces.Box) and chain[-1].outputs > spaces.flatdim(task.action_space):
             found.append("the first half of the output is the mean action")
+        if outputs_per_action(self.weights, chain) > 1:
+            found.append("the output is a distribution of returns for each action, and the best mean is played")
         if isinstance(task.observation_space, spaces.Dict | spaces.Tuple | spaces.Discrete | spaces.MultiDiscrete):
             found.append("the observation is flattened in the space's order, discrete parts one-hot")
         if not task.deterministic and not continuous:

@@ -146,5 +146,7 @@ def _fits(moments: Moments, space: Space) -> bool:
 
 
 def _standardize(moments: Moments, space: Space) -> Standardize:
-    mean, scale = (part.reshape(space.shape if part.numel() > 1 else ()) for part in (moments.mean, moments.scale))
+    mean, scale = (
+        part.reshape((space.shape or ()) if part.numel() > 1 else ()) for part in (moments.mean, moments.scale)
+    )
     return Standardize(mean, scale, moments.clip)

@@ -14,7 +14,7 @@ from evalkit.checkpoints import archives
 from evalkit.checkpoints.checkpoint import Checkpoint
 from evalkit.checkpoints.names import listed
 from evalkit.checkpoints.operators import SCRIPT_OPERATORS
-from evalkit.checkpoints.unpickle import UntrustedError, member_bytes
+from evalkit.checkpoints.unpickle import UntrustedError
 from evalkit.checkpoints.whole_models import model_checkpoint
 from evalkit.errors import InputError
 from evalkit.settings.policy import PolicySettings
@@ -33,8 +33,8 @@ def read(path: Path, settings: PolicySettings) -> Checkpoint:
     """Load a scripted or traced module onto the CPU."""
     with archives.open_archive(path, path) as archive, archives.reading(path):
         _check_archive(archive, path, settings.trust)
-        with path.open("rb") as file, warnings.catch_warnings(action="ignore"):
-            model = torch.jit.load(file, map_location="cpu").eval()
+        with warnings.catch_warnings(action="ignore"):
+            model = torch.jit.load(str(path), map_location="cpu").eval()
         if not model._c._has_method("forward"):
             raise InputError(f"{path} has no forward method", "Script or trace a module whose forward acts.")
         if not settings.trust:
@@ -46,14 +46,18 @@ def _check_archive(archive: zipfile.ZipFile, path: Path, trust: bool) -> None:
     names = archive.namelist()
     if len({name.lower() for name in names}) < len(names):  # torch could pick another of them than we do
         raise ValueError("two members have the same name")
-    for name in names:
-        data = member_bytes(archive, name)  # which checks it: torch's parser should see no damage
-        if trust or _TENSOR_DATA.fullmatch(name) or name.endswith(".debug_pkl"):
+    for member in archive.infolist():
+        name = member.filename
+        if _TENSOR_DATA.fullmatch(name) and member.compress_type == zipfile.ZIP_STORED:
+            archives.read_stored(archive, member)
+            continue
+        data = archives.read_member(archive, name)  # which checks it too: torch's parser should see no damage
+        if trust:
             continue
         if name.lower().endswith(".py"):
-            _check_code(data.numpy().tobytes().decode(), path)
+            _check_code(data.decode(), path)
         elif name.lower().endswith(".pkl"):
-            _check_pickle(data.numpy().tobytes(), path)
+            _check_pickle(data, path)
         elif name.lower().partition("/")[2] == "model.json":
             raise UntrustedError.because(path, "is in TorchScript's oldest format, which evalkit cannot check")
 

@@ -8,7 +8,6 @@ import pickle
 import re
 import struct
 import zipfile
-import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -28,6 +27,7 @@ _LEGACY_MAGIC_NUMBER = 0x1950A86A20F9469CFC6C
 _PYTHON_2_MODULES = {"__builtin__": "builtins", "copy_reg": "copyreg"}
 # Hashing a tuple visits everything in it, however often parts repeat.
 _MAX_TUPLE_ITEMS = 10_000_000
+_ALIGNMENT = 64  # torch's own; kernels may round differently at another
 _MAX_STACK = 200_000
 _CONTAINERS = (dict, list, tuple, set, frozenset, StandIn)
 
@@ -74,11 +74,11 @@ def member_bytes(archive: zipfile.ZipFile, name: str) -> Tensor:
     member = archive.getinfo(name)
     if member.compress_type != zipfile.ZIP_STORED:
         return torch.from_numpy(np.frombuffer(archives.read_member(archive, name), np.uint8).copy())
-    data = torch.empty(member.file_size, dtype=torch.uint8)
-    _fill(data, archives.seek_member(archive, member))
-    if member.CRC and zlib.crc32(data.numpy().data) != member.CRC:
-        raise ValueError(f"wrong checksum for {name}")
-    return data
+    # NumPy asks the system for large pages, which saves more time than the checksum takes.
+    block = np.empty(member.file_size + _ALIGNMENT, np.uint8)
+    data = block[-block.ctypes.data % _ALIGNMENT :][: member.file_size]
+    archives.read_stored(archive, member, data.data)
+    return torch.from_numpy(data)
 
 
 def children(value: Any) -> Iterable[Any]:
@@ -182,7 +182,8 @@ class _Unpickler(pickle._Unpickler):
 
     def load(self) -> Any:
         value = super().load()
-        level, seen = [value], set()
+        level = [value]
+        seen: set[int] = set()
         for _ in range(archives.MAX_NESTING):
             fresh = {id(part): part for parent in level for part in children(parent) if isinstance(part, _CONTAINERS)}
             level = [part for key, part in fresh.items() if key not in seen]

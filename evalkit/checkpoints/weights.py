@@ -14,7 +14,8 @@ from evalkit.checkpoints.names import joined, last_part, parent_of
 
 # Longer lists are logs or replay buffers, unless they hold numbers: those may be statistics.
 _MAX_LIST_LENGTH = 64
-_MAX_ENTRIES = 200_000
+# One dict may be saved under several names, but parts that are shared at every level would never end.
+_MAX_REPEATED_ENTRIES = 20_000
 _ENV_KEYS = ("env_id", "env", "env_name", "gym_id", "task")
 _STEP_KEYS = r"(global_|env_|total_|num_)?(time)?steps?|(collected_)?frames"
 
@@ -70,10 +71,11 @@ def is_model(value: Any) -> bool:
 def flatten(payload: Any, source: object) -> Weights:
     """Name everything in ``payload``, except optimisers and long logs."""
     weights = Weights(str(source))
-    pending: list[tuple[str, str, Any]] = [("", "", payload)]
+    pending: list[tuple[str, str, Any, tuple[int, ...]]] = [("", "", payload, ())]
     seen: dict[int, Any] = {}
-    while pending and len(seen) < _MAX_ENTRIES:
-        origin, name, value = pending.pop()
+    repeats = 0
+    while pending:
+        origin, name, value, parents = pending.pop()
         value = _as_tensor(value.item() if isinstance(value, np.generic) else value)
         if isinstance(value, Tensor):
             weights.tensors[name], weights.origins[name] = value, origin
@@ -81,14 +83,16 @@ def flatten(payload: Any, source: object) -> Weights:
             weights.values[name] = value
         elif is_model(value):
             weights.models[name] = value
-        elif id(value) not in seen:
+        elif id(value) not in seen or (id(value) not in parents and repeats < _MAX_REPEATED_ENTRIES):
+            entries = _entries(value)
+            repeats += len(entries) * (id(value) in seen)
             seen[id(value)] = value
             metadata = getattr(value, "_metadata", None)
             if isinstance(metadata, dict):
                 weights.modules += [joined(name, module) for module in metadata if isinstance(module, str)]
             if not isinstance(value, Mapping | list | tuple):
                 weights.classes[name] = _class_name(value)
-            pending += [(name, joined(name, key), part) for key, part in reversed(_entries(value))]
+            pending += [(name, joined(name, key), part, (*parents, id(value))) for key, part in reversed(entries)]
     return weights
 
 

@@ -14,6 +14,7 @@ from evalkit.policies.layers import flat_layers
 from evalkit.policies.models import function_policy, model_policy
 from evalkit.policies.policy import Policy
 from evalkit.policies.task import Task
+from evalkit.results.wording import counted
 from evalkit.settings.policy import PolicySettings
 
 _MAX_DESCRIBED_LAYERS = 24
@@ -37,13 +38,15 @@ def policy_of(model: Any, task: Task, settings: PolicySettings) -> Policy:
 
 def model_checkpoint(format: str, model: nn.Module, settings: PolicySettings, shared: bool = False) -> Checkpoint:
     """The checkpoint of a whole model. Each policy gets its twin, unless it has to be ``shared``."""
+    reads: str | None
+    gives: str | None
     if isinstance(model, Graph):
         architecture, reads, gives = model.describe(), " and ".join(map(str, model.inputs)), model.gives
     else:
         shapes = [part.shape for name, part in model.named_parameters() if name.endswith("weight") and part.dim() > 1]
         is_chain = _class_name(model) == "Sequential" and bool(shapes)
         reads = f"shape ({shapes[0][1]},)" if is_chain and len(shapes[0]) == 2 else None
-        architecture, gives = describe_model(model), f"{shapes[-1][0]} outputs" if is_chain else None
+        architecture, gives = describe_model(model), counted(shapes[-1][0], "outputs") if is_chain else None
     return Checkpoint(
         format=format,
         build=lambda task: policy_of(model if shared else twin(model), task, settings),
@@ -79,5 +82,5 @@ def _class_name(module: nn.Module) -> str:
 
 
 def _describe_layer(layer: nn.Module) -> str:
-    shape = getattr(getattr(layer, "weight", None), "shape", ())
+    shape: tuple[int, ...] = getattr(getattr(layer, "weight", None), "shape", ())
     return _class_name(layer) + (f"({shape[1]}, {shape[0]})" if len(shape) > 1 else "")

@@ -18,7 +18,7 @@ class PolicySettings:
     # From network output to Box action. tanh: then scaled to the bounds; clip: to the bounds;
     # clip_scale: to [-1, 1], then scaled; none: as it is.
     squash: Squash | None = None
-    # Which network acts, when the file holds several.
+    # Which network acts when the file holds several, its layers in order (fc1+act+fc2), or a whole model's output.
     key: str | None = None
     # Observation statistics: a file, "none", or "online" to estimate them afresh in each episode.
     normalizer: str | None = None

@@ -85,6 +85,12 @@ def test_a_factory_s_weights_are_strict_on_the_actor(change, words, save):
         load(f"{HERE}:Residual", weights=save(state))
 
 
+def test_a_critic_that_was_not_loaded_cannot_shape_a_score(save):
+    state = {name: tensor for name, tensor in residual().state_dict().items() if "critic" not in name}
+    policy = load(f"{HERE}:Residual", weights=save(state))
+    assert policy.network.model.critic.weight.isnan().all() and decide(policy).output.isfinite().all()
+
+
 def test_a_factory_s_weights_need_a_key_among_equals_and_bring_their_statistics(save):
     best, statistics = residual(), {"mean": torch.ones(5), "var": torch.full((5,), 4.0)}
     path = save({"last": residual().state_dict(), "best": best.state_dict(), "obs_rms": statistics})
@@ -182,15 +188,22 @@ def test_a_folder_s_checkpoints_come_in_natural_order_without_their_side_files(s
     state = mlp(5, 3).state_dict()
     for folder in ("best", ".cache", "results"):
         (tmp_path / folder).mkdir()
-    for name in ("step_10.pt", "step_9.pt", "best/model", "best/actor_critic.pkl", "optimizer.pt", "critic.pt"):
+    for name in ("step_10.pt", "step_9.pt", "best/model", "best/actor_critic.pkl", "optimizer.pt", "critic_9.pt"):
         save(state, name)
     for name in (".cache/model.pt", "results/steps.pt", "results/result.json", "results/episodes.csv"):
         save(state, name)
-    for name in ("step_11.pt", "step_9.pt.yaml", "log.txt", "model.onnx.data", "events.out.tfevents.1"):
+    for name in (
+        "step_11.pt",
+        "with_obs_norm.pt",
+        "step_9.pt.yaml",
+        "log.txt",
+        "model.onnx.data",
+        "events.out.tfevents.1",
+    ):
         (tmp_path / name).touch()
     (tmp_path / "scores.pkl").write_bytes(pickle.dumps([1.0]))
     found = [path.relative_to(tmp_path).as_posix() for path in discovery.checkpoints_in(tmp_path)]
-    assert found == ["best/actor_critic.pkl", "best/model", "step_9.pt", "step_10.pt", "step_11.pt"]
+    assert found == ["best/actor_critic.pkl", "best/model", "step_9.pt", "step_10.pt", "step_11.pt", "with_obs_norm.pt"]
     assert tmp_path / "step_10.pt.yaml" in discovery.side_file_candidates(tmp_path / "step_10.pt")
 
 

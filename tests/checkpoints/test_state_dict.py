@@ -62,6 +62,7 @@ WRAPPINGS = {
     "critic of its shape": lambda net: {"qf1": mlp(5, 16, 16, 3).state_dict(), "pi": net.state_dict()},
     "actor among others": lambda net: {"q_net": mlp(5, 16, 3).state_dict(), "actor": net.state_dict()},
     "saved twice": lambda net: {"best": net.state_dict(), "last": net.state_dict()},
+    "one dict under two names": lambda net: dict.fromkeys(["target", "actor"], net.state_dict()),
     "numpy weights": lambda net: {key: value.numpy() for key, value in net.state_dict().items()},
     "parameters": lambda net: dict(net.named_parameters()),
     "broken critic": lambda net: {"actor": net.state_dict(), "critic": {"0.bias": torch.ones(7)}},
@@ -233,6 +234,24 @@ def test_a_lost_actor_tensor_is_an_error_even_beside_a_whole_target(lost, save):
 def test_a_part_that_a_chain_cannot_run_is_refused_by_name(extra, save):
     error = refusal(save(named(fc1=layer(5, 16), odd=extra, fc2=layer(16, 3))), activation="tanh")
     assert "odd." in error.message and "module:factory" in error.hint
+
+
+def test_data_that_is_shared_at_every_level_or_holds_itself_is_walked_once(save):
+    net, shared = mlp(5, 16, 3), {}
+    shared["itself"] = shared
+    for _ in range(60):
+        shared = {"left": shared, "right": shared}
+    assert_acts_like(load(save({"log": shared, "model": net.state_dict()}), activation="tanh"), net)
+
+
+def test_a_value_for_each_action_is_a_policy(save):
+    net = mlp(5, 16, 3)
+    assert_acts_like(load(save(named(target_value_net=mlp(5, 16, 3), value_net=net)), activation="tanh"), net)
+
+
+def test_the_heads_of_a_beta_distribution_are_not_offered_as_readings(save):
+    path = save(named(trunk=mlp(5, 16, end=True), alpha_layer=layer(16, 2), beta_layer=layer(16, 2)))
+    assert "Beta" in refusal(path, CONTINUOUS).message
 
 
 def test_a_critic_alone_is_not_taken_for_an_actor(save):

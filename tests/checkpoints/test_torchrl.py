@@ -7,8 +7,16 @@ from tensordict import TensorDict
 from tensordict.nn import InteractionType, NormalParamExtractor, TensorDictModule, set_interaction_type
 from torch import nn
 from torchrl.checkpoint import Checkpoint, StateDictCheckpointAdapter
+from torchrl.data import OneHot
 from torchrl.envs import Compose, ObservationNorm, VecNorm, VecNormV2
-from torchrl.modules import MLP, ActorValueOperator, ProbabilisticActor, TanhNormal, ValueOperator
+from torchrl.modules import (
+    MLP,
+    ActorValueOperator,
+    DistributionalQValueActor,
+    ProbabilisticActor,
+    TanhNormal,
+    ValueOperator,
+)
 
 from evalkit.checkpoints.discovery import checkpoints_in
 from evalkit.policies.task import Task
@@ -58,6 +66,13 @@ def test_a_trunk_shared_with_the_value_operator(activated, save):
         trunk, tanh_normal_actor(16, "hidden"), ValueOperator(MLP(16, 1, num_cells=[16]), ["hidden"])
     )
     assert_acts_like(load(save(both.state_dict()), CONTINUOUS, **SETTINGS), acting(both.get_policy_operator()))
+
+
+def test_a_distributional_actor_has_its_atoms_first(save):
+    net, support = MLP(5, (11, 3), num_cells=[16]), torch.linspace(-5, 5, 11)
+    nn.init.normal_(net[-1].weight)
+    actor = DistributionalQValueActor(net, support, in_keys=["observation"], spec=OneHot(3))
+    assert_acts_like(load(save(actor.state_dict()), activation="tanh"), acting(actor))
 
 
 def trained(kind, keys, data):
