@@ -106,7 +106,8 @@ def find_architecture(prepared: Policy, network: nn.Module) -> Architecture | No
     Agents with random weights decide: stacked, they must act as each does alone.
     """
     weights = sum(tensor.numel() for _, tensor in named_tensors(network))
-    if prepared.samples_inside or getattr(network, "batch_sizes", ()) or weights > MAX_STACKED_WEIGHTS:
+    fixed_sizes: tuple[int, ...] = getattr(network, "batch_sizes", ())
+    if prepared.samples_inside or fixed_sizes or weights > MAX_STACKED_WEIGHTS:
         return None
     network = network.eval().to(prepared.compute_device)
     count, generator = 3 * ROW_MULTIPLE, torch.Generator().manual_seed(0)

@@ -37,7 +37,8 @@ def stack(module: nn.Module, tensors: Iterator[Tensor], alignment: int) -> nn.Mo
         return _Linear(next(tensors), None if module.bias is None else next(tensors), alignment)
     if type(module) in (nn.RNN, nn.GRU, nn.LSTM):
         return _Recurrence(module, {name: next(tensors) for name, _ in named_tensors(module)}, alignment)
-    if any("." not in name for name, _ in named_tensors(module)):
+    holds_lists = any(isinstance(child, nn.ParameterList | nn.ParameterDict) for child in module.children())
+    if holds_lists or any("." not in name for name, _ in named_tensors(module)):
         return _Mapped(module, {name: next(tensors) for name, _ in named_tensors(module)})
     stacked = copy.copy(module)
     stacked._modules = {

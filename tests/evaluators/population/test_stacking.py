@@ -1,4 +1,4 @@
-from functools import partial
+from functools import partial, reduce
 
 import gymnasium
 import numpy as np
@@ -8,6 +8,7 @@ from hypothesis import given, strategies as st
 from torch import nn
 
 import evalkit
+from evalkit.evaluators.population.architectures import ROUNDING_VARIES
 from evalkit.policies.policy import Policy
 from tests.evaluators.population.toys import seeded
 
@@ -35,6 +36,15 @@ class Tied(Skip):
 
     def forward(self, x):
         return self.outer(self.again(self.inner(x).tanh()))
+
+
+class BareMatrices(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.matrices = nn.ParameterList(torch.randn(shape) / 7 for shape in ((3, 51), (51, 33), (33, 1)))
+
+    def forward(self, x):
+        return reduce(lambda values, matrix: (values @ matrix).tanh(), self.matrices, x)
 
 
 STACKED = {
@@ -86,6 +96,14 @@ def test_one_architecture_is_one_batch_that_scores_as_a_plain_loop_does(name, de
     assert population.evaluate(agents[0], 1, weights=vectors(agents)).fitness.tolist() == scored.fitness.tolist()
     for few in ([69], [40, 3, 66, 5, 1]):
         assert population.evaluate([agents[i] for i in few], 1).fitness.tolist() == scored.fitness[few].tolist()
+
+
+def test_fitness_that_may_depend_on_the_position_comes_with_a_warning(decisions):
+    agents, population = seeded(BareMatrices, 40), evalkit.Population(SHORT_PENDULUM)
+    scored, shifted = population.evaluate(agents, 1), population.evaluate(agents[1:], 1)
+    assert decisions[-20:] == [39] * 20
+    assert scored.fitness[-1] == pytest.approx(plain_return(agents[-1], "Pendulum-v1", 1, 20), rel=1e-4)
+    assert scored.warnings == [ROUNDING_VARIES] or shifted.fitness.tolist() == scored.fitness[1:].tolist()
 
 
 def test_agents_of_different_architectures_play_in_one_population():
