@@ -1,5 +1,6 @@
 """The four kinds of chart. Colour never tells two things apart alone: markers and dashes differ too."""
 
+import re
 from collections.abc import Mapping, Sequence
 from itertools import takewhile
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -162,14 +163,15 @@ def _legend(axes: "Axes", lines: Sequence[Any], names: Sequence[str]) -> None:
 
 
 def _short_names(names: Sequence[str]) -> list[str]:
-    """Names that fit an axis. Long ones lose the folders and file name that all share, and then their middle."""
-    parts = [printable(" ".join(name.split())).split("/") for name in names]
+    """Names that fit an axis. Long ones lose the folders and words that all share, and then their middle."""
+    parts = [re.split("(?<=[/ ])", printable(" ".join(name.split()))) for name in names]
     if len(names) > 1 and max(map(len, names)) > _LONGEST_NAME:
         head = _shared([part[:-1] for part in parts])
         tail = _shared([part[:head:-1] for part in parts])
         parts = [part[head : len(part) - tail] for part in parts]
     half = _LONGEST_NAME // 2
-    return [n if len(n) <= _LONGEST_NAME else f"{n[: half - 1]}\u2026{n[-half:]}" for n in map("/".join, parts)]
+    joined = ["".join(part).rstrip("/ ") for part in parts]
+    return [name if len(name) <= _LONGEST_NAME else f"{name[: half - 1]}\u2026{name[-half:]}" for name in joined]
 
 
 def _shared(lists: Sequence[Sequence[str]]) -> int:

@@ -242,7 +242,7 @@ def fitness_table(agents: Sequence[Data]) -> Table:
     }
     if any(agent["test_returns"] for agent in agents):
         columns["Test mean"] = lambda agent: number(sum(t) / len(t) if (t := agent["test_returns"]) else None, places)
-    ranked = sorted(agents, key=lambda agent: -agent["fitness"])
+    ranked = sorted(agents, key=lambda agent: agent["fitness"])[::-1]  # the later of two equals wins
     return Table(list(columns), [[cell(agent) for cell in columns.values()] for agent in ranked], sortable=True)
 
 

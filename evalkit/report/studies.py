@@ -95,14 +95,15 @@ def _robustness(document: Document, details: Data) -> list[tuple[str, str]]:
 
 def _fitness(document: Document, details: Data) -> list[tuple[str, str]]:
     agents, log = details["agents"], details["log"]
-    fittest, places = max(agents, key=lambda agent: agent["fitness"]), decimals(agent["fitness"] for agent in agents)
+    table, places = findings.fitness_table(agents), decimals(agent["fitness"] for agent in agents)
+    name, fitness, *_ = table.rows[0]
     document.state(
         "finding",
-        f"The fittest of {counted(len(agents), 'agents')} in generation {log['gen']:,} is {fittest['name']}, with "
-        f"{number(fittest['fitness'], places)}. The mean fitness is {number(log['fitnesses_mean'], places)}.",
+        f"The fittest of {counted(len(agents), 'agents')} in generation {log['gen']:,} is {name}, with {fitness}. "
+        f"The mean fitness is {number(log['fitnesses_mean'], places)}.",
     )
     note = "Each agent played once, so a fitness has no interval."
-    document.add(f"Generation {log['gen']:,}", [findings.fitness_table(agents), note])
+    document.add(f"Generation {log['gen']:,}", [table, note])
     return []
 
 
