@@ -9,9 +9,9 @@ from typing import Any
 
 from rich.text import Text
 
-from evalkit.jobs.ranking import leaderboards
 from evalkit.results.files import load_result
 from evalkit.results.numbers import decimals, interval, number, share
+from evalkit.results.ranking import leaderboards
 from evalkit.results.sweep import SUMMARY_CSV, SUMMARY_FILE, Row, Sweep, row_name
 from evalkit.results.wording import counted
 from evalkit.settings.run import RunSettings

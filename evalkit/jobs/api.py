@@ -1,6 +1,7 @@
 """The Python entry points."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from os import PathLike, fspath
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -37,7 +38,7 @@ def evaluate(policy: Any, env: Any = None, *, recorder: Any = None, **settings: 
     """
     model, source = (None if _is_named(value) else value for value in (policy, env))
     named = {"policy": policy if model is None else None, "env": env if source is None else None}
-    parsed = from_keywords(RunSettings, {"workers": 1, **named, **settings})
+    parsed = _parse(named | settings)
     if parsed.evaluator.is_study or parsed.suite.is_on or names_many(parsed.policy.path):
         what = f"evaluator {parsed.evaluator.name}" if parsed.evaluator.is_study else parsed.policy.path
         what = "a suite" if parsed.suite.is_on else what
@@ -58,7 +59,7 @@ def sweep(policy: Any, env: Any = None, **settings: Any) -> Sweep:
     several = isinstance(policy, Sequence) and not isinstance(policy, str)
     if not all(map(_is_named, [*(policy if several else [policy]), env])):
         raise InputError("a sweep takes names and paths, not live objects", "Save the policy, or use module:factory.")
-    job = Job(from_keywords(RunSettings, {"workers": 1, "policy": None if several else policy, "env": env, **settings}))
+    job = Job(_parse({"policy": None if several else policy, "env": env, **settings}))
     jobs = expand_policies(expand_suites([with_policy(job, fspath(path)) for path in policy] if several else [job]))
     if not jobs:
         raise InputError("the list of policies is empty", "Give at least one checkpoint.")
@@ -68,6 +69,12 @@ def sweep(policy: Any, env: Any = None, **settings: Any) -> Sweep:
         raise InputError("record.steps and record.video write files, and out is not set", "Give a folder as out.")
     with TemporaryDirectory() as out:
         return run_sweep(jobs, out)
+
+
+def _parse(keywords: dict[str, Any]) -> RunSettings:
+    """The caller's process is not forked unless they ask for it."""
+    settings = from_keywords(RunSettings, keywords)
+    return settings if "workers" in keywords or settings.executor.name == "ray" else replace(settings, workers=1)
 
 
 def _is_named(value: Any) -> bool:

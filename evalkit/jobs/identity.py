@@ -5,7 +5,8 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from evalkit.checkpoints.discovery import side_file_candidates
+from evalkit.checkpoints.discovery import is_checkpoint_folder, side_file_candidates
+from evalkit.errors import InputError
 from evalkit.files import existing, plain, sha256_of
 from evalkit.results.result import Provenance
 from evalkit.settings.run import RunSettings
@@ -32,11 +33,11 @@ def identity_of(settings: RunSettings) -> Identity:
     files = {}
     for name in _NAMING_FILES:
         if path := _local_file(values[name]):
-            files[name] = sha256_of(path)
+            files[name] = _hash(path)
             del values[name]
             if name == "policy.path":
                 sides = [side for side in side_file_candidates(path) if side.is_file()]
-                files |= {f"side file {side.name}": sha256_of(side) for side in sides}
+                files |= {f"side file {side.name}": _hash(side) for side in sides}
     return {"settings": {name: values[name] for name in values if name not in _CHANGING_NO_RECORD}, "files": files}
 
 
@@ -78,7 +79,15 @@ def _local_file(name: str | None) -> Path | None:
         from evalkit.checkpoints.hub import fetch
 
         return fetch(name)
-    return existing(name) if name else None
+    path = existing(name) if name else None
+    return path if path and (path.is_file() or is_checkpoint_folder(path)) else None
+
+
+def _hash(path: Path) -> str:
+    try:
+        return sha256_of(path)
+    except OSError as error:
+        raise InputError(f"cannot read {error.filename or path}: {error.strerror}", "Check its permissions.") from error
 
 
 def _flatten(values: Mapping[str, Any], prefix: str) -> dict[str, Any]:
@@ -92,7 +101,7 @@ def _flatten(values: Mapping[str, Any], prefix: str) -> dict[str, Any]:
 
 
 def _changed_files(kind: str, hashes: Mapping[str, str]) -> list[str]:
-    now = {path: sha256_of(Path(path)) if existing(path) else None for path in hashes}
+    now = {path: _hash(Path(path)) if existing(path) else None for path in hashes}
     return [f"{kind} {path} {_how(hashes[path], now[path])}" for path in hashes if hashes[path] != now[path]]
 
 

@@ -15,11 +15,11 @@ from evalkit.evaluators.study import Findings, Job
 from evalkit.files import plain, require_exists
 from evalkit.jobs.folders import claimed, slug
 from evalkit.jobs.pool import row_of, run_jobs, run_jobs_on
-from evalkit.jobs.ranking import rank, shared_statistics
 from evalkit.jobs.store import FolderStore, clear_outputs, holds_a_run, write_failure
 from evalkit.jobs.suite import sum_up
 from evalkit.results.files import RESULT_FILE
 from evalkit.results.gates import return_bar
+from evalkit.results.ranking import rank, shared_statistics
 from evalkit.results.result import Status
 from evalkit.results.sweep import SUMMARY_FILE, Row, Sweep, empty_row, load_sweep, settings_name, write_sweep
 from evalkit.rollout.cluster import Cluster
@@ -51,7 +51,7 @@ class SweepFolder:
 
     def run(self, jobs: Sequence[Job]) -> list[Row]:
         placed = {self.folder_of(job): self._placed(job) for job in jobs}
-        self._require_no_other_sweep(placed)
+        self._require_no_other_sweep(jobs)
         stored = {folder: _is_stored(job) for folder, job in placed.items()}
         unplayed = [job for folder, job in placed.items() if not stored[folder]]
         _check_settings(unplayed, self._cluster)
@@ -81,11 +81,16 @@ class SweepFolder:
         self._finished += 1
         self._progress(self._finished, len(self.rows))
 
-    def _require_no_other_sweep(self, placed: dict[str, Job]) -> None:
-        if self.rows or not placed or any(job.settings.overwrite for job in placed.values()):
+    def _require_no_other_sweep(self, jobs: Sequence[Job]) -> None:
+        if self.rows or not jobs or any(job.settings.overwrite for job in jobs):
             return
-        earlier = [row["folder"] for row in load_sweep(self.out).rows] if (self.out / SUMMARY_FILE).exists() else []
-        other_sweep = any((self.out / folder).exists() for folder in earlier) and placed.keys().isdisjoint(earlier)
+        other_sweep = False
+        if (self.out / SUMMARY_FILE).exists():
+            earlier = load_sweep(self.out)
+            folders = {row["folder"] for row in earlier.rows if (self.out / row["folder"]).exists()}
+            # A trainer that is being followed may have replaced every one of its checkpoints by now.
+            follows = jobs[0].refresh and earlier.evaluator == jobs[0].settings.evaluator.name
+            other_sweep = bool(folders) and not follows and folders.isdisjoint(map(self.folder_of, jobs))
         if other_sweep or holds_a_run(self.out):
             hint = "Choose another out, or replace what is there:"
             raise InputError(f"{self.out} already holds the results of other runs", hint, ["overwrite=true"])

@@ -3,9 +3,11 @@
 A chunk counts only once all of it has arrived, so when Ray retries one, nothing is seen twice.
 """
 
+import gc
 import pickle
 from collections.abc import Iterator
-from functools import lru_cache
+from functools import cache, lru_cache
+from importlib import import_module
 from tempfile import TemporaryFile
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -38,6 +40,7 @@ class Played(NamedTuple):
 
 def play_chunk(cargo: Cargo, chunk: Plan) -> Played:
     """Play ``chunk`` with the recipe and the observers in ``cargo``."""
+    _import_torch()
     import ray
 
     from evalkit.rollout import local
@@ -77,6 +80,17 @@ def messages_of(played: Played) -> Iterator["Message"]:
         spool.seek(0)
         while spool.tell() < end:
             yield pickle.load(spool)
+
+
+@cache
+def _import_torch() -> None:
+    """With the garbage collector off, which saves a third of the time. This process is Ray's, and runs only our job."""
+    gc.disable()
+    try:
+        import_module("evalkit.rollout.local")
+        gc.freeze()
+    finally:
+        gc.enable()
 
 
 @lru_cache(maxsize=1)

@@ -146,6 +146,8 @@ def _kept_to_this_machine() -> Iterator[None]:
     from unittest.mock import patch
 
     variables = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+    # Ray would lower its workers' priority so far that any other busy process starves them.
+    variables["RAY_worker_niceness"] = os.environ.get("RAY_worker_niceness", "0")  # noqa: SIM112
     with (
         patch.dict(os.environ, variables),
         patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False),

@@ -73,7 +73,8 @@ class RemotePlay:
                     raise _failure(chunk, error) from error
         finally:
             for task in running:
-                cluster.ray.cancel(task)
+                # Interrupting the worker could leave it with half an import, for the next task to trip over.
+                cluster.ray.cancel(task, force=True)
         return Spread(most, min(self._slots, -(-len(plan) // most)))
 
     def _tasks_at_once(self) -> int:

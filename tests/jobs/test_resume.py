@@ -41,7 +41,7 @@ def test_a_run_killed_with_sigkill_plays_only_what_is_missing(cli):
 
 def test_an_interrupted_run_says_how_to_resume_and_ends_like_an_unbroken_one(cli):
     expected = unbroken()
-    Path("trouble").write_text("SIGINT")
+    Path("trouble").write_text("interrupt")
     ran = cli(*RUN)
     assert (ran.code, load_result("out").status, len(load_result("out").episodes)) == (130, "interrupted", 7)
     assert "Resume it:" in ran.out

@@ -1,6 +1,7 @@
 import csv
 import json
 import shlex
+import shutil
 import signal
 from pathlib import Path
 
@@ -140,6 +141,21 @@ def test_a_sweep_and_a_single_run_do_not_share_an_out(cli):
         assert cli(*second, "out=out").code == 2
 
 
+def test_another_sweep_is_refused_the_same_out(cli):
+    cli(*FRAGILE)
+    ran = cli(*FRAGILE, "seed=5,6")
+    assert (ran.code, "already holds the results of other runs" in ran.err) == (2, True)
+
+
+def test_a_curve_goes_on_after_its_trainer_has_deleted_every_earlier_checkpoint(cli):
+    for steps in ((100, 200), (300, 400)):
+        shutil.rmtree("run", ignore_errors=True)
+        Path("run").mkdir()
+        for step in steps:
+            evalkit.save_policy(mlp(4, 2, seed=step), f"run/step_{step}.pt", "cartpole", step=step)
+        assert cli("run", "policy=run", "evaluator=curve", "episodes=2", "out=out").code == 0
+
+
 def test_a_fix_that_every_job_needs_is_printed_once_as_the_whole_command(cli):
     for name in "ab":
         torch.save(mlp(4, 8, 2).state_dict(), f"{name} 1.pt")
@@ -162,7 +178,7 @@ def test_a_job_that_dies_or_hangs_fails_alone(cli, trouble, said):
 
 
 def test_an_interrupted_sweep_writes_its_summary_and_resumes(cli):
-    Path("trouble").write_text("SIGINT")
+    Path("trouble").write_text("interrupt")
     assert (cli(*FRAGILE, *SERIAL).code, statuses()) == (130, ["complete", "interrupted", "interrupted"])
     Path("trouble").unlink()
     assert "reused 16 episodes" in cli(*FRAGILE).out

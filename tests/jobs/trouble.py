@@ -22,8 +22,10 @@ class Fragile(Counting):
         outcome = super().step(action)
         if self.episode_seed == 7 and self.steps == 1 and Path("trouble").exists():
             how = Path("trouble").read_text()
-            if how.startswith("SIG"):
-                os.kill(os.getpid(), signal.Signals[how])
+            if how == "interrupt":
+                raise KeyboardInterrupt
+            if how == "SIGKILL":
+                os.kill(os.getpid(), signal.SIGKILL)
             Path("waiting").touch()
             while Path("trouble").exists():
                 time.sleep(0.01)
