@@ -112,6 +112,7 @@ def curves(
                 lines += axes.plot(ends, ends, color=INK, lw=1, ls=":")
                 names.append("Perfect calibration")
             axes.update_datalim([(0, y) for y in y_spans], updatex=False)
+            axes.autoscale_view()
             axes.set(xlabel=printable(labels[0]), ylabel=labels[1])
             axes.locator_params(axis="x", nbins=5, integer=all(x % 1 == 0 for each in shown for x in each.x))
             axes.xaxis.set_major_formatter(lambda x, _: f"{x:z,.10g}")

@@ -25,6 +25,7 @@ def play_every_kind(base):
     from tests.evaluators.checkpoint_folders import ARGUMENTS, save_run
 
     toy, cartpole = [*ARGUMENTS, "env.kwargs.luck=1"], ["run", "env=cartpole", "workers=1", "env.max_steps=30"]
+    levels = ["evaluator.action_delay=[2,8]", "evaluator.physics.length=[0.9]"]
     commands = {
         "gated": (1, *toy, "a/step_200.pt", "baseline=a/step_300.pt", "gate.max_drop=5%"),
         "auto": (0, *toy, "a/step_200.pt", "episodes=auto", "gate.min_return=5", "env.success_return=30"),
@@ -34,7 +35,7 @@ def play_every_kind(base):
         "curve": (0, *toy, "policy=[ab]/*.pt", "evaluator=curve"),
         "threshold": (0, *toy, "policy=[ab]/*.pt", "evaluator=threshold", "evaluator.reward_threshold=25"),
         "fitness": (0, *(argument for argument in toy if argument != "episodes=20"), "a/*.pt", "evaluator=fitness"),
-        "robustness": (0, *cartpole, "demo", "episodes=5", "evaluator=robustness", "evaluator.action_delay=[2,8]"),
+        "robustness": (0, *cartpole, "demo", "episodes=5", "evaluator=robustness", *levels),
         "critic": (0, *cartpole, "ppo.zip", "episodes=5", "evaluator=critic"),
         "suite": (0, "run", "suite=tasks.yaml", "policy=demo", "policy=random", "episodes=4", "workers=1"),
         "filmed": (0, *cartpole, "random", "episodes=4", "record.video=worst"),

@@ -84,6 +84,13 @@ def test_curves_are_drawn_through_the_stored_numbers(played):
     assert line.get_xydata().tolist() == [[row["mean_value"], row["mean_return"]["value"]] for row in bins]
 
 
+def test_the_robustness_curves_of_a_policy_share_one_scale(played):
+    document = report_on(played / "robustness")
+    steep, flat = drawn(document, "action_delay"), drawn(document, "physics.length")
+    assert min(steep.lines[0].get_ydata()) < 20 < min(flat.lines[0].get_ydata())
+    assert steep.get_ylim() == flat.get_ylim()
+
+
 def test_differences_are_paired_by_seed(tmp_path):
     luck = np.random.default_rng(0).normal(0, 100, 40)
     runs = [save(tmp_path / name, result_with(luck + lead)) for name, lead in (("old", 0), ("new", 2))]
