@@ -126,11 +126,14 @@ class NetworkSettings:
     activation: Literal["relu", "tanh"] = "relu"
     # The width of the GRU in front of the MLP.
     gru_size: int = 128
+    # The standard deviation that Box actions start with, before they are scaled to their bounds.
+    initial_std: float = 1.0
 
     def __post_init__(self) -> None:
         rule = f"from 1 to {_MAX_WIDTH:,}"
         require(all(1 <= width <= _MAX_WIDTH for width in self.hidden), "each of network.hidden", rule, self.hidden)
         require(1 <= self.gru_size <= _MAX_WIDTH, "network.gru_size", rule, self.gru_size)
+        _require_positive(self, "network", "initial_std")
 
 
 @dataclass(frozen=True)
@@ -208,7 +211,7 @@ def tuned_settings(given: Mapping[str, Any]) -> TrainSettings:
     tuning = (given["tuning"] or {}) if "tuning" in given else _tuning_for(untuned.env.id)
     _check_tuning(tuning)
     layers = [tuning.get(name, {}) for name in ("all", untuned.network.name, untuned.critic.name, untuned.algo.name)]
-    return parse(TrainSettings, reduce(merge, [*layers, own], {}))
+    return parse(TrainSettings, reduce(merge, [*layers, own]))
 
 
 def _tuning_for(env_id: str | None) -> Any:

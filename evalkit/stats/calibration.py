@@ -57,7 +57,7 @@ def _table(values: np.ndarray, returns: np.ndarray, episode: np.ndarray, bins: i
     rows = []
     for row in np.flatnonzero(counts.any(axis=0)):
         own = values[row_of == row]
-        mean_return = _estimate(means[:, row], enough=np.count_nonzero(counts[:, row]) > 1)
+        mean_return = _estimate(means[:, row], enough=len(np.flatnonzero(counts[:, row])) > 1)
         span = {"value_low": own.min(), "value_high": own.max(), "mean_value": own.mean()}
         rows.append({"steps": len(own), **span, "mean_return": mean_return})
     return rows

@@ -5,9 +5,11 @@ from dataclasses import dataclass, fields
 from typing import Self
 
 import numpy as np
+from gymnasium import spaces
 
 from evalkit import streams
 from evalkit.envs.batched import BatchedEnv
+from evalkit.errors import InputError
 from evalkit.policies.policy import Policy
 from evalkit.rollout.loop import run_loop
 from evalkit.rollout.observers import Transition
@@ -17,6 +19,7 @@ from evalkit.spaces import Tree, map_tree
 
 # Above every seed that `evalkit run` uses for seed=0 to 999.
 TRAINING_SEEDS = range(1_000_000_000, 2_000_000_000)
+MAX_BATCH_NUMBERS = 200_000_000
 
 
 @dataclass(frozen=True)
@@ -64,6 +67,17 @@ class Bound:
         derived = min(max(settings.min_steps // 100, 5), 1000)
         slack = derived if settings.slack_steps is None else settings.slack_steps
         return cls(-(-settings.min_steps // settings.streams), slack)
+
+
+def require_fits_memory(settings: LoopSettings, observation_space: spaces.Space) -> None:
+    """Refuse a bound under which a batch's observations could take gigabytes."""
+    bound, features = Bound.of_stream(settings), max(1, spaces.flatdim(observation_space))
+    steps = settings.streams * (bound.min_steps + bound.slack_steps)
+    if steps * features > MAX_BATCH_NUMBERS:
+        raise InputError(
+            f"a batch may have {steps:,} steps of {features:,} features; the limit is {MAX_BATCH_NUMBERS:,} numbers",
+            "Lower train.min_steps, train.slack_steps or train.streams, or shrink the observations with env.wrappers.",
+        )
 
 
 def gather(env: BatchedEnv, policy: Policy, max_steps: int | None, bound: Bound, keys: np.ndarray) -> Batch | None:

@@ -70,7 +70,7 @@ class LearnedValue:
         if self.settings.rescale:
             # Left to small steps, the hidden units saturate on their way to large returns, and V ends up constant.
             with torch.no_grad():
-                self._output_bias -= errors().mean()
+                self._output_bias.sub_(errors().mean())
             self.optimizer.param_groups[-1]["lr"] = self.settings.learning_rate * targets.std(correction=0).item()
         loss, logs = descend(self.optimizer, lambda: errors().square().mean(), self.settings.steps, "critic")
         return {"loss": loss, **logs}

@@ -1,6 +1,8 @@
 """The distribution that an action head samples from, in a form that can be differentiated."""
 
+import math
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import torch
 from gymnasium import spaces
@@ -43,7 +45,8 @@ class StochasticPolicy(nn.Module):
         boxes = [leaf for leaf in leaves(space) if isinstance(leaf, spaces.Box)]
         self.space = space
         self.squash: Squash = "clip_scale" if all(box.is_bounded() for box in boxes) else "clip"
-        self.log_std = nn.Parameter(torch.zeros(sum(map(spaces.flatdim, boxes)))) if boxes else None
+        log_std = torch.full((sum(map(spaces.flatdim, boxes)),), math.log(settings.initial_std))
+        self.log_std = nn.Parameter(log_std) if boxes else None
         self.network = make_network(settings, inputs, self.head().width)
 
     def head(self) -> heads.Head:
@@ -57,7 +60,7 @@ class StochasticPolicy(nn.Module):
     def draws(self, output: Tensor, noise: Tensor) -> list[Tensor]:
         """What each part of the distribution drew when the head was given ``output`` and ``noise``."""
         head = self.head()
-        parts = list(head.parts) if isinstance(head, heads.Composite) else [head]
+        parts: list[Any] = list(head.parts) if isinstance(head, heads.Composite) else [head]
         outputs = output.split_with_sizes([part.width for part in parts], 1)
         noises = noise.split_with_sizes([part.noise_size for part in parts], 1)
         drawn: list[Tensor] = []

@@ -15,10 +15,7 @@ Logs = dict[str, float]
 def finite(value: float, name: str) -> float:
     """``value``, unless it shows that training has diverged."""
     if not math.isfinite(value):
-        raise RunError(
-            f"training diverged: {name} is {value}",
-            "The checkpoints are from before this update. Lower the learning rate, or scale the rewards down.",
-        )
+        raise RunError(f"training diverged: {name} is {value}. Lower the learning rate, or scale the rewards down.")
     return value
 
 

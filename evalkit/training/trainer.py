@@ -25,7 +25,7 @@ from evalkit.settings.policy import PolicySettings
 from evalkit.settings.run import RunSettings
 from evalkit.settings.train import TrainSettings
 from evalkit.training.agent import Agent
-from evalkit.training.batch import Batch
+from evalkit.training.batch import Batch, require_fits_memory
 from evalkit.training.collector import Collect, collecting
 from evalkit.training.folder import BEST, LAST, LOGS, RunFolder
 
@@ -114,6 +114,7 @@ class _Trainer:
         maker.dispose(maker.make())
         if maker.shared:
             raise InputError("training needs many environments, and got one", "Pass a function that makes one.")
+        require_fits_memory(loop, maker.observation_space)
         self.threshold = maker.info["reward_threshold"] if loop.threshold == "solved" else loop.threshold
         self.folder = RunFolder(settings, maker.info["id"])
         self.task = Task(maker.info["id"], maker.observation_space, maker.action_space)
@@ -149,9 +150,10 @@ class _Trainer:
         started = perf_counter()
         try:
             batch = collect(self.agent.actor, self.updates)
-        except RunError as error:  # its hint is for `evalkit run`
-            raise RunError(f"batch {self.updates}, {error.message}", f"{LAST} is from before this batch.") from error
-        logs = {"batch/time": perf_counter() - started} | self.agent.update(batch)
+            logs = {"batch/time": perf_counter() - started} | self.agent.update(batch)
+        except RunError as error:  # the loop's own hint is for `evalkit run`
+            intact = f"The checkpoints in {self.folder.path} are from before this batch."
+            raise RunError(f"batch {self.updates}, {error.message}", intact) from error
         if batch is None:
             return None
         self.steps += len(batch)
@@ -159,8 +161,6 @@ class _Trainer:
         payload = self._evaluate()
         if (mean := _mean_return(batch)) is not None:
             logs["batch/return"] = mean
-        if self._reason_to_stop() == "threshold":
-            logs["evaluation_numsteps"] = self.steps
         if logger is not None:
             for name, value in logs.items():
                 logger.log_scalar(name, value, step=self.steps)
@@ -173,6 +173,8 @@ class _Trainer:
         policy = native.read(payload, PolicySettings()).build(self.task)
         if self.selector.evaluate(policy, self.steps, is_last):
             self.folder.save_evaluated(payload, is_best=self.selector.best_iteration == self.steps)
+            if self.selector.logger is not None and self._reason_to_stop() == "threshold":
+                self.selector.logger.log_scalar("evaluation_numsteps", self.steps, step=self.steps)
         return payload
 
     def _reason_to_stop(self) -> Stop | None:
