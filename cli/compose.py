@@ -37,9 +37,12 @@ class Composer:
 
     def __init__(self, config: str | None = None, config_dirs: Sequence[str] = ()) -> None:
         self.folders = [require_exists(folder).resolve() for folder in config_dirs] + [PRESETS]
+        for folder in self.folders:
+            if not folder.is_dir():
+                raise InputError(f"--config-dir takes a folder, and {folder} is a file", "Give a file with --config.")
         self._composed: dict[tuple[tuple[str, str], ...], dict[str, Any]] = {}
         self._presets: dict[str, list[str]] = {}
-        self._file = {} if config is None else self._layer(_read_config(config))
+        self._file = {} if config is None else _read_config(config)
 
     def presets(self, group: str) -> list[str]:
         """The names in one group; none if ``group`` is an ordinary setting."""
@@ -56,7 +59,9 @@ class Composer:
         for values in itertools.product(*(axis.values for axis in axes)):
             given = {axis.key: value for axis, value in zip(axes, values, strict=True)}
             paths = {key: value for key, value in given.items() if key in PATH_KEYS and "${" in str(value)}
-            data = _resolve(merge(self._file, self._layer({k: v for k, v in given.items() if k not in paths})))
+            # A preset that the arguments choose replaces the file's, and is not laid over it.
+            kept = {key: value for key, value in self._file.items() if key not in given or isinstance(value, dict)}
+            data = _resolve(merge(self._layer(kept), self._layer({k: v for k, v in given.items() if k not in paths})))
             yield (
                 parse(cls, merge(data, self._layer(paths))),
                 {axis.key: given[axis.key] for axis in axes if axis.swept},
@@ -113,7 +118,14 @@ def _read_config(name: str) -> dict[str, Any]:
             f"cannot read {name}: {error}", "Write it as YAML, as `evalkit run --cfg` prints it."
         ) from error
     settings = {str(key): value for key, value in data.items()}
-    entries = [entry for entry in settings.pop("defaults", None) or [] if isinstance(entry, dict)]
+    defaults = settings.pop("defaults", None) or []
+    listed = defaults if isinstance(defaults, list) else [defaults]
+    entries = [entry for entry in listed if entry not in ("_self_", "config")]
+    if not all(isinstance(entry, dict) for entry in entries):
+        raise InputError(
+            f"the defaults of {name} may only choose presets, as in [{{env: cartpole}}], but are {defaults}",
+            "Put shared settings into a preset in a --config-dir folder.",
+        )
     choices = {key.removeprefix("override ").lstrip("/"): value for entry in entries for key, value in entry.items()}
     # A group's own section, as in "env: {max_steps: 50}", goes over the preset that the defaults list chose.
     sections = {key: settings.pop(key) for key in choices if isinstance(settings.get(key), dict)}

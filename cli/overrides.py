@@ -20,6 +20,7 @@ PATH_KEYS = frozenset(
     {"policy", "policy.path", "policy.weights", "policy.normalizer", "baseline", "out", "suite", "evaluator.state"}
 )
 
+_WORDS_FOR_VALUES = {"yes": "true", "on": "true", "no": "false", "off": "false", "none": "null"}
 _ASSIGNMENT = re.compile(r"\+{0,2}([A-Za-z_][\w.-]*)=(.*)", re.DOTALL)
 
 
@@ -67,6 +68,9 @@ def _bare_policy(argument: str, presets: Callable[[str], list[str]]) -> str:
 def _axis(key: str, text: str, multirun: bool, presets: Callable[[str], list[str]]) -> Axis:
     if key in PATH_KEYS:
         return _path_axis(key, text, multirun, presets)
+    if ".kwargs." in key and (meant := _WORDS_FOR_VALUES.get(text.lower())):
+        hint = f"It would be passed on as text, which counts as true. For the text, write \"{key}='{text}'\". Or:"
+        raise InputError(f"{key}={text} is ambiguous", hint, [f"{key}={meant}"])
     override = _parse(text)
     if override is None:
         if text.startswith(("[", "{", "'", '"')) or re.match(r"\w+\(", text):

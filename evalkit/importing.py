@@ -52,11 +52,14 @@ def import_user_module(name: str) -> ModuleType:
             return import_module(name)
     except EvalkitError:
         raise
+    except SystemExit as error:
+        hint = 'Put its script part under if __name__ == "__main__":'
+        raise InputError(f"importing {name} runs it as a script, which then exits", hint) from error
     except Exception as error:
-        raise InputError(
-            f"cannot import {name}: {describe_exception(error)}",
-            "Modules are looked up among the installed packages and in the working directory.",
-        ) from error
+        hint = "Modules are looked up among the installed packages and in the working directory."
+        if name.endswith(".py") or "/" in name:
+            hint = f"Name a module as import does: {name.removesuffix('.py').replace('/', '.')}."
+        raise InputError(f"cannot import {name}: {describe_exception(error)}", hint) from error
 
 
 def import_object(target: str) -> Any:

@@ -5,6 +5,8 @@ import os
 import signal
 import sys
 import time
+import uuid
+from pathlib import Path
 
 import gymnasium
 import numpy as np
@@ -124,3 +126,40 @@ def mlp(*sizes, activation="Tanh", seed=0):
         for inputs, outputs in itertools.pairwise(sizes):
             layers += [torch.nn.Linear(inputs, outputs), getattr(torch.nn, activation)()]
     return torch.nn.Sequential(*layers[:-1])
+
+
+class GloballySeeded(Counting):
+    """In the old style: ``seed`` seeds NumPy's global generator, and ``step`` draws from it."""
+
+    def seed(self, seed):
+        np.random.seed(seed)
+
+    def reset(self, **ignored):
+        return super().reset()
+
+    def step(self, action):
+        observation, _, *rest = super().step(action)
+        return observation, np.random.rand(), *rest
+
+
+class HoldsAFile(Counting):
+    """Has a file in ``folder`` from its making to its closing, and keeps its episode's seed there."""
+
+    def __init__(self, folder, fail_at=None):
+        super().__init__()
+        self.fail_at = fail_at
+        self.file = Path(folder, uuid.uuid4().hex)
+        self.file.touch()
+
+    def reset(self, *, seed=None, options=None):
+        self.file.write_text(str(seed))
+        return super().reset(seed=seed)
+
+    def step(self, action):
+        time.sleep(0.005)
+        assert self.episode_seed != self.fail_at
+        observation, _, *rest = super().step(action)
+        return observation, int(self.file.read_text()), *rest
+
+    def close(self):
+        self.file.unlink()

@@ -88,7 +88,10 @@ def _call(factory: Any, target: str, task: Task, kwargs: dict[str, Any]) -> Any:
     except EvalkitError:
         raise
     except Exception as error:
-        hint = "It gets observation_space and action_space if it takes them. Give others as policy.kwargs.NAME=VALUE."
+        hint = (
+            "A factory gets observation_space and action_space if it takes them, and policy.kwargs.NAME=VALUE. "
+            "A function that is the policy itself takes one argument named obs, observation or state."
+        )
         raise InputError(f"calling {target} failed: {describe_exception(error)}", hint) from error
 
 

@@ -87,7 +87,6 @@ def save_policy(
     """
     settings = from_keywords(RunSettings, {"env": env, "policy__squash": squash})
     maker = EnvMaker(settings.env)
-    maker.dispose(maker.make())
     if squash is None and any(isinstance(leaf, spaces.Box) for leaf in leaves(maker.action_space)):
         raise InputError(
             "a policy with Box actions needs squash", "Pass squash='tanh', 'clip', 'clip_scale' or 'none'."

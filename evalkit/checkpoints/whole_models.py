@@ -10,8 +10,9 @@ from evalkit.checkpoints.checkpoint import Checkpoint
 from evalkit.checkpoints.graphs import Graph
 from evalkit.errors import InputError
 from evalkit.policies.actors import actor_policy
+from evalkit.policies.functions import function_policy
 from evalkit.policies.layers import flat_layers
-from evalkit.policies.models import function_policy, model_policy
+from evalkit.policies.models import model_policy
 from evalkit.policies.policy import Policy
 from evalkit.policies.task import Task
 from evalkit.results.wording import counted
@@ -24,12 +25,13 @@ def policy_of(model: Any, task: Task, settings: PolicySettings) -> Policy:
     """The policy for a module, a TorchRL actor or a function. It takes the model over."""
     if isinstance(model, Policy):
         return model
+    # A module is tried out on the CPU, wherever its maker put it.
     if isinstance(model, TensorDictModuleBase):
-        return actor_policy(model, task, settings.squash)
+        return actor_policy(model.cpu(), task, settings.squash)
     if isinstance(model, nn.Module):
-        return model_policy(model, task, settings.squash, key=settings.key)
+        return model_policy(model.cpu(), task, settings.squash, key=settings.key)
     if callable(model):
-        return function_policy(model, task)
+        return function_policy(model, task, settings.squash)
     raise InputError(
         f"a {type(model).__name__} is no policy",
         "Give an nn.Module, a TorchRL actor, or a function from an observation to an action.",

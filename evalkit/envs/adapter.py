@@ -7,7 +7,6 @@ import numpy as np
 from tensordict import TensorDictBase
 
 from evalkit.envs.batched import BatchedEnv, Rows, SlotError, Step
-from evalkit.envs.forms import fits
 from evalkit.envs.info import InfoReader
 from evalkit.envs.slot import SlotEnv
 from evalkit.errors import describe_exception
@@ -47,10 +46,7 @@ class GymAdapter(BatchedEnv):
                 observation = self._env_for_new_episode(slot).reset(seed)
             except (Exception, SystemExit) as error:
                 raise SlotError(slot, f"the environment's reset raised {describe_exception(error)}") from error
-            if not fits(observation, self.observation_space):
-                expected = describe_space(self.observation_space)
-                raise SlotError(slot, f"reset returned an observation that doesn't fit the space ({expected})")
-            _store(observations, row, observation)
+            self._store(observations, row, observation, slot)
         self.on_call(None)
         return observations
 
@@ -63,9 +59,9 @@ class GymAdapter(BatchedEnv):
             self.on_call(self._seeds[slot])
             try:
                 observation, reward[row], terminated[row], truncated[row] = self.slot_envs[slot].step(own_action)
-                _store(observations, row, observation)
             except (Exception, SystemExit) as error:
                 raise SlotError(slot, f"the environment's step raised {describe_exception(error)}") from error
+            self._store(observations, row, observation, slot)
         self.on_call(None)
         return Step(observations, reward, terminated, truncated)
 
@@ -107,8 +103,15 @@ class GymAdapter(BatchedEnv):
         return self.slot_envs[slot]
 
     def _retire(self, env: SlotEnv) -> None:
-        self.warnings |= env.warnings()
         self._maker.dispose(env)
+        self.warnings |= env.warnings() | self._maker.close_failures
+
+    def _store(self, batch: Tree, row: int, observation: Any, slot: int) -> None:
+        try:
+            _write_row(batch, row, observation)
+        except (LookupError, TypeError, ValueError) as error:
+            space = describe_space(self.observation_space)
+            raise SlotError(slot, f"an observation doesn't fit its space, {space} ({error})") from error
 
     def _tensordict(self, observation: Tree, **columns: Array) -> TensorDictBase:
         tensordict = super()._tensordict(observation, **columns)
@@ -118,12 +121,18 @@ class GymAdapter(BatchedEnv):
         return tensordict
 
 
-def _store(batch: Tree, row: int, observation: Any) -> None:
-    if isinstance(batch, np.ndarray):
-        if batch.size:
-            batch[row] = observation
-    else:
-        map_tree(lambda values, value: _store(values, row, value), batch, observation)
+def _write_row(batch: Tree, row: int, observation: Any) -> None:
+    if not isinstance(batch, np.ndarray):
+        map_tree(lambda values, value: _write_row(values, row, value), batch, observation)
+    elif batch.size:
+        values = np.asarray(observation)
+        if values.shape != batch.shape[1:]:
+            if not values.size == batch[row].size == 1:
+                raise ValueError(f"it has shape {values.shape}")
+            values = values.reshape(batch.shape[1:])
+        batch[row] = values
+        if values.dtype != batch.dtype and batch.dtype.kind != "f" and not (batch[row] == values).all():
+            raise ValueError(f"its values are not all {batch.dtype}")
 
 
 def _unbatch(action: Tree) -> Iterable[Any]:

@@ -11,7 +11,7 @@ from tensordict import TensorDictBase
 from torchrl.data import Composite, OneHot, TensorSpec
 from torchrl.envs import EnvBase, GymWrapper, TensorDictPrimer, TransformedEnv
 
-from evalkit.envs.forms import StepResult
+from evalkit.envs.forms import StepResult, step_parts
 from evalkit.envs.specs import space_of
 from evalkit.errors import InputError
 
@@ -30,30 +30,28 @@ class TorchRLBridge(gymnasium.Env):
             )
         self.env = env
         self._base = env.base_env if isinstance(env, TransformedEnv) else env
-        self._raw_rewards = raw_rewards and self._base is not env
+        self._raw_rewards = raw_rewards
         left_out = {*_BOOKKEEPING, *_primed_keys(env)}
         spec = Composite({key: part for key, part in env.observation_spec.items() if key not in left_out})
         self._observation_key, self._observation_spec = _sole_entry(spec, "observation")
         self._action_key, self._action_spec = _sole_entry(env.full_action_spec, "action")
         self.observation_space = space_of(self._observation_spec)
         self.action_space = space_of(self._action_spec)
-        self._random_state = torch.get_rng_state()
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
-        with self._own_random_state():
-            if seed is not None and isinstance(self._base, GymWrapper):
-                self._current = self.env.reset(seed=seed)  # set_seed would reset too, and skip the seed's episode
-            else:
-                if seed is not None:
-                    torch.default_generator.manual_seed(seed)
-                    self.env.set_seed(seed)
-                self._current = self.env.reset()
+        if seed is not None and isinstance(self._base, GymWrapper):
+            self._current = self.env.reset(seed=seed)  # set_seed would reset too, and skip the seed's episode
+        else:
+            if seed is not None:
+                torch.default_generator.manual_seed(seed)  # many draw from it, and not all seed it
+                self.env.set_seed(seed)
+            self._current = self.env.reset()
         return self._read(self._current)
 
     def step(self, action: Any) -> StepResult:
         encoded = _encode(self._action_spec, action)
         self._current.update({self._action_key: encoded} if self._action_key else encoded)
-        with self._own_random_state(), self._base_rewards() as rewards:
+        with self._base_rewards() as rewards:
             stepped = self.env.step(self._current)
         after = stepped["next"]
         self._current = self.env.step_mdp(stepped)
@@ -72,33 +70,23 @@ class TorchRLBridge(gymnasium.Env):
         return _decode(self._observation_spec, values), info
 
     @contextmanager
-    def _own_random_state(self) -> Iterator[None]:
-        """TorchRL environments often draw from torch's global generator, which slots must not share."""
-        outside = torch.get_rng_state()
-        torch.set_rng_state(self._random_state)
-        try:
-            yield
-        finally:
-            self._random_state = torch.get_rng_state()
-            torch.set_rng_state(outside)
-
-    @contextmanager
     def _base_rewards(self) -> Iterator[list[float]]:
-        """Collects the rewards that the environment beneath the transforms gives during the block."""
+        """Collects the rewards given beneath all transforms and Gymnasium wrappers during the block."""
         rewards: list[float] = []
-        base_step = self._base._step
+        wraps_gym = isinstance(self._base, GymWrapper)
+        innermost, name = (self._base._env.unwrapped, "step") if wraps_gym else (self._base, "_step")
+        step = getattr(innermost, name)
 
-        def noting_step(tensordict: TensorDictBase) -> TensorDictBase:
-            after = base_step(tensordict)
-            rewards.append(float(after[self._base.reward_key].sum()))
+        def noting_step(given: Any) -> Any:
+            after = step(given)
+            rewards.append(step_parts(after)[1] if wraps_gym else float(after[self._base.reward_key].sum()))
             return after
 
-        if self._raw_rewards:
-            vars(self._base)["_step"] = noting_step
+        vars(innermost)[name] = noting_step
         try:
-            yield rewards
+            yield rewards if self._raw_rewards else []
         finally:
-            vars(self._base).pop("_step", None)
+            del vars(innermost)[name]
 
 
 def _primed_keys(env: EnvBase) -> list[Any]:

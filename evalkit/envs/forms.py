@@ -82,17 +82,23 @@ class ModernForms(gymnasium.Wrapper):
                 f"a {type(env).__name__} is not an environment: it has no {' or '.join(lacking)}",
                 "Give a Gymnasium, Gym-like or TorchRL environment.",
             )
+        if isinstance(env, gymnasium.vector.VectorEnv) or hasattr(env, "step_wait"):
+            raise InputError(
+                f"a {type(env).__name__} is several environments in one, so its episodes cannot be seeded",
+                "Give a factory for a single environment; num_envs sets how many play side by side.",
+            )
         super().__init__(env if isinstance(env, gymnasium.Env) else _GymLike(env))
         parameters = inspect.signature(env.reset).parameters
         self._reset_takes_seed = "seed" in parameters or any(p.kind is p.VAR_KEYWORD for p in parameters.values())
+        self._has_old_seeding = "seed" not in parameters and callable(getattr(env, "seed", None))
         self.saw_bad_info = False
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         arguments: dict[str, Any] = {} if options is None else {"options": options}
         if seed is not None and self._reset_takes_seed:
             arguments["seed"] = seed
-        elif seed is not None and hasattr(self.env, "seed"):
-            self.env.seed(seed)
+        if seed is not None and self._has_old_seeding:
+            self.env.seed(seed)  # type: ignore[attr-defined]
         result: Any = self.env.reset(**arguments)
         if isinstance(result, tuple) and len(result) in (1, 2) and not self._is_bare(result):
             observation, info = (*result, {})[:2]

@@ -27,6 +27,7 @@ from evalkit.files import plain
 from evalkit.importing import import_object, importable
 from evalkit.results.result import EnvInfo
 from evalkit.settings.env import EnvSettings
+from evalkit.settings.parsing import require
 from evalkit.spaces import supported_space
 
 DEFAULT_MAX_STEPS = 10_000
@@ -47,6 +48,7 @@ class EnvMaker:
         reusable: One instance may play several episodes.
         dynamics: The array form of a classic-control task, if it is known to match.
         runs_on_device: ``batch`` takes an ``array_device``.
+        close_failures: A warning for each way in which ``dispose`` has failed, which spoils no episode.
     """
 
     def __init__(self, settings: EnvSettings, source: Any = None) -> None:
@@ -58,35 +60,36 @@ class EnvMaker:
         self._time_limit = self._kwargs.pop("max_episode_steps", spec.max_episode_steps) if spec else None
         self._wrappers = _wrappers(settings, spec)
         self._frame_skip = settings.frame_skip or 1
-        self._spare: SlotEnv | None = None
         self._frozen = ExitStack()
         self.warnings: list[str] = []
         if self.shared and settings.perturb.physics:
             raise InputError(
                 "env.perturb.physics would change the caller's own environment", "Pass a function that makes it."
             )
+        if self.shared and settings.kwargs:
+            raise InputError("env.kwargs cannot reach an environment that is already made", "Pass a function instead.")
+        self.close_failures: set[str] = set()
+        self._is_familiar = False
         first = self._make_first()
-        self.observation_space = supported_space(first.env.observation_space)
-        self.action_space = supported_space(first.env.action_space)
-        self.info = self._describe(first.env, spec)
-        self.reusable = self.shared or self._resets_cleanly(first.env)
-        plain_spec = spec is not None and not self._wrappers and self._frame_skip == 1 and not settings.info_keys
-        as_arrays = plain_spec and settings.backend == "auto" and self._kwargs.get("render_mode") != "human"
-        self.dynamics = matching_dynamics(first.env.unwrapped) if as_arrays else None
+        # It is not kept for playing: forked workers would share its files and connections.
+        try:
+            self.observation_space = supported_space(first.env.observation_space)
+            self.action_space = supported_space(first.env.action_space)
+            self.info = self._describe(first.env, spec)
+            self._is_familiar = self._resets_cleanly(first.env)
+            plain_spec = spec is not None and not self._wrappers and self._frame_skip == 1 and not settings.info_keys
+            as_arrays = plain_spec and settings.backend == "auto" and self._kwargs.get("render_mode") != "human"
+            self.dynamics = matching_dynamics(first.env.unwrapped) if as_arrays else None
+        finally:
+            self.dispose(first)
+        self.reusable = self.shared or self._is_familiar
         self._is_disturbed = bool(settings.perturb.active().keys() - {"physics"})
         self.runs_on_device = self.dynamics is not None and not self._is_disturbed
-        if self.shared:
-            self.dispose(first)
-        else:
-            self._spare = first
         require_chances(settings.perturb, self.observation_space, self.action_space)
         self._require_effective_physics()
 
     def make(self, **kwargs: Any) -> SlotEnv:
         """An environment that has not been played, built with these further arguments. Give it back to ``dispose``."""
-        if self._spare is not None and not kwargs:
-            env, self._spare = self._spare, None
-            return env
         return self._make(self.settings.perturb.physics, kwargs)
 
     def dispose(self, env: SlotEnv) -> None:
@@ -94,8 +97,11 @@ class EnvMaker:
         if self.shared:
             env.release()
             self._frozen.close()
-        else:
+            return
+        try:
             env.env.close()
+        except Exception as error:
+            self.close_failures.add(f"Closing the environment raised {describe_exception(error)}.")
 
     def batch(self, slots: int, array_device: torch.device | None = None) -> BatchedEnv:
         """A batched environment. ``array_device`` is only for one that ``runs_on_device``."""
@@ -131,6 +137,7 @@ class EnvMaker:
         if isinstance(base, EnvBase):
             base = TorchRLBridge(base, self.settings.raw_rewards)
         env = SlotEnv(base, self._time_limit, self._wrappers, self._frame_skip, self.settings.raw_rewards)
+        env.may_use_generators = not self._is_familiar
         if self.shared:
             self._freeze_normalizers(self._source)
         return env
@@ -202,12 +209,12 @@ class EnvMaker:
 
 def _wrappers(settings: EnvSettings, spec: EnvSpec | None) -> list[partial[gymnasium.Env]]:
     registered = [{"_target_": w.entry_point, **(w.kwargs or {})} for w in spec.additional_wrappers] if spec else []
-    return [
-        partial(
-            import_object(wrapper["_target_"]), **{key: value for key, value in wrapper.items() if key != "_target_"}
-        )
-        for wrapper in [*registered, *(settings.wrappers or [])]
-    ]
+    wrappers = []
+    for arguments in map(dict, [*registered, *(settings.wrappers or [])]):
+        target = import_object(name := arguments.pop("_target_"))
+        require(callable(target), "a wrapper's _target_", "a class or a function", name)
+        wrappers.append(partial(target, **arguments))
+    return wrappers
 
 
 def _layers(env: gymnasium.Env) -> list[gymnasium.Env]:

@@ -3,7 +3,7 @@
 import copy
 from typing import Any
 
-from gymnasium.utils.env_checker import data_equivalence
+import numpy as np
 
 from evalkit.envs.maker import EnvMaker
 from evalkit.envs.slot import SlotEnv
@@ -29,16 +29,24 @@ def probe_seeding(maker: EnvMaker, seed: int) -> list[str]:
         first, _, again = (_opening(maker, env, each) for each in (seed, seed + 1, seed))
     finally:
         maker.dispose(env)
-    repeats = data_equivalence(first, again, exact=True)
+    repeats = _same(first, again)
     if maker.shared:
         return [] if repeats else [SHARED_LEAKS_STATE]
     fresh = maker.make()
     try:
-        if not data_equivalence(first, _opening(maker, fresh, seed), exact=True):
+        if not _same(first, _opening(maker, fresh, seed)):
             return [IGNORES_SEEDS]
     finally:
         maker.dispose(fresh)
     return [] if repeats else [LEAKS_STATE]
+
+
+def _same(first: list[Any], second: list[Any]) -> bool:
+    try:
+        np.testing.assert_equal(first, second)  # it looks inside containers, and takes NaN for equal to NaN
+    except AssertionError:
+        return False
+    return True
 
 
 def _opening(maker: EnvMaker, env: SlotEnv, seed: int) -> list[Any]:

@@ -30,6 +30,11 @@ def find_env(name: str) -> EnvSpec | Callable[..., Any]:
         module = import_user_module(module_name)
         if env_id not in gymnasium.registry and hasattr(module, env_id.partition(".")[0]):
             return import_object(name)
+        if env_id not in gymnasium.registry and not re.search(r"-v\d+$", env_id):
+            raise InputError(
+                f"{getattr(module, '__file__', module_name)} neither defines nor registers {env_id}",
+                did_you_mean(env_id, [*dir(module), *gymnasium.registry]),
+            )
     if env_id not in gymnasium.registry:
         _import_plugins(env_id)
     spec = gymnasium.registry.get(env_id)

@@ -8,6 +8,7 @@ import gymnasium
 import numpy as np
 
 from evalkit.envs.forms import ModernForms, StepResult, step_parts
+from evalkit.generators import GeneratorStates, generators_kept, seed_generators
 
 BAD_INFO = "The environment's info is not a dict, so evalkit ignored it."
 REWARDS_DIFFER = (
@@ -51,6 +52,8 @@ class SlotEnv:
     Attributes:
         env: The outermost wrapper.
         info: The latest step's or reset's.
+        may_use_generators: If its reset seeds or draws from a global generator, as ``np.random.seed(seed)`` does,
+            the episode gets those generators to itself. Otherwise the other slots' draws would change it.
     """
 
     def __init__(
@@ -73,17 +76,38 @@ class SlotEnv:
             self.env = gymnasium.wrappers.TimeLimit(self.env, time_limit)
         for wrap in wrappers:
             self.env = wrap(self.env)
+            if not isinstance(self.env, gymnasium.Env):
+                raise TypeError(f"the wrapper {wrap.func} gave a {type(self.env).__name__}, not an environment")
         self.info: dict[str, Any] = {}
         self._frame_skip = frame_skip
         self._rewards_differ = False
+        self.may_use_generators = False
+        self._generators: GeneratorStates | None = None
 
     def reset(self, seed: int) -> Any:
         """The first observation of the episode with this seed."""
-        observation, self.info = self.env.reset(seed=seed)
+        if not self.may_use_generators:
+            observation, self.info = self.env.reset(seed=seed)
+            return observation
+        with generators_kept():
+            seed_generators()  # an environment that draws without seeding must not repeat another slot's numbers
+            before = GeneratorStates.now()
+            observation, self.info = self.env.reset(seed=seed)
+            after = GeneratorStates.now()
+        self._generators = None if after == before else after
         return observation
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool]:
         """(observation, reward, terminated, truncated) after repeating ``action`` for the frame skip."""
+        if self._generators is None:
+            return self._step(action)
+        with generators_kept():
+            self._generators.restore()
+            result = self._step(action)
+            self._generators = GeneratorStates.now()
+        return result
+
+    def _step(self, action: Any) -> tuple[Any, float, bool, bool]:
         total = 0.0
         for _ in range(self._frame_skip):
             result = step_parts(self.env.step(action))

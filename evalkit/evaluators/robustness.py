@@ -69,8 +69,7 @@ def _levels(job: Job, is_alone: bool) -> Levels:
     given = _settings(job).levels()
     for name, values in given.items():
         for level in values:
-            trial = EnvMaker(replace(maker.settings, perturb=_perturbation(name, level)))
-            trial.dispose(trial.make())
+            EnvMaker(replace(maker.settings, perturb=_perturbation(name, level)))
     levels = given or DEFAULT_LEVELS | {
         f"physics.{name}": DEFAULT_FACTORS
         for name in usual

@@ -47,6 +47,8 @@ class _Actor(Recurrent):
         if self.classes:
             observation = nn.functional.one_hot(observation, self.classes).float()
         write_tree(inputs, self.observation_keys, observation)
+        if isinstance(observation, dict) and "state" in observation:  # the actor may know it by the env's own name
+            inputs["state"] = observation["state"]
         with set_interaction_type(self.interaction):
             return self.actor(inputs)
 

@@ -54,6 +54,17 @@ def consistent_sizes(forward: Forward, samples: Tree, candidates: Sequence[int])
     return tuple(sorted(consistent)) if candidates[0] in consistent else ()
 
 
+def treats_rows_apart(forward: Forward, samples: Tree) -> bool:
+    """Whether rows get about the same results together as alone."""
+    few = take_rows(samples, slice(_MIN_CHECKED_ROWS))
+    try:
+        together, alone = (run_batched(forward, few, (size,)) for size in (_MIN_CHECKED_ROWS, 1))
+        torch.testing.assert_close(together, alone, rtol=1e-2, atol=1e-3, equal_nan=True)  # TF32 keeps 10 bits
+    except Exception:
+        return False
+    return True
+
+
 def sample_count(candidates: Sequence[int]) -> int:
     """How many sample rows it takes to check these batch sizes."""
     return max(*candidates, _MIN_CHECKED_ROWS)

@@ -23,6 +23,13 @@ def choice_counts(space: Space) -> list[int]:
     return np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec).tolist()  # type: ignore[attr-defined]
 
 
+def standard_normal(noise: Tensor) -> Tensor:
+    """Uniform noise as normal noise."""
+    if noise.device.type == "mps":  # Metal has no ndtri
+        return torch.special.ndtri(noise.cpu()).to(noise.device)
+    return torch.special.ndtri(noise)
+
+
 class Head(nn.Module):
     """Maps ``output`` [batch, width] to a batch of actions.
 
@@ -43,6 +50,10 @@ class Head(nn.Module):
     def forward(self, output: Tensor, noise: Tensor | None, mask: Tensor | None) -> Tree:
         """The most likely action, or with ``noise`` in (0, 1) a sampled one. ``mask`` is true for legal choices."""
         raise NotImplementedError
+
+    def illegal(self, output: Tensor) -> Tensor | None:
+        """Which rows of ``output`` are no action at all; None for a head that makes one of any output."""
+        return None
 
 
 class _LeafHead(Head):
@@ -144,7 +155,7 @@ class Gaussian(_LeafHead):
         if noise is None:
             return mean
         std = output[:, self.size :] if self.log_std is None else self.log_std.exp().reshape(-1)
-        return mean + std * torch.special.ndtri(noise).to(mean.dtype)
+        return mean + std * standard_normal(noise).to(mean.dtype)
 
     def forward(self, output: Tensor, noise: Tensor | None, mask: Tensor | None) -> Tensor:
         action = self.draw(output, noise)
@@ -159,11 +170,23 @@ class Gaussian(_LeafHead):
 class Direct(_LeafHead):
     """The output is the action itself, such as the index that a model's own argmax chose."""
 
+    first: Tensor
+    count: Tensor
+
     def __init__(self, space: Space) -> None:
         super().__init__(space, int(np.prod(space.shape or ())), 0)
+        counts = choice_counts(space) if isinstance(space, spaces.Discrete | spaces.MultiDiscrete) else [2]
+        self.register_buffer("first", torch.tensor(np.ravel(getattr(space, "start", 0))), persistent=False)
+        self.register_buffer("count", torch.tensor(counts), persistent=False)
 
     def forward(self, output: Tensor, noise: Tensor | None, mask: Tensor | None) -> Tensor:
         return self._as_action(output)
+
+    def illegal(self, output: Tensor) -> Tensor | None:
+        if isinstance(self.space, spaces.Box):
+            return None
+        choice = output - self.first
+        return ((choice < 0) | (choice >= self.count) | (choice != choice.floor())).any(1)
 
 
 class Uniform(_LeafHead):
@@ -185,7 +208,7 @@ class Uniform(_LeafHead):
             return self._as_action((self.low + noise * (self.high + 1 - self.low)).floor())
         below, above = self.low.isfinite(), self.high.isfinite()
         one_sided = torch.where(below, self.low - noise.log(), self.high + noise.log())
-        unbounded = torch.where(below | above, one_sided, torch.special.ndtri(noise))
+        unbounded = torch.where(below | above, one_sided, standard_normal(noise))
         return self._as_action(torch.where(below & above, self.low + noise * (self.high - self.low), unbounded))
 
 
@@ -206,6 +229,12 @@ class Composite(Head):
             for part, own_output, own_noise, size in zip(self.parts, outputs, noises, self.noise_sizes, strict=True)
         )
         return map_tree(lambda _: next(actions), self.space)
+
+    def illegal(self, output: Tensor) -> Tensor | None:
+        outputs = output.split_with_sizes(self.widths, dim=1)
+        checked = [part.illegal(own) for part, own in zip(self.parts, outputs, strict=True)]  # type: ignore[operator]
+        found = [rows for rows in checked if rows is not None]
+        return torch.stack(found).any(0) if found else None
 
 
 def compose(space: Space, parts: list[Head]) -> Head:

@@ -68,10 +68,16 @@ def describe_layers(network: nn.Module) -> list[dict[str, Any]]:
 def build_layers(descriptions: list[Mapping[str, Any]]) -> nn.Module:
     """The network that ``describe_layers`` described. Raises KeyError, TypeError or RuntimeError if it is damaged."""
     layers = [_build(description) for description in descriptions]
-    for position, layer in enumerate(layers):
-        if isinstance(layer, nn.RNNBase):
-            return RecurrentNetwork(nn.Sequential(*layers[:position]), layer, nn.Sequential(*layers[position + 1 :]))
-    return nn.Sequential(*layers)
+    return around_one_rnn(layers) or nn.Sequential(*layers)
+
+
+def around_one_rnn(layers: list[nn.Module]) -> RecurrentNetwork | None:
+    """Layers with one RNN, GRU or LSTM among them can't be called in a row, but say what is meant."""
+    recurrent = [(position, layer) for position, layer in enumerate(layers) if isinstance(layer, nn.RNNBase)]
+    if len(recurrent) != 1:
+        return None
+    ((position, rnn),) = recurrent
+    return RecurrentNetwork(nn.Sequential(*layers[:position]), rnn, nn.Sequential(*layers[position + 1 :]))
 
 
 def _describe(layer: nn.Module) -> dict[str, Any]:

@@ -1,9 +1,8 @@
 """Turns a whole model, which says nothing of what its inputs and outputs mean, into a policy."""
 
 from collections.abc import Iterator, Mapping
-from typing import Any, cast
+from typing import Any
 
-import numpy as np
 import torch
 from gymnasium import spaces
 from torch import Tensor, nn
@@ -11,10 +10,9 @@ from torch.distributions import Distribution
 
 from evalkit.errors import EvalkitError, InputError, describe_exception
 from evalkit.policies.features import FlatFeatures, FloatFeatures
-from evalkit.policies.heads import Direct, Gaussian, Head, compose, usual_head
-from evalkit.policies.layers import flat_layers
+from evalkit.policies.heads import Direct, Gaussian, Head, usual_head
+from evalkit.policies.layers import around_one_rnn, flat_layers
 from evalkit.policies.policy import Policy
-from evalkit.policies.recurrent import RecurrentNetwork
 from evalkit.policies.task import MisfitError, Task, sample_observations
 from evalkit.settings.policy import Squash
 from evalkit.spaces import Tree, leaves, map_tree
@@ -48,28 +46,6 @@ class _InDouble(nn.Module):
         return self.model(map_tree(lambda part: part.double() if part.is_floating_point() else part, features))
 
 
-class _Function(nn.Module):
-    """A plain function from one observation to one action, both as the environment has them."""
-
-    batch_sizes = (1,)
-
-    def __init__(self, function: Any, task: Task) -> None:
-        super().__init__()
-        self.call = lambda observation: function(observation)  # keeps a bound module's weights off our device
-        self.action_space = task.action_space
-
-    def forward(self, observation: Tree) -> Tensor:
-        action = self.call(map_tree(lambda values: values.cpu().numpy()[0], observation))
-        parts = map_tree(lambda _, part: np.ravel(np.asarray(part, np.float64)), self.action_space, action)
-        return torch.from_numpy(np.concatenate(list(leaves(parts))))[None]
-
-
-def function_policy(function: Any, task: Task) -> Policy:
-    """A policy that calls ``function(observation)`` for each slot in turn. The function must keep no state."""
-    head = compose(task.action_space, [Direct(leaf) for leaf in leaves(task.action_space)])
-    return Policy(task, _Function(function, task), head, encoder=nn.Identity(), foreign=True)
-
-
 def model_policy(
     model: nn.Module, task: Task, squash: Squash | None, normalizer: nn.Module | None = None, key: str | None = None
 ) -> Policy:
@@ -79,7 +55,7 @@ def model_policy(
     ``key`` chooses an output by its name, or by its position from 0.
     """
     model = _for_float32_inputs(model.eval())
-    if recurrent := _recurrent_chain(model):
+    if recurrent := around_one_rnn(list(flat_layers(model))):
         require_bounds(task, squash)
         policy = Policy(task, recurrent, usual_head(task.action_space, squash or "clip"), normalizer=normalizer)
         policy.assumptions.append("the recurrent layer takes one step at a time, from a zero state in each episode")
@@ -119,16 +95,6 @@ def require_bounds(task: Task, squash: Squash | None) -> None:
             f"policy.squash={squash} scales actions to their bounds, but {task.env_id}'s are unbounded",
             retry_with=["policy.squash=none"],
         )
-
-
-def _recurrent_chain(model: nn.Module) -> RecurrentNetwork | None:
-    """An ``nn.Sequential`` around one RNN, GRU or LSTM cannot be called as it is, but says what is meant."""
-    layers = list(flat_layers(model))
-    positions = [position for position, layer in enumerate(layers) if isinstance(layer, nn.RNNBase)]
-    if len(positions) != 1:
-        return None
-    before, (rnn, *after) = layers[: positions[0]], layers[positions[0] :]
-    return RecurrentNetwork(nn.Sequential(*before), cast(nn.RNNBase, rnn), nn.Sequential(*after))
 
 
 def _for_float32_inputs(model: nn.Module) -> nn.Module:

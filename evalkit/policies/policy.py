@@ -12,6 +12,7 @@ from torchrl.data import Unbounded
 from torchrl.envs import TensorDictPrimer
 
 from evalkit.errors import EvalkitError, describe_exception
+from evalkit.generators import CPU, GeneratorStates, seed_generators
 from evalkit.policies import batching
 from evalkit.policies.features import FlatFeatures
 from evalkit.policies.heads import Head
@@ -25,7 +26,6 @@ Memory = dict[str, Tensor]
 
 _LARGE_PARAMETER_COUNT = 1_000_000
 _LARGE_OBSERVATION_SIZE = 1024
-_CPU = torch.device("cpu")
 _SAMPLES_INSIDE = (
     "The policy samples inside its own graph, so its actions may be random despite deterministic=true. "
     "Export the mean or argmax to score its most likely actions."
@@ -86,7 +86,7 @@ class Policy(TensorDictModuleBase):
         self.scaling_unknown = False
         self.in_keys = key_list(observation_keys(task.observation_space))
         self.out_keys = key_list(action_keys(task.action_space))
-        self.compute_device = _CPU
+        self.compute_device = CPU
         self.batch_sizes: tuple[int, ...] | None = None
         self.samples_inside = False
 
@@ -100,7 +100,7 @@ class Policy(TensorDictModuleBase):
         """How many uniform numbers ``act`` needs for each slot."""
         return self.samples * self.head.noise_size + self.samples_inside
 
-    def prepare(self, device: torch.device = _CPU) -> Self:
+    def prepare(self, device: torch.device = CPU) -> Self:
         """Check that the parts fit the task, move to ``device``, and find the batch sizes that agree bit for bit.
 
         Raises:
@@ -145,6 +145,8 @@ class Policy(TensorDictModuleBase):
         if state:
             memory = {**memory, "network": state[0]}
         head_noise = self._tensor(noise) if self.samples else None
+        if head_noise is not None and head_noise.dtype == torch.float32:  # on Metal, where it may have rounded to 1
+            head_noise = head_noise.clamp(max=1 - 2**-24)
         action = self.head.forward(output, head_noise, None if mask is None else self._tensor(mask))
         if isinstance(next(leaves(observation)), np.ndarray):
             action = map_tree(lambda values: values.cpu().numpy(), action)
@@ -173,7 +175,7 @@ class Policy(TensorDictModuleBase):
 
     def _tensor(self, values: Any) -> Tensor:
         tensor = torch.from_numpy(values) if isinstance(values, np.ndarray) else values
-        if self.compute_device == _CPU:
+        if self.compute_device == CPU:
             return tensor
         narrow = self.compute_device.type == "mps" and tensor.dtype == torch.float64
         return (tensor.float() if narrow else tensor).to(self.compute_device)
@@ -192,7 +194,7 @@ class Policy(TensorDictModuleBase):
 
     def _run_network(self, inputs: dict[str, Tree]) -> tuple[Tensor, ...]:
         if "seed" in inputs:
-            torch.default_generator.manual_seed(int(inputs["seed"][0] * 2**53))
+            seed_generators(int(inputs["seed"][0] * 2**53), self.compute_device)
         if "memory" in inputs:
             return self.network(inputs["features"], inputs["memory"])
         return (self.network(inputs["features"]),)
@@ -201,17 +203,20 @@ class Policy(TensorDictModuleBase):
         fixed: tuple[int, ...] = getattr(self.network, "batch_sizes", ())
         candidates = fixed or (batching.LARGE_NETWORK_SIZES if self._is_large() else batching.SMALL_NETWORK_SIZES)
         fallback = fixed[:1] or (1,)
-        random_state = torch.get_rng_state()
+        generators = GeneratorStates.now(self.compute_device)
         samples = self._try_out(batching.sample_count(candidates), fallback)
-        # All that can be done for a network that draws its own random numbers is to seed torch for each row.
-        self.samples_inside = not torch.equal(random_state, torch.get_rng_state())
+        # All that can be done for a network that draws its own random numbers is to seed them for each row.
+        self.samples_inside = generators != GeneratorStates.now(self.compute_device)
         if self.samples_inside:
             candidates = fallback
-            samples["seed"] = torch.linspace(0.1, 0.9, len(next(leaves(samples))), dtype=torch.float64)
+            samples["seed"] = torch.linspace(0.1, 0.9, len(next(leaves(samples))))
             if self.task.deterministic:
                 self.warnings.append(_SAMPLES_INSIDE)
-        elif self.compute_device.type != "cpu" and not fixed:
-            return
+        elif self.compute_device != CPU and not fixed:
+            # A GPU takes any batch whole, unless somebody else's module fails on batches or mixes their rows.
+            if not self.foreign or batching.treats_rows_apart(self._run_network, samples):
+                return
+            candidates = fallback
         self.batch_sizes = batching.consistent_sizes(self._run_network, samples, candidates)
         if not self.batch_sizes:
             self.batch_sizes = fallback

@@ -9,7 +9,8 @@ def find_device(name: str) -> torch.device:
     """The device of that name; "auto" is the best that is present."""
     if name == "auto":
         name = "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu"
-    device = torch.device(name)
+    kind, _, index = name.partition(":")
+    device = torch.device(kind, min(int(index), 127)) if index else torch.device(kind)
     if device.type == "cpu":
         return device
     if device.type == "mps":

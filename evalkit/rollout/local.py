@@ -10,6 +10,7 @@ from types import SimpleNamespace
 from typing import Any
 
 from evalkit.errors import EvalkitError, RunError
+from evalkit.generators import seed_generators
 from evalkit.rollout.plan import Plan
 from evalkit.rollout.processes import Worker, process_context
 from evalkit.rollout.recipe import Recipe
@@ -85,6 +86,7 @@ def _play_share(share: Share, plan: Plan, connection: Connection, claimed: Any, 
             pulse.beat(None)
         return mine
 
+    seed_generators()  # forked workers would otherwise hand an unseeded environment the same numbers
     share.play(claim, connection.send, pulse.beat)
 
 

@@ -8,6 +8,7 @@ import threading
 import traceback
 from collections.abc import Callable
 from multiprocessing.connection import Connection
+from types import FrameType
 from typing import Any
 
 import cloudpickle
@@ -15,6 +16,7 @@ import cloudpickle
 from evalkit.errors import EvalkitError, RunError
 
 _WATCHER = "evalkit-parent-watcher"
+_GRACE_S = 2.0
 
 
 def cpu_count() -> int:
@@ -47,7 +49,9 @@ class Worker:
         theirs.close()
 
     def stop(self) -> None:
-        """End the process now, whatever it is doing."""
+        """End the process, whatever it is doing. It gets a moment to close its environments."""
+        self.process.terminate()
+        self.process.join(_GRACE_S)
         self.process.kill()
         self.process.join()
         self.connection.close()
@@ -62,16 +66,30 @@ class Worker:
 def _serve(task: Callable[..., None] | bytes, connection: Connection, *shared: Any) -> None:
     # Ctrl-C reaches the whole process group. The parent handles it, and then stops us.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    signal.signal(signal.SIGTERM, _unwind)
     threading.Thread(target=_exit_with_parent, name=_WATCHER, daemon=True).start()
     try:
-        (cloudpickle.loads(task) if isinstance(task, bytes) else task)(connection, *shared)
+        _run(task, connection, *shared)
     except EvalkitError as error:
         connection.send(error)
-    except (BrokenPipeError, ConnectionResetError, EOFError):
-        pass  # the parent has gone
+    except (BrokenPipeError, ConnectionResetError, EOFError, KeyboardInterrupt):
+        pass  # the parent has gone, or is stopping us
     except Exception:
         connection.send(RunError(f"a worker crashed:\n{traceback.format_exc()}"))
+
+
+def _run(task: Callable[..., None] | bytes, *arguments: Any) -> None:
+    (cloudpickle.loads(task) if isinstance(task, bytes) else task)(*arguments)
+
+
+def _unwind(number: int, frame: FrameType | None) -> None:
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    # Once the task is over there is nothing to close, and nobody to catch an exception.
+    while frame is not None and frame.f_code is not _run.__code__:
+        frame = frame.f_back
+    if frame is None:
+        os._exit(0)
+    raise KeyboardInterrupt
 
 
 def _exit_with_parent() -> None:

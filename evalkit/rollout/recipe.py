@@ -43,6 +43,8 @@ class Recipe:
         if path is None and self.model is None:
             raise InputError("no policy was given", "Name a checkpoint with policy=FILE, or try:", ["policy=random"])
         if path is not None and ":" not in path and path not in preset_names("policy"):
+            if path.endswith(".py"):
+                raise InputError(f"{path} is a module, not a checkpoint", "Name a function in it as module:factory.")
             require_exists(path, preset_names("policy"))
 
     def __reduce__(self) -> tuple[Any, ...]:

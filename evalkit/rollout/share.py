@@ -69,7 +69,7 @@ class Share:
         setup = self.recipe.setup
         taps = [make(setup, partial(_send_observed, send, tap)) for tap, make in enumerate(self.observers)]
         array_device = array_device_for(setup, bool(taps))
-        ranges = [_OutputRange()] if array_device is None and _may_lack_scaling(setup) else []
+        ranges = [_OutputRange()] if _may_lack_scaling(setup) else []
         observers: list[Observer] = [*taps, *ranges]
         schedule = EpisodeList(claim, send)
         with isolated():
@@ -79,10 +79,10 @@ class Share:
             try:
                 run_loop(slots, schedule, observers)
             finally:
+                env.close()
                 for tap in taps:
                     tap.close()
                 schedule.flush()
-                env.close()
             if self.probe_seed is not None and not env.vectorised:
                 on_call(self.probe_seed)
                 env.warnings.update(probe_seeding(setup.maker, self.probe_seed))
@@ -96,7 +96,9 @@ class Share:
 def array_device_for(setup: Setup, observed: bool) -> torch.device | None:
     """Where the environment's arrays live: beside the policy if that is on CUDA and nothing needs them on the host."""
     policy = setup.policy
-    needs_host = observed or not setup.maker.runs_on_device or policy.batch_sizes is not None
+    needs_host = (
+        observed or _may_lack_scaling(setup) or not setup.maker.runs_on_device or policy.batch_sizes is not None
+    )
     return setup.device if setup.device.type == "cuda" and not needs_host else None
 
 

@@ -86,12 +86,7 @@ class Slots:
         mask = env.action_masks(rows) if policy.needs_mask else None
         started = perf_counter()
         noise = streams.uniform(self.noise_key[rows], length, policy.noise_size, xp) if policy.noise_size else None
-        try:
-            with torch.inference_mode():
-                decision = policy.act(observation, _take(self.memory, rows), noise, mask)
-        except Exception as error:
-            reason = f"the policy raised {describe_exception(error)}, on a batch that began with this episode"
-            raise SlotError(int(self.playing.argmax()), reason) from error
+        decision = self._decide(rows, observation, _take(self.memory, rows), noise, mask)
         decided = perf_counter()
         self.policy_s += decided - started
         step = self._checked_step(rows, decision)
@@ -125,17 +120,33 @@ class Slots:
             for column in (self.returns, self.length, self.terminated, self.truncated, self.capped)
         )
         if not np.isfinite(returns).all():
-            raise SlotError(rows[~np.isfinite(returns)][0], "an action or a reward was NaN or infinite")
+            raise SlotError(rows[~np.isfinite(returns)][0], "an action or a reward was NaN, infinite or illegal")
         successes = self.env.successes(rows)
         return Episodes(self.index[rows], self.env_seed[rows], returns, *columns, successes, self.first_obs_hash[rows])
 
+    def _decide(self, rows: Rows, *inputs: Tree) -> Decision:
+        try:
+            with torch.inference_mode():
+                return self.policy.act(*inputs)
+        except Exception as error:
+            slots = np.arange(self.count)[rows]
+            for row in range(len(slots) if len(slots) > 1 else 0):  # find the episode that it fails on
+                alone = slice(row, row + 1)
+                self._decide(slots[alone], *(part if part is None else _take(part, alone) for part in inputs))
+            raise SlotError(slots[0], f"the policy raised {describe_exception(error)}") from error
+
     def _checked_step(self, rows: Rows, decision: Decision) -> Step:
+        illegal = self.policy.head.illegal(decision.output)
         if self.env.array_device is not None:
-            # Looking would make the device wait for the host, so a NaN is left to spoil the episode's return.
-            step = self.env.step_slots(rows, decision.action)
-            return step._replace(reward=step.reward.masked_fill(decision.output.isnan().any(1), np.nan))
+            # Looking would make the device wait for the host, so a bad action is left to spoil the episode's return.
+            step, bad = self.env.step_slots(rows, decision.action), decision.output.isnan().any(1)
+            return step._replace(reward=step.reward.masked_fill(bad if illegal is None else bad | illegal, np.nan))
         if math.isnan(decision.output.sum()):  # argmax would hide it
             self._refuse(rows, decision.output.isnan().cpu().numpy(), "the policy's output was NaN")
+        if illegal is not None and illegal.any():
+            chosen = decision.output[illegal][0].tolist()
+            reason = f"the policy's action {chosen} is not in the action space, {self.env.action_space}"
+            self._refuse(rows, illegal.cpu().numpy(), reason)
         for action in leaves(decision.action):
             if action.dtype.kind == "f" and not np.isfinite(action).all():
                 self._refuse(rows, ~np.isfinite(action), "the policy's action was NaN or infinite")

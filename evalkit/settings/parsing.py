@@ -104,6 +104,8 @@ def _choices(hint: Any) -> list[Any]:
 
 def _describe(hint: Any) -> str:
     kinds = {**_NAMES, list: "a list, such as [1,2]", dict: "a mapping"}
+    if list[dict[str, Any]] in _options(hint):
+        kinds[list] = "a list of mappings, such as [{_target_:module.Class}]"
     words = [kinds[kind] for option in _options(hint) if (kind := get_origin(option) or option) in kinds]
     return " or ".join([*map(str, _choices(hint)), *words]) or "a mapping"
 

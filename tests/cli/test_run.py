@@ -114,6 +114,8 @@ def test_outputs_that_stay_within_one_under_wider_bounds_draw_a_warning(cli, tmp
         (["deterministic=maybe"], "true or false"),
         (["device=gpu"], "cpu, cuda, cuda:N, mps or auto"),
         (["gate=475"], "gate holds several settings"),
+        (["env.kwargs.sutton_barto_reward=no"], "env.kwargs.sutton_barto_reward=false"),
+        (["env.wrappers=gymnasium.wrappers.ClipAction"], "[{_target_:module.Class}]"),
         (["acrobot"], "such as env=acrobot"),
         (["out="], "has no value"),
         (["out=/proc/none"], "cannot write results to /proc/none"),
@@ -189,6 +191,14 @@ def test_a_config_file_lies_between_presets_and_arguments(cli, tmp_path, encodin
     settings = yaml.safe_load(cli("run", "--config", "run.yaml", "seed=4", "--cfg").out)
     assert (settings["env"]["id"], settings["episodes"], settings["out"]) == ("Pendulum-v1", 7, "runs/4")
     assert settings["gate"]["min_return"] == 1000
+
+
+def test_a_preset_in_the_arguments_replaces_the_config_files(cli, tmp_path):
+    (tmp_path / "run.yaml").write_text("defaults: [env: atari, _self_]\nenv: {max_steps: 7}")
+    env = yaml.safe_load(cli("run", "--config", "run.yaml", "env=cartpole", "--cfg").out)["env"]
+    assert (env["id"], env["kwargs"], env["wrappers"], env["max_steps"]) == ("CartPole-v1", {}, None, 7)
+    (tmp_path / "run.yaml").write_text("defaults: [base]")
+    assert "may only choose presets" in cli("run", "--config", "run.yaml").err
 
 
 def test_the_printed_config_reads_back_as_itself(cli, tmp_path):

@@ -1,5 +1,6 @@
 import copy
 
+import gymnasium
 import numpy as np
 import pytest
 import torch
@@ -158,3 +159,36 @@ def test_a_partial_torchrl_reset_leaves_the_other_slots_alone():
 def test_an_unsupported_space_is_refused():
     with pytest.raises(evalkit.InputError, match="Text space"):
         evalkit.evaluate("random", lambda: Spaced(spaces.Text(5), BOX))
+
+
+@pytest.mark.parametrize(("dtype", "later", "reason"), [(np.float32, [1], "shape"), (np.uint8, [0.7, 0], "uint8")])
+def test_an_observation_is_never_broadcast_or_truncated_to_fit(dtype, later, reason):
+    def make():
+        env = OldStyle(lambda _, done: (np.array(later), 1, done))
+        env.observation_space = spaces.Box(0, 1, (2,), dtype)
+        return env
+
+    with pytest.raises(evalkit.RunError, match=f"step 0: an observation doesn't fit its space.*{reason}"):
+        evalkit.evaluate("random", make)
+
+
+def test_a_failure_to_close_is_only_a_warning():
+    class Stubborn(Counting):
+        def close(self):
+            raise OSError("busy")
+
+    assert any("Closing the environment raised" in text for text in evalkit.evaluate("random", Stubborn).warnings)
+
+
+@pytest.mark.parametrize(
+    ("env", "settings", "cause"),
+    [
+        (lambda: gymnasium.make_vec("CartPole-v1", 2), {}, "several environments in one"),
+        (Counting(), {"env__kwargs": {"reward": 2}}, "already made"),
+        (Counting, {"env__wrappers": [{"_target_": "math.pi"}]}, "a class or a function"),
+        (Counting, {"env__wrappers": [{"_target_": "builtins.str"}]}, "not an environment"),
+    ],
+)
+def test_what_cannot_fill_a_slot_is_refused(env, settings, cause):
+    with pytest.raises(evalkit.InputError, match=cause):
+        evalkit.evaluate("random", env, **settings)

@@ -1,14 +1,15 @@
 import gymnasium
 import pytest
-from torchrl.envs import GymEnv, PendulumEnv, RewardScaling, SerialEnv, StepCounter
+from gymnasium.wrappers import ClipReward
+from torchrl.envs import GymEnv, GymWrapper, PendulumEnv, RewardScaling, SerialEnv, StepCounter
 
 import evalkit
 from tests.toys import play_plainly
 
 
-def test_a_torchrl_gym_env_plays_gymnasiums_episodes_beneath_its_reward_transforms():
+def test_a_torchrl_gym_env_plays_gymnasiums_episodes_beneath_its_transforms_and_wrappers():
     def make():
-        return GymEnv("CartPole-v1").append_transform(RewardScaling(0, 0.1))
+        return GymWrapper(ClipReward(gymnasium.make("CartPole-v1"), 0, 0.5)).append_transform(RewardScaling(0, 0.1))
 
     episodes = evalkit.evaluate(lambda observation: int(observation[2] > 0), make, episodes=3).episodes
     expected = [play_plainly(gymnasium.make("CartPole-v1"), lambda o: int(o[2] > 0), seed) for seed in range(3)]

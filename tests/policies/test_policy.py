@@ -182,3 +182,23 @@ def test_a_policy_that_samples_by_itself_is_reported():
 def test_sampling_a_policy_without_a_distribution_is_reported():
     result = evalkit.evaluate(mlp(3, 1), "pendulum", episodes=1, deterministic=False)
     assert any("no distribution" in warning for warning in result.warnings)
+
+
+def test_a_functions_action_is_squashed_if_asked():
+    settings = {"episodes": 1, "env__max_steps": 5}
+    raw, clipped = (
+        evalkit.evaluate(lambda _: [5.0], "mountaincar_continuous", **settings, policy__squash=squash)
+        for squash in (None, "clip")
+    )
+    assert (raw.episodes.returns[0], clipped.episodes.returns[0]) == pytest.approx((-12.5, -0.5))
+
+
+def test_an_object_that_keeps_state_is_reported():
+    class Holds:
+        calls = 0
+
+        def __call__(self, observation):
+            self.calls += 1
+            return int(self.calls > 10**6)
+
+    assert any("changes when it is called" in text for text in evalkit.evaluate(Holds(), "cartpole").warnings)

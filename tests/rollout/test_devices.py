@@ -5,6 +5,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import evalkit
 from evalkit.envs.maker import EnvMaker
+from evalkit.policies.batching import treats_rows_apart
 from evalkit.policies.models import model_policy
 from evalkit.policies.task import Task
 from evalkit.rollout import share
@@ -31,7 +32,7 @@ def arrays_on_torch(monkeypatch):
 
 @pytest.mark.parametrize(("env_id", "inputs", "outputs"), TASKS)
 def test_the_torch_path_plays_the_same_episodes(arrays_on_torch, env_id, inputs, outputs):
-    settings = {"episodes": 40, "num_envs": 16, "deterministic": False, "env__max_steps": 41}
+    settings = {"episodes": 40, "num_envs": 16, "deterministic": False, "env__max_steps": 41, "policy__squash": "tanh"}
     expected = evalkit.evaluate(mlp(inputs, 8, outputs), env_id, **settings).episodes
     arrays_on_torch()
     actual = evalkit.evaluate(mlp(inputs, 8, outputs), env_id, **settings).episodes
@@ -67,8 +68,23 @@ def test_steps_on_a_device_neither_wait_for_the_host_nor_copy_from_it(env_id, in
     slots.begin(*[np.arange(4)] * 3)
     with torch.no_grad(), Operations() as seen:
         device_steps(slots)()
-    assert "addmm" in seen.names
-    assert not seen.names & {"_local_scalar_dense", "nonzero", "equal", "masked_select", "lift_fresh"}
+    assert "linear" in seen.names
+    assert not seen.names & {
+        "_local_scalar_dense",
+        "item",
+        "is_nonzero",
+        "nonzero",
+        "equal",
+        "masked_select",
+        "lift_fresh",
+    }
+
+
+@pytest.mark.parametrize(
+    ("forward", "apart"), [(torch.tanh, True), (lambda x: x.softmax(0), False), (lambda x: x.view(1, 4), False)]
+)
+def test_a_module_that_mixes_rows_or_takes_only_one_is_told_from_one_that_batches(forward, apart):
+    assert treats_rows_apart(lambda x: (forward(x),), torch.linspace(-1, 1, 64).reshape(16, 4)) == apart
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine without CUDA")

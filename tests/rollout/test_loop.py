@@ -132,3 +132,19 @@ def test_the_callers_random_state_threads_and_module_are_left_alone(request):
     assert torch.equal(before[0], torch.get_rng_state())
     assert np.array_equal(before[1], np.random.get_state()[1])
     assert torch.get_num_threads() == 2
+
+
+@pytest.mark.parametrize("action", [7, -1, 0.4])
+@pytest.mark.parametrize("backend", ["auto", "gymnasium"])
+def test_an_action_outside_a_discrete_space_is_never_played(action, backend):
+    with pytest.raises(evalkit.RunError, match=r"step 0: the policy's action .* is not in the action space"):
+        evalkit.evaluate(lambda observation: action, "mountaincar", env__backend=backend)
+
+
+def test_a_policys_exception_names_the_episode_that_caused_it():
+    def picky(observation):
+        assert observation[1] != 3
+        return 0
+
+    with pytest.raises(evalkit.RunError, match=r"episode 3 \(env_seed 3\), step 0: the policy raised AssertionError"):
+        evalkit.evaluate(picky, Counting, episodes=5)

@@ -1,10 +1,12 @@
 import multiprocessing
+import random
 
+import numpy as np
 import pytest
 
 import evalkit
 from evalkit.rollout import local
-from tests.toys import Failing, mlp
+from tests.toys import Failing, GloballySeeded, HoldsAFile, mlp
 
 SPREADS = [{"num_envs": 1, "workers": 1}, {"num_envs": 3, "workers": 2}, {"num_envs": "auto", "workers": 1}]
 
@@ -71,3 +73,26 @@ def test_a_workers_failure_names_the_episode_and_leaves_no_process(how, settings
     assert len(finished) >= 5
     assert 7 not in finished.index
     assert not multiprocessing.active_children()
+
+
+def test_workers_share_no_environment_and_close_theirs_even_when_stopped(tmp_path):
+    settings = {"episodes": 8, "num_envs": 4, "workers": 2}
+    result = evalkit.evaluate("random", lambda: HoldsAFile(tmp_path), **settings)
+    assert result.episodes.returns.tolist() == [5 * seed for seed in range(8)]
+    with pytest.raises(evalkit.RunError):
+        evalkit.evaluate("random", lambda: HoldsAFile(tmp_path, fail_at=5), **settings)
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("num_envs", [1, 4])
+def test_an_env_that_seeds_a_global_generator_has_it_to_itself(num_envs):
+    returns = evalkit.evaluate("random", GloballySeeded, episodes=4, num_envs=num_envs).episodes.returns
+    assert returns.tolist() == [sum(np.random.RandomState(seed).rand(5)) for seed in range(4)]
+
+
+def test_a_policy_that_draws_from_a_global_generator_is_seeded_by_the_episode():
+    def mostly_lean(observation):
+        return random.randrange(2) if random.random() < 0.3 else int(observation[2] > 0)
+
+    alone, together = (evalkit.evaluate(mostly_lean, "cartpole", episodes=4, num_envs=n) for n in (1, 4))
+    assert alone.episodes == together.episodes

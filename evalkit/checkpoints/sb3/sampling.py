@@ -6,7 +6,7 @@ import torch
 from gymnasium.spaces import Space
 from torch import Tensor, nn
 
-from evalkit.policies.heads import Gaussian
+from evalkit.policies.heads import Gaussian, standard_normal
 from evalkit.policies.policy import Decision, Memory, Policy
 from evalkit.settings.policy import Squash
 from evalkit.spaces import Array, Tree
@@ -54,7 +54,7 @@ class StateDependentNoise(Gaussian):
 
     def draw(self, output: Tensor, noise: Tensor | None) -> Tensor:
         assert noise is not None
-        matrix = torch.special.ndtri(noise).to(output.dtype).reshape(-1, *self.std.shape) * self.std
+        matrix = standard_normal(noise).to(output.dtype).reshape(-1, *self.std.shape) * self.std
         # Summed by hand, because a batched matrix product rounds differently at different batch sizes.
         return output[:, : self.size] + (matrix * output[:, None, self.size :]).sum(2)
 

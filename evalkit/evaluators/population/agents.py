@@ -170,7 +170,6 @@ class Agents:
         if checkpoint.env in self._recorded_envs:
             return
         maker, ours = recipe.setup.maker, dict(self.setup.maker.info)
-        maker.dispose(maker.make())
         if differences := [f"{key} {own} and not {ours[key]}" for key, own in maker.info.items() if own != ours[key]]:
             raise InputError(
                 f"{recipe.setup.provenance['policy']['path']} records another environment than "
