@@ -12,7 +12,7 @@ import evalkit
 from tests.conftest import ROOT
 
 COMMAND = [sys.executable, "-m", "evalkit_cli"]
-ENVIRONMENT = os.environ | {"PYTHONPATH": str(ROOT)}
+ENVIRONMENT = os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))}
 
 
 def run(*arguments, cwd, environment=None, **options):
