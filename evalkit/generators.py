@@ -30,9 +30,9 @@ class GeneratorStates:
 
     def restore(self) -> None:
         """Put back states that were taken for the CPU."""
-        name, key, *rest = self.numpy
+        name, key, position, has_gauss, gauss = self.numpy
         random.setstate(self.python)
-        np.random.set_state((name, np.frombuffer(key, np.uint32), *rest))
+        np.random.set_state((name, np.frombuffer(key, np.uint32), position, has_gauss, gauss))
         torch.set_rng_state(torch.frombuffer(bytearray(self.tensors), dtype=torch.uint8))
 
 

@@ -26,7 +26,8 @@ def step_parts(result: Any) -> StepResult:
     if len(result) == 5:
         observation, reward, terminated, truncated, info = result
     else:
-        observation, reward, done, info = (*result, {})[:4]
+        observation, reward, done = result[:3]
+        info = result[3] if len(result) == 4 else {}
         truncated = done and isinstance(info, Mapping) and info.get("TimeLimit.truncated", False)
         terminated = done and not truncated
     if not isinstance(reward, float):
@@ -101,7 +102,7 @@ class ModernForms(gymnasium.Wrapper):
             self.env.seed(seed)  # type: ignore[attr-defined]
         result: Any = self.env.reset(**arguments)
         if isinstance(result, tuple) and len(result) in (1, 2) and not self._is_bare(result):
-            observation, info = (*result, {})[:2]
+            observation, info = result[0], result[1] if len(result) == 2 else {}
         else:
             observation, info = result, {}
         return self._unwrapped(observation), self._usable(info)

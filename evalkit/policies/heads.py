@@ -3,6 +3,8 @@
 A head draws no random numbers. To sample, it is handed uniform noise, which the loop derives from the episode's seed.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 import torch
 from gymnasium import spaces
@@ -215,7 +217,7 @@ class Uniform(_LeafHead):
 class Composite(Head):
     """Dict or Tuple actions: one head for each leaf of the space, reading consecutive stretches of the output."""
 
-    def __init__(self, space: Space, parts: list[Head]) -> None:
+    def __init__(self, space: Space, parts: Sequence[Head]) -> None:
         super().__init__(space, sum(part.width for part in parts), sum(part.noise_size for part in parts))
         self.parts = nn.ModuleList(parts)
         self.widths = [part.width for part in parts]
@@ -237,7 +239,7 @@ class Composite(Head):
         return torch.stack(found).any(0) if found else None
 
 
-def compose(space: Space, parts: list[Head]) -> Head:
+def compose(space: Space, parts: Sequence[Head]) -> Head:
     """The head for ``space``, given one for each of its leaves."""
     return Composite(space, parts) if isinstance(space, spaces.Dict | spaces.Tuple) else parts[0]
 

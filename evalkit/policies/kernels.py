@@ -18,7 +18,7 @@ class Chain(nn.Sequential):
 
     def forward(self, x: Any) -> Any:
         for layer in self._modules.values():
-            x = layer.forward(x)  # type: ignore[union-attr]
+            x = layer.forward(x)
         return x
 
 

@@ -1,6 +1,7 @@
 """How anything else gets to see the steps that the loop takes."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import numpy as np
@@ -12,7 +13,8 @@ if TYPE_CHECKING:
     from evalkit.spaces import Tree
 
 
-class Transition(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Transition:
     """One step of each playing slot. The loop reuses these arrays, so copy what you keep."""
 
     slot: np.ndarray

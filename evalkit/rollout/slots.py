@@ -115,14 +115,15 @@ class Slots:
     def episodes(self, rows: np.ndarray) -> Episodes:
         """The records of the episodes that ended in ``rows``."""
         at = self.env.to_array(rows)
-        returns, *columns = (
+        returns, length, terminated, truncated, capped = (
             self.env.to_numpy(column[at])
             for column in (self.returns, self.length, self.terminated, self.truncated, self.capped)
         )
         if not np.isfinite(returns).all():
             raise SlotError(rows[~np.isfinite(returns)][0], "an action or a reward was NaN, infinite or illegal")
         successes = self.env.successes(rows)
-        return Episodes(self.index[rows], self.env_seed[rows], returns, *columns, successes, self.first_obs_hash[rows])
+        index, seeds, hashes = self.index[rows], self.env_seed[rows], self.first_obs_hash[rows]
+        return Episodes(index, seeds, returns, length, terminated, truncated, capped, successes, hashes)
 
     def _decide(self, rows: Rows, *inputs: Tree) -> Decision:
         try:

@@ -27,16 +27,17 @@ def parse(cls: type[T], data: Any, prefix: str = "") -> T:
     """
     if isinstance(data, cls):
         return data
+    kind: Any = cls
     if not isinstance(data, Mapping):
-        example = f"{prefix}{next(iter(_hints(cls)))}=..."
+        example = f"{prefix}{next(iter(_hints(kind)))}=..."
         raise InputError(f"{prefix.rstrip('.')} holds several settings, but got {data!r}", f"Set one, as in {example}")
-    if hasattr(cls, "variant"):
-        cls = cls.variant(data)  # type: ignore[attr-defined]
-    hints = _hints(cls)
+    if hasattr(kind, "variant"):
+        kind = kind.variant(data)
+    hints = _hints(kind)
     values = {}
     for key, value in data.items():
         if key not in hints:
-            raise _unknown_setting(cls, prefix, str(key), value)
+            raise _unknown_setting(kind, prefix, str(key), value)
         try:
             values[key] = _convert(hints[key], value, f"{prefix}{key}")
         except _MismatchError:
@@ -44,7 +45,7 @@ def parse(cls: type[T], data: Any, prefix: str = "") -> T:
                 f"{prefix}{key} must be {_describe(hints[key])}, but got {value!r}",
                 did_you_mean(str(value), map(str, _choices(hints[key]))),
             ) from None
-    return cls(**values)
+    return kind(**values)
 
 
 def require(condition: object, setting: str, rule: str, value: object) -> None:

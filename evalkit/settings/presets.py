@@ -34,7 +34,7 @@ def shorthand(group: str, value: str, presets: list[str]) -> dict[str, Any]:
 
 def from_keywords(cls: type[T], keywords: Mapping[str, Any]) -> T:
     """Settings from a Python call's keywords, in which ``__`` stands for a dot and a group may be given by name."""
-    layers = []
+    layers: list[dict[str, Any]] = [{}]
     # A group comes before the settings within it, in whatever order they were given.
     for key, value in sorted(keywords.items(), key=lambda item: "__" in item[0] or "." in item[0]):
         presets = preset_names(key)
@@ -44,4 +44,4 @@ def from_keywords(cls: type[T], keywords: Mapping[str, Any]) -> T:
             layers.append(shorthand(key, fspath(value), presets))
         elif value is not None or not presets:
             layers.append(nested(key.replace("__", "."), value))
-    return parse(cls, reduce(merge, layers, {}))
+    return parse(cls, reduce(merge, layers))
