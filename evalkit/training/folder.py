@@ -39,8 +39,9 @@ class RunFolder:
     def __init__(self, settings: TrainSettings, env_id: str) -> None:
         assert settings.out is not None
         self.path = Path(os.path.expanduser(settings.out))  # noqa: PTH111 - pathlib raises for an unknown ~user
-        values = dict(_flattened(plain(asdict(settings)))) | {"env.id": env_id}
-        self._identity = {name: value for name, value in values.items() if name not in _CHANGING_NO_UPDATE}
+        self._identity = _identity(settings) | {"env.id": env_id}
+        # A setting that is newer than the stored run was, in effect, at its default.
+        self._defaults = _identity(TrainSettings(algo=type(settings.algo)(), critic=type(settings.critic)()))
         self.stored = None if settings.overwrite else self._read()
 
     def begin(self) -> None:
@@ -84,7 +85,7 @@ class RunFolder:
             return None
         try:
             state = torch.load(self.path / LAST, "cpu", weights_only=True)["training"]
-            version, before = int(state["version"]), dict(state["settings"])
+            version, before = int(state["version"]), self._defaults | state["settings"]
         except Exception as error:  # torch.load raises many kinds for a damaged file
             raise self.refusal(f"holds checkpoints or logs, but no {LAST} that training can resume from") from error
         if version > STATE_VERSION:
@@ -106,6 +107,10 @@ class RunFolder:
             raise RunError(
                 f"cannot write to {self.path}: {error.strerror}", "Make room, then repeat the command to resume it."
             ) from error
+
+
+def _identity(settings: TrainSettings) -> dict[str, Any]:
+    return {name: value for name, value in _flattened(plain(asdict(settings))) if name not in _CHANGING_NO_UPDATE}
 
 
 def _flattened(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
