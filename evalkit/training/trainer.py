@@ -111,7 +111,6 @@ class _Trainer:
         if loop.logger == "tensorboard":
             import_extra("tensorboard", "tensorboard", "train.logger=tensorboard")
         maker = EnvMaker(settings.env, source)
-        maker.dispose(maker.make())
         if maker.shared:
             raise InputError("training needs many environments, and got one", "Pass a function that makes one.")
         require_fits_memory(loop, maker.observation_space)

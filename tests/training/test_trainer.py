@@ -203,3 +203,12 @@ def test_ctrl_c_exits_130_and_prints_the_command_that_resumes(tmp_path):
     assert ran.returncode == 130
     assert f"evalkit train {' '.join(settings)}" in ran.stderr and "Traceback" not in ran.stderr
     assert torch.load(tmp_path / "run" / "last.pt", weights_only=True)["training"]["updates"] == 1
+
+
+def test_a_run_stored_before_a_setting_existed_resumes_at_its_default(tmp_path):
+    payload = torch.load(SAMPLE, weights_only=True)
+    del payload["training"]["settings"]["algo.clip"]
+    torch.save(payload, tmp_path / "last.pt")
+    with pytest.raises(InputError, match="algo.clip was 0.2 and is now 0.3"):
+        train(tmp_path, algo__clip=0.3)
+    assert train(tmp_path, train__steps=100).resumed_at == 100
