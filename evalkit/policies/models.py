@@ -1,5 +1,6 @@
 """Turns a whole model, which says nothing of what its inputs and outputs mean, into a policy."""
 
+import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -18,6 +19,8 @@ from evalkit.settings.policy import Squash
 from evalkit.spaces import Tree, leaves, map_tree
 
 _SAMPLE_ROWS = 8
+# Outputs with these names are tried last. With one action, a value or a spread is as wide as the action.
+_NO_ACTION = re.compile(r"(state_?)?values?|v|vf|critic|entropy|log_?prob\w*|\w*(std|sigma|scale|var)", re.IGNORECASE)
 
 
 class _OneOutput(nn.Module):
@@ -149,13 +152,22 @@ def _find_head(outputs: dict[str, Tensor], task: Task, squash: Squash | None) ->
     require_bounds(task, squash)
     space = task.action_space
     usual = usual_head(space, squash or "clip")
-    for name, output in outputs.items():
+    for name in sorted(outputs, key=lambda name: _NO_ACTION.fullmatch(name.rpartition(".")[2]) is not None):
+        output = outputs[name]
         if output.shape[1] == usual.width and (output.is_floating_point() or isinstance(space, spaces.Discrete)):
             return name, usual
         if not output.is_floating_point() and space.shape is not None and output.shape[1] == Direct(space).width:
             return name, Direct(space)
+    for name, output in outputs.items():
+        if isinstance(space, spaces.Discrete) and output.shape[1] == 1 and _are_indices(output, space):
+            return name, Direct(space)
     widths = " and ".join(str(output.shape[1]) for output in outputs.values())
     raise MisfitError.between(task, "the same", f"{widths} outputs")
+
+
+def _are_indices(output: Tensor, space: spaces.Discrete) -> bool:
+    """Whether floats are all whole numbers that the space contains, as when an exporter casts an argmax."""
+    return bool(torch.isin(output.double(), torch.arange(space.n).double() + int(space.start)).all())
 
 
 def _look_like_probabilities(output: Tensor) -> bool:

@@ -12,6 +12,7 @@ from evalkit.files import plain
 from evalkit.results.scores import Scores
 from evalkit.results.summary import unseen_failures
 from evalkit.results.wording import counted, what_would_settle, with_interval
+from evalkit.settings.parsing import dotted
 from evalkit.stats import intervals
 from evalkit.stats.intervals import CONFIDENCE, Estimate
 from evalkit.stats.planning import size_to_settle
@@ -180,18 +181,12 @@ def pair(baseline: Scores, candidate: Scores) -> Pairs:
 def env_differences(baseline: Mapping[str, Any], candidate: Mapping[str, Any]) -> str:
     """The env settings that both sides know and that differ, in words; "" when there are none."""
     both = [name for name in _ENV_SETTINGS if name in baseline and name in candidate]
-    ours, theirs = (_flattened({name: plain(env[name]) for name in both}, "env") for env in (baseline, candidate))
+    ours, theirs = (dotted({name: plain(env[name]) for name in both}, "env.") for env in (baseline, candidate))
     return "; ".join(
         f"{name} differs ({ours.get(name, 'unset')} in the baseline, {theirs.get(name, 'unset')} in the other)"
         for name in sorted(ours | theirs)
         if name not in ours or name not in theirs or ours[name] != theirs[name]
     )
-
-
-def _flattened(value: Any, name: str) -> dict[str, Any]:
-    if not isinstance(value, dict):
-        return {name: value}
-    return {path: leaf for key, item in value.items() for path, leaf in _flattened(item, f"{name}.{key}").items()}
 
 
 def _tally(pairs: Pairs) -> dict[str, Any]:

@@ -77,6 +77,14 @@ def nested(key: str, value: Any) -> dict[str, Any]:
     return {first: nested(rest, value) if rest else value}
 
 
+def dotted(data: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """The inverse of ``nested``: each value under its dotted name. An empty mapping leaves no entry."""
+    flat = {}
+    for key, value in data.items():
+        flat |= dotted(value, f"{prefix}{key}.") if isinstance(value, Mapping) else {f"{prefix}{key}": value}
+    return flat
+
+
 @cache
 def _hints(cls: Any) -> dict[str, Any]:
     hints = get_type_hints(cls)

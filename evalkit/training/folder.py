@@ -14,6 +14,7 @@ from evalkit.errors import InputError, RunError
 from evalkit.files import plain
 from evalkit.results.files import write_result
 from evalkit.results.result import Result
+from evalkit.settings.parsing import dotted
 from evalkit.settings.train import TrainSettings
 
 STATE_VERSION = 1
@@ -110,9 +111,4 @@ class RunFolder:
 
 
 def _identity(settings: TrainSettings) -> dict[str, Any]:
-    return {name: value for name, value in _flattened(plain(asdict(settings))) if name not in _CHANGING_NO_UPDATE}
-
-
-def _flattened(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for key, value in values.items():
-        yield from _flattened(value, f"{prefix}{key}.") if isinstance(value, dict) else [(prefix + key, value)]
+    return {name: value for name, value in dotted(plain(asdict(settings))).items() if name not in _CHANGING_NO_UPDATE}

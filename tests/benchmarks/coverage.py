@@ -4,7 +4,7 @@ import numpy as np
 from scipy import stats
 
 from evalkit.stats import across_runs, intervals
-from tests.benchmarks import populations
+from tests.benchmarks import return_pools
 
 TRIALS = 20_000
 OTHER_STATISTICS = {"Median": intervals.median, "IQM": intervals.iqm, "Worst 10%": intervals.worst_tenth_mean}
@@ -41,9 +41,9 @@ def main():
     print(f"| Returns | Episodes | Mean | Student's t | Width against t | {' | '.join(OTHER_STATISTICS)} |")
     print("|---|" + "---:|" * 7)
     for name, pool, sizes in [
-        ("Normal", populations.normal(), (5, 10, 30, 100)),
-        ("PPO Pendulum", populations.zoo("Pendulum-v1"), (30, 100)),
-        ("PPO Acrobot", populations.zoo("Acrobot-v1"), (30, 100, 1000)),
+        ("Normal", return_pools.normal(), (5, 10, 30, 100)),
+        ("PPO Pendulum", return_pools.zoo("Pendulum-v1"), (30, 100)),
+        ("PPO Acrobot", return_pools.zoo("Acrobot-v1"), (30, 100, 1000)),
     ]:
         for size in sizes:
             ours, student, width = mean_against_t(pool, size)

@@ -6,7 +6,7 @@ from evalkit.results.gates import overall, run_checks
 from evalkit.results.sequential import StoppingRule
 from evalkit.settings.gate import GateSettings
 from evalkit.stats.planning import looks
-from tests.benchmarks import populations
+from tests.benchmarks import return_pools
 from tests.records import ENV, episodes_of
 
 TRIALS = 10_000
@@ -37,10 +37,10 @@ def main():
     )
     print("|---|" + "---:|" * 5)
     for name, pool in [
-        ("Normal", populations.normal()),
-        ("PPO Pendulum", populations.zoo("Pendulum-v1")),
-        ("PPO Acrobot", populations.zoo("Acrobot-v1")),
-        ("Fails 2% of episodes", populations.rare_failures()),
+        ("Normal", return_pools.normal()),
+        ("PPO Pendulum", return_pools.zoo("Pendulum-v1")),
+        ("PPO Acrobot", return_pools.zoo("Acrobot-v1")),
+        ("Fails 2% of episodes", return_pools.rare_failures()),
     ]:
         for first in (20, 100):
             passes, fails, _ = simulate(pool, pool.mean(), first)

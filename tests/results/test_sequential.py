@@ -4,20 +4,20 @@ import pytest
 from evalkit.results.gates import run_checks
 from evalkit.results.sequential import StoppingRule
 from evalkit.settings.gate import GateSettings
-from tests.benchmarks import populations
+from tests.benchmarks import return_pools
 from tests.benchmarks.sequential import simulate
 from tests.records import ENV, episodes_of
 
 
 def test_looking_again_and_again_keeps_wrong_verdicts_rare():
-    passes, fails, _ = simulate(populations.normal(), bar=0, min_episodes=20, trials=1000)
+    passes, fails, _ = simulate(return_pools.normal(), bar=0, min_episodes=20, trials=1000)
     assert 0 < passes <= 0.05
     assert 0 < fails <= 0.05
 
 
 @pytest.mark.parametrize(("bar", "rates"), [(-1, (1, 0)), (1, (0, 1))])
 def test_a_policy_one_deviation_from_the_bar_is_decided_soon(bar, rates):
-    passes, fails, episodes = simulate(populations.normal(), bar, min_episodes=20, trials=300)
+    passes, fails, episodes = simulate(return_pools.normal(), bar, min_episodes=20, trials=300)
     assert (passes, fails) == rates
     assert episodes <= 40
 
