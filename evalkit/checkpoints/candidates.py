@@ -1,6 +1,7 @@
 """Which of a state dict's networks may be the one that acts."""
 
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 
 from gymnasium import spaces
@@ -60,8 +61,14 @@ def find_candidates(weights: Weights, layers: list[Layer], key: str | None, task
         acting = [layer for layer in layers if role_of(layer.name) == "critic"]  # a value for each action is a policy
     doubt = "" if acting else "its names suggest a critic or a target network, not an actor"
     acting = acting or layers
-    chains = _named(find_chains(acting, FlatFeatures(task.observation_space).size if task else None), key)
-    chains = _fitting(chains or _named(find_chains(acting, None), key), weights, task)
+    try:
+        chains = _chains_among(acting, weights, key, task)
+    except MisfitError:
+        if not (task and isinstance(task.action_space, spaces.Discrete)):
+            raise
+        chains = _ending_in_values(acting, layers, weights, key, task)
+        if not chains:
+            raise
     chains = _preferred(_distinct(chains))
     by_key = {}
     for chain in chains:
@@ -77,6 +84,21 @@ def outputs_per_action(weights: Weights, chain: Chain) -> int:
     """How many atoms or quantiles the output has for each action; 1 if it is no distribution of returns."""
     points = beside(weights, chain, f"{ATOMS}|{QUANTILES}")
     return 1 if points is None else points.numel()
+
+
+def _chains_among(layers: list[Layer], weights: Weights, key: str | None, task: Task | None) -> list[Chain]:
+    chains = _named(find_chains(layers, FlatFeatures(task.observation_space).size if task else None), key)
+    return _fitting(chains or _named(find_chains(layers, None), key), weights, task)
+
+
+def _ending_in_values(
+    acting: list[Layer], layers: list[Layer], weights: Weights, key: str | None, task: Task
+) -> list[Chain]:
+    """The Q-networks whose head is named like a critic's, on a trunk that isn't."""
+    with_critics = [layer for layer in layers if layer in acting or role_of(layer.name) == "critic"]
+    with suppress(MisfitError):
+        return [chain for chain in _chains_among(with_critics, weights, key, task) if chain[0] in acting]
+    return []
 
 
 def _named(chains: list[Chain], key: str | None) -> list[Chain]:

@@ -44,7 +44,24 @@ def find_chains(layers: list[Layer], inputs: int | None) -> list[Chain]:
                 "Name them in order, as in policy.key=first+act+second+act+last, or use policy=module:factory.",
             )
         chains += [chain] if chain else []
-    return _fullest(chains)
+    used = {layer for chain in chains for layer in chain}
+    spare = [strand for strand in strands if strand[0] not in used]
+    return [filled for chain in _fullest(chains) for filled in _filled(chain, spare)]
+
+
+def _filled(chain: Chain, spare: list[Chain]) -> list[Chain]:
+    """The chain with a spare strand between two of its numbered layers, as in fc1, hidden, fc2, wherever that fits.
+
+    If several strands are spare they may be another head, so the chain as it is remains a reading.
+    """
+    own = [strand for strand in spare if strand[0].origin == chain[-1].origin]
+    filled = [
+        (*chain[:at], *strand, *chain[at:])
+        for strand in own
+        for at in range(1, len(chain))
+        if _joins(chain[:at], strand) and _joins(strand, chain[at:])
+    ]
+    return filled if filled and len(own) == 1 else [*filled, chain]
 
 
 def _strands(layers: list[Layer]) -> list[Chain]:

@@ -100,4 +100,5 @@ def _is_cleanrl_agent(weights: Weights, root: str) -> bool:
     own = [name for name in map(unwrapped, weights.tensors) if parent_of(name) == root]
     actor = [name for name in weights.modules if contains(unwrapped(name), joined(root, "actor"))]
     in_order = modules == [joined(root, "critic"), joined(root, "actor")] and len(actor) == 6
-    return not own and (in_order or not modules)
+    critic_first = unwrapped(next(iter(weights.under(root)), "")).startswith("critic.")
+    return not own and (in_order if modules else critic_first)

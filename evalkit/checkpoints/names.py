@@ -10,8 +10,8 @@ Role = Literal["target", "critic", "spread"]
 _WRAPPERS = ("module", "_orig_mod")
 _ACTOR = r"actors?|policy|pi|actions?|mu|means?|loc|logits?|adv|advantages?|online|local"
 _ROLES: dict[Role, str] = {
-    "target": r"targets?|targ|tgt|old",
-    "critic": r"critics?\d*|values?\d*|val|vf\d*|v|qf\d+|q\d+|baseline",
+    "target": r"target\w*|qtarget|targ|tgt|old",
+    "critic": r"critics?\d*|q?values?\d*|val|vf\d*|v|qf\d+|q\d+|baseline",
     "spread": r"(log)?(stds?|stddev|sigma|var)",
 }
 

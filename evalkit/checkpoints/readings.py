@@ -126,9 +126,20 @@ def _with_norms(chain: Chain, norms: list[Layer]) -> Chain | None:
     waiting = [norm for norm in waiting if norm not in placed]
     for layer in chain:
         placed.append(layer)
-        if waiting and layer is not chain[-1] and waiting[0].inputs == layer.outputs:
+        fits = waiting and layer is not chain[-1] and waiting[0].inputs == layer.outputs
+        if fits and not _belongs_later(waiting, chain[chain.index(layer) + 1 : -1]):
             placed.append(waiting.pop(0))
     return None if waiting else tuple(placed)
+
+
+def _belongs_later(norms: list[Layer], later: Chain) -> bool:
+    """Whether each of the norms has a later layer of its own number and width, as ln2 has fc2."""
+
+    def place(layer: Layer) -> tuple[int, int] | None:
+        numbered = numbering(layer)
+        return numbered and (numbered[1], layer.outputs)
+
+    return set(map(place, norms)) <= set(map(place, later)) - {None}
 
 
 def _reading(

@@ -12,7 +12,7 @@ from evalkit.checkpoints.candidates import ATOMS, Candidates, find_candidates, o
 from evalkit.checkpoints.chains import Chain, find_chains
 from evalkit.checkpoints.checkpoint import Checkpoint
 from evalkit.checkpoints.layouts import Layout, layout_of
-from evalkit.checkpoints.names import contains, has_word, last_part, listed, role_of, shared_length
+from evalkit.checkpoints.names import contains, has_word, joined, last_part, listed, parent_of, role_of, shared_length
 from evalkit.checkpoints.outputs import ActionsFirst, ExpectedReturn, beside, box_head
 from evalkit.checkpoints.readings import ACT, Reading
 from evalkit.checkpoints.statistics import Statistics, saved_statistics
@@ -31,7 +31,8 @@ _FACTORY_HINT = "Any architecture loads as policy=module:factory with policy.wei
 # Tensors that play no part in the most likely action, or that the head reads.
 _BESIDE_THE_NETWORK = (
     r"atoms|support|tau_hat|action_(scale|bias|low|high)|state_independent_scale|max_action"
-    r"|_?(log_?)?(alpha|temperature|ent_coef)\w*|\w*(eps|entropy|noise|steps|count|reward|loss)\w*|initialized|gamma"
+    r"|_?(log_?)?(alpha|temperature|ent_coef)\w*|\w*(eps|entropy|noise|steps|count|reward|score|loss)\w*|initialized"
+    r"|gamma|_empty_tensor_device"
 )
 _QUESTIONS = {
     "policy.key": "which layers act, in what order",
@@ -190,6 +191,7 @@ class _StateDict:
             for name, tensor in self.weights.tensors.items()
             if name not in known and self.weights.origins[name] in origins and tensor.is_floating_point()
             if not role_of(name) and not re.fullmatch(_BESIDE_THE_NETWORK, last_part(name))
+            if joined(parent_of(name), "sigma_init") not in self.weights.tensors  # TorchRL's exploration noise
         ]
 
     def refuse_incomplete(self, reading: Reading, key: str, unknown: dict[str, str]) -> None:

@@ -295,3 +295,41 @@ def test_a_spread_of_unknown_meaning_is_not_sampled(save):
     task = Task("Toy-v0", VECTORS, CONTINUOUS.action_space, deterministic=False)
     error = refusal(save(mlp(5, 16, 4).state_dict()), task, activation="tanh", squash="tanh")
     assert error.retry_with == ("deterministic=true",)
+
+
+def _in_turn(**layers):
+    """A state dict of these layers, and the function that runs them with tanh between."""
+    steps = [step for layer in layers.values() for step in (layer, nn.Tanh())]
+    return nn.ModuleDict(layers).state_dict(), nn.Sequential(*steps[:-1])
+
+
+@pytest.mark.parametrize("names", ["fc1 hidden fc2", "fc1 fc2 value", "fc1 fc2 qvalues"])
+def test_no_layer_is_left_out_for_its_name(save, names):
+    state, network = _in_turn(**dict(zip(names.split(), mlp(5, 16, 16, 3)[::2], strict=True)))
+    assert_acts_like(load(save(state), activation="tanh"), network)
+
+
+def test_a_layer_that_may_belong_to_another_head_is_asked_about(save):
+    state, _ = _in_turn(fc1=nn.Linear(5, 16), fc2=nn.Linear(16, 3), extra=nn.Linear(16, 16), aux=nn.Linear(16, 7))
+    with pytest.raises(InputError, match=r"(?s)fc1\+act\+extra\+act\+fc2.*policy.key=fc1\+act\+fc2"):
+        load(save(state), activation="tanh")
+
+
+def test_a_lone_norm_is_offered_after_the_layer_of_its_number(save):
+    state, _ = _in_turn(fc1=nn.Linear(5, 16), fc2=nn.Linear(16, 16), ln2=nn.LayerNorm(16), out=nn.Linear(16, 3))
+    with pytest.raises(InputError) as refusal:
+        load(save(state), activation="tanh")
+    assert suggested(refusal.value) == {"key": "fc1+act+fc2+ln2+act+out"}
+
+
+def test_a_target_network_is_known_without_an_underscore(save):
+    network = mlp(5, 16, 3)
+    saved = {"targetnet": mlp(5, 16, 3).state_dict(), "evalnet": network.state_dict()}
+    assert_acts_like(load(save(saved), activation="tanh"), network)
+
+
+def test_an_actor_and_critic_in_safetensors_are_not_taken_for_cleanrl(tmp_path):
+    agent = nn.ModuleDict({"actor": mlp(5, 64, 64, 3), "critic": mlp(5, 64, 64, 1)})
+    save_file(agent.state_dict(), tmp_path / "agent.safetensors")
+    with pytest.raises(InputError, match="does not say the activation"):
+        load(tmp_path / "agent.safetensors")

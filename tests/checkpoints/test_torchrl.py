@@ -4,19 +4,28 @@ import pytest
 import torch
 from gymnasium import spaces
 from tensordict import TensorDict
-from tensordict.nn import InteractionType, NormalParamExtractor, TensorDictModule, set_interaction_type
+from tensordict.nn import (
+    InteractionType,
+    NormalParamExtractor,
+    TensorDictModule,
+    TensorDictSequential,
+    set_interaction_type,
+)
 from torch import nn
 from torchrl.checkpoint import Checkpoint, StateDictCheckpointAdapter
-from torchrl.data import OneHot
+from torchrl.data import Bounded, OneHot
 from torchrl.envs import Compose, ObservationNorm, VecNorm, VecNormV2
 from torchrl.modules import (
     MLP,
     ActorValueOperator,
+    AdditiveGaussianModule,
     DistributionalQValueActor,
+    OrnsteinUhlenbeckProcessModule,
     ProbabilisticActor,
     TanhNormal,
     ValueOperator,
 )
+from torchrl.objectives import SACLoss
 
 from evalkit.checkpoints.discovery import checkpoints_in
 from evalkit.policies.task import Task
@@ -111,3 +120,16 @@ def test_each_key_gets_its_own_statistics_and_a_constant_feature_stays_finite(ki
     policy = load(path, Task("Toy-v0", space, CONTINUOUS.action_space), activation="tanh", squash="none")
     normalized = applied(transforms, data)
     assert_acts_like(policy, lambda _: net(torch.cat([normalized["angle"], normalized["speed"]], 1)), observations)
+
+
+@pytest.mark.parametrize("saved_in", [AdditiveGaussianModule, OrnsteinUhlenbeckProcessModule, SACLoss])
+def test_exploration_noise_and_stacked_q_networks_are_left_out(save, saved_in):
+    network, spec = mlp(5, 8, 4), Bounded(-1, 1, (2,))
+    body = TensorDictModule(nn.Sequential(network, NormalParamExtractor()), ["observation"], ["loc", "scale"])
+    actor = ProbabilisticActor(body, ["loc", "scale"], spec=spec, distribution_class=TanhNormal)
+    if saved_in is SACLoss:
+        whole = SACLoss(actor, ValueOperator(MLP(7, 1, num_cells=[8]), ["observation", "action"]))
+    else:
+        whole = TensorDictSequential(actor, saved_in(spec=spec))
+    policy = load(save(whole.state_dict()), CONTINUOUS, activation="tanh", squash="none")
+    assert_acts_like(policy, lambda x: network(x)[:, :2])
