@@ -9,12 +9,15 @@ import torch
 from torch import Tensor
 
 from evalkit.checkpoints.names import has_word, joined, last_part, parent_of, role_of
+from evalkit.checkpoints.stock_modules import tensors_of
 from evalkit.checkpoints.weights import Weights
 
 _NOT_OBSERVATIONS = r"rew(ards?)?|ret(urns?)?|scores?|loss(es)?|adv(antages?)?|act(ions?)?|grad|eval|episodes?|amp"
 _OBSERVATIONS = r"obs|ob|observations?|states?|inputs?"
 _NORMALISERS = r"rms|normali[sz](er|ation)|scaler|preprocessor|vecnorm\w*"
 _STATISTICS = r"norm(ali[sz]ed?)?|mean|std|var|scale|shift|offset|stats|statistics|filter"
+# These only suggest statistics on a vector as wide as a layer's input.
+_VAGUE = r"norms?|means?|mu|avg|shift|cent(er|re)|running|moments|stats|statistics|z?filter|whiten\w*|standardi[sz]\w+"
 _BOUNDS = r"min|max|low|high"
 _TORCHRL_SEPARATOR = ".-|-."
 _TORCHRL_EPSILON = 1e-4
@@ -61,10 +64,18 @@ def unread_normalizers(weights: Weights, taken: set[str]) -> list[str]:
         is_field = re.fullmatch(r"running_(mean|var\w*)|standard_normal", last_part(name)) is not None
         return is_field or has_word(name, _NORMALISERS) or speaks_of(name, f"{_STATISTICS}|{_BOUNDS}")
 
+    def is_input_vector(name: str) -> bool:
+        tensor = weights.tensors[name]
+        return tensor.is_floating_point() and tensor.squeeze().dim() == 1 and tensor.numel() in widths
+
+    in_models = [tensor for model in weights.models.values() for tensor in tensors_of(model).values()]
+    widths = {tensor.shape[1] for tensor in (*weights.tensors.values(), *in_models) if tensor.dim() == 2}
+    free = [name for name in weights.tensors if name not in taken and last_part(name) not in ("weight", "bias")]
+    vague = [name for name in free if has_word(name, _VAGUE) and not holds_some(name) and is_input_vector(name)]
     stored = [name for name in (*weights.tensors, *weights.models) if name not in taken and holds_some(name)]
     switched_on = [name for name, value in weights.values.items() if value and not isinstance(value, str)]
     flags = [name for name in switched_on if speaks_of(name, f"{_STATISTICS}|{_NORMALISERS}")]
-    return list(filter(_may_be_for_observations, stored + flags))
+    return list(filter(_may_be_for_observations, stored + vague + flags))
 
 
 def _may_be_for_observations(name: str) -> bool:

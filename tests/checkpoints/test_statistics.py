@@ -115,3 +115,26 @@ def test_online_statistics_follow_gymnasium_s_wrapper():
         seen, expected = (env.step([0.5])[0] if step else env.reset(seed=0)[0] for env in (raw, wrapped))
         normalized, memory = normalizer(torch.from_numpy(seen)[None], memory)
         np.testing.assert_allclose(normalized[0], expected.clip(-10, 10), atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "entries",
+    [
+        {"obs_mu": MEAN, "obs_sigma": VARIANCE},
+        {"means": MEAN, "stds": VARIANCE},
+        {"norm": (MEAN, VARIANCE)},
+        {"running_state": {"_M": MEAN, "_S": VARIANCE}},
+        {"stats": {"mean": MEAN, "m2": VARIANCE, "n": 4}},
+    ],
+)
+@pytest.mark.parametrize("whole", [False, True])
+def test_vaguely_named_vectors_as_wide_as_the_input_are_not_dropped(save, entries, whole):
+    net = mlp(5, 8, 2)
+    with pytest.raises(InputError, match="suggests that observations were normalised"):
+        load(save({"model": net if whole else net.state_dict(), **entries}), CONTINUOUS, **({} if whole else RAW))
+
+
+def test_vaguely_named_logs_are_no_statistics(save):
+    net = mlp(5, 8, 2)
+    saved = {"model": net.state_dict(), "running_avg": np.arange(30.0), "mean": np.float32(3)}
+    assert_acts_like(load(save(saved), CONTINUOUS, **RAW), net)
