@@ -27,13 +27,13 @@ _softmax _to_copy _unsafe_view _weight_norm __and__ __or__ __xor__
 # What TorchScript needs for Python's own numbers, lists, dicts and control flow.
 _SCRIPT_ATEN = """
 Bool Float FloatImplicit Int IntImplicit ScalarImplicit append as_tensor cpu device dict dim extend floordiv format
-is_floating_point items keys len list numel size str tensor values warn _set_item __contains__ __derive_index
-__getitem__ __is__ __isnot__ __not__ __range_length
+is_floating_point is_grad_enabled items keys len list numel set_grad_enabled size str tensor values warn _set_item
+__contains__ __derive_index __getitem__ __is__ __isnot__ __not__ __range_length
 """
 _SCRIPT_PRIM = """
 Constant ConstantChunk DictConstruct GetAttr If ListConstruct ListUnpack Loop NumToTensor RaiseException SetAttr
 TupleConstruct TupleIndex TupleSlice TupleUnpack Uninitialized abs data device dtype is_cuda is_nested isinstance layout
-max min requires_grad shape type unchecked_cast
+max min CreateObject Enter Exit requires_grad shape type unchecked_cast
 """
 
 _TENSOR_OPERATORS = {f"aten::{name}{in_place}" for name in _ATEN.split() for in_place in ("", "_")}

@@ -49,6 +49,19 @@ class _InDouble(nn.Module):
         return self.model(map_tree(lambda part: part.double() if part.is_floating_point() else part, features))
 
 
+class _Unbatched(nn.Module):
+    """A model that was written for one observation with no batch axis, such as one with ``Softmax(dim=0)``."""
+
+    batch_sizes = (1,)
+
+    def __init__(self, model: nn.Module) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(self, features: Tree) -> Any:
+        return self.model(map_tree(lambda part: part.squeeze(0), features))
+
+
 def model_policy(
     model: nn.Module, task: Task, squash: Squash | None, normalizer: nn.Module | None = None, key: str | None = None
 ) -> Policy:
@@ -64,7 +77,7 @@ def model_policy(
         policy.assumptions.append("the recurrent layer takes one step at a time, from a zero state in each episode")
         policy.scaling_unknown = isinstance(policy.head, Gaussian) and squash in (None, "clip", "none")
         return policy
-    encoder, outputs = _find_encoder(model, task)
+    model, encoder, outputs = _find_inputs(model, task)
     if key is not None and key not in outputs:
         raise InputError(f"policy.key={key} names none of the model's outputs", f"They are: {', '.join(outputs)}.")
     chosen, head = _find_head(outputs if key is None else {key: outputs[key]}, task, squash)
@@ -126,26 +139,42 @@ def _tensors(output: Any, name: str) -> Iterator[tuple[str, Tensor]]:
             yield from _tensors(part, f"{name}.{key}" if name else str(key))
 
 
-def _find_encoder(model: nn.Module, task: Task) -> tuple[nn.Module, dict[str, Tensor]]:
+def _find_inputs(model: nn.Module, task: Task) -> tuple[nn.Module, nn.Module, dict[str, Tensor]]:
+    """The model as it has to be called, the encoder that it accepts, and its outputs on some observations."""
     space = task.observation_space
     encoders = [FloatFeatures(), nn.Identity(), FlatFeatures(space)]
     if isinstance(space, spaces.Discrete | spaces.MultiDiscrete) or len(space.shape or ()) == 1:
         encoders.insert(0, encoders.pop())
     failures = []
-    for rows in getattr(model, "batch_sizes", (_SAMPLE_ROWS, 1)):
+    ways = [(model, rows) for rows in getattr(model, "batch_sizes", ())]
+    for called, rows in ways or [(model, _SAMPLE_ROWS), (_Unbatched(model), 1), (model, 1)]:
         for encoder in encoders:
             try:
                 with torch.no_grad():
-                    outputs = _outputs(model, encoder(sample_observations(space, rows)))
+                    features = encoder(sample_observations(space, rows))
+                    outputs = _outputs(called, features)
+                    if not ways and rows > 1 and _mixes_rows(called, features, outputs):
+                        break
             except EvalkitError:
                 raise
             except Exception as error:
                 failures.append(describe_exception(error).splitlines()[-1])
             else:
                 if outputs:
-                    return encoder, outputs
+                    return called, encoder, outputs
                 failures.append("it returns no tensor")
     raise MisfitError(f"  it fails on the environment's observations: {failures[0]}")
+
+
+def _mixes_rows(model: nn.Module, features: Tree, outputs: dict[str, Tensor]) -> bool:
+    """Whether the last row's outputs change with the other rows, and not by chance."""
+
+    def agrees(others: dict[str, Tensor]) -> bool:
+        pairs = ((part[-1].double(), others[name][-1].double()) for name, part in outputs.items())
+        return all(torch.allclose(*pair, rtol=1e-3, atol=1e-4, equal_nan=True) for pair in pairs)
+
+    last_only = map_tree(lambda part: part[-1:].repeat_interleave(len(part), 0), features)
+    return not agrees(_outputs(model, last_only)) and agrees(_outputs(model, features))
 
 
 def _find_head(outputs: dict[str, Tensor], task: Task, squash: Squash | None) -> tuple[str, Head]:
