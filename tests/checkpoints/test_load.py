@@ -1,8 +1,10 @@
 """What ``policy=`` may name besides a file, the settings beside a file, and finding files in a folder."""
 
+import json
 import pickle
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 import torch
@@ -222,3 +224,10 @@ def test_inspect_shows_what_is_known_and_a_command_for_the_rest(save, cli):
     assert shown.rstrip().endswith(f"evalkit run 'policy={path}' policy.activation=relu")
     assert cli("inspect", path, "policy.activation=tanh", "--json").json["unknown"] == {}
     assert cli("inspect", "missing.pt").code == 2
+
+
+def test_inspect_still_gives_every_key_of_the_first_json_format(cli):
+    kept = json.loads((Path(__file__).parents[1] / "samples" / "inspect-v1.json").read_text())
+    facts = cli("inspect", "demo", "--json").json
+    assert facts["format_version"] == kept["format_version"]
+    assert {key: type(facts[key]) for key in kept} == {key: type(value) for key, value in kept.items()}
