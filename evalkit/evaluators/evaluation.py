@@ -75,7 +75,8 @@ class Evaluation:
         self.progress = progress or (lambda finished, planned: None)
         self._started = perf_counter()
         stored = store.load() if store else None
-        self._provenance, self._stored = stored or (None, Episodes.from_rows([]))
+        self._provenance: Provenance | None = stored[0] if stored else None
+        self._stored = stored[1] if stored else Episodes.from_rows([])
         self._played: list[Episodes] = []
         self._plan: Plan | None = None
         self._reports: list[Report] = []

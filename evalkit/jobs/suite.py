@@ -62,7 +62,7 @@ def _on_task(settings: RunSettings, name: str, env: EnvSettings) -> RunSettings:
     return replace(
         settings,
         suite=SuiteSettings(),
-        env=replace(env, **own | {"kwargs": env.kwargs | settings.env.kwargs}),
+        env=replace(replace(env, **own), kwargs=env.kwargs | settings.env.kwargs),
         policy=replace(settings.policy, **paths),
         baseline=_filled(settings.baseline, name),
     )

@@ -185,11 +185,7 @@ def _check_settings(jobs: Sequence[Job], cluster: Cluster | None) -> None:
     from evalkit.rollout import local, setup  # noqa: F401
     from evalkit.rollout.devices import find_device
 
-    infos = {}
-    for key, env in envs.items():
-        maker = EnvMaker(env)
-        maker.dispose(maker.make())
-        infos[key] = maker.info
+    infos = {key: EnvMaker(env).info for key, env in envs.items()}
     for job in (job for job in jobs if job.settings.env.id):
         return_bar(job.settings.gate, infos[repr(job.settings.env)])
     for job in {repr((job.settings.env, job.settings.record)): job for job in jobs}.values():

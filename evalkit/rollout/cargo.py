@@ -119,7 +119,7 @@ def _landed_recipe(settings: RunSettings, outside: dict[str, str], model: Any, e
             for key, value in values.items()
         }
 
-    policy = replace(settings.policy, **landed(vars(settings.policy)) | {"kwargs": landed(settings.policy.kwargs)})
+    policy = replace(replace(settings.policy, **landed(vars(settings.policy))), kwargs=landed(settings.policy.kwargs))
     env_settings = replace(settings.env, kwargs=landed(settings.env.kwargs))
     return Recipe(replace(settings, policy=policy, env=env_settings), model, env)
 
