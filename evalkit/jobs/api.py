@@ -78,4 +78,9 @@ def _parse(keywords: dict[str, Any]) -> RunSettings:
 
 
 def _is_named(value: Any) -> bool:
+    if isinstance(value, Mapping) and any(getattr(item, "ndim", 0) for item in value.values()):
+        raise InputError(
+            "a state dict holds weights, and does not say what network they belong to",
+            "Pass the module itself, or save the state dict with torch.save and pass the file.",
+        )
     return value is None or isinstance(value, str | PathLike | Mapping)

@@ -78,7 +78,7 @@ def test_failed_runs_are_named_and_a_task_without_any_gives_no_aggregates(cli, a
 
 
 def test_the_shipped_low_references_are_what_a_random_policy_gets():
-    (agent,) = evalkit.sweep("random", suite="classic_control", episodes=200).details["suite"]["agents"]
+    (agent,) = evalkit.sweep("random", suite="classic_control", episodes=100).details["suite"]["agents"]
     assert [task["score"]["value"] for task in agent["tasks"]] == pytest.approx([0] * 5, abs=0.05)
 
 

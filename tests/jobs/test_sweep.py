@@ -213,6 +213,11 @@ def test_from_python_a_sweep_needs_no_folder(runs):
         evalkit.evaluate("runs")
 
 
+def test_a_live_state_dict_is_not_taken_for_settings():
+    with pytest.raises(evalkit.InputError, match="Pass the module itself"):
+        evalkit.evaluate(mlp(4, 2).state_dict(), "cartpole")
+
+
 def test_a_version_1_summary_still_opens_and_a_newer_one_is_refused(tmp_path):
     sweep = load_sweep(SAMPLE)
     assert [(row["settings"]["env"], row["status"]) for row in sweep.rows][:2] == [
