@@ -14,7 +14,8 @@ from evalkit.checkpoints import archives
 from evalkit.checkpoints.moments import Moments, find_moments, unread_normalizers
 from evalkit.checkpoints.names import contains, last_part, listed
 from evalkit.checkpoints.payloads import load_payload
-from evalkit.checkpoints.sb3.vecnormalize import is_vecnormalize, read_vecnormalize
+from evalkit.checkpoints.sb3.side_files import is_vecnormalize
+from evalkit.checkpoints.sb3.vecnormalize import read_vecnormalize
 from evalkit.checkpoints.weights import Weights, flatten
 from evalkit.errors import InputError
 from evalkit.files import require_exists

@@ -5,8 +5,8 @@ from pathlib import Path
 
 from evalkit.checkpoints.sb3.networks import is_off_policy
 from evalkit.checkpoints.sb3.saved import SavedModel
-from evalkit.checkpoints.sb3.side_files import SideFiles, usual_statistics_name
-from evalkit.checkpoints.sb3.vecnormalize import VecStatistics, is_vecnormalize, read_vecnormalize
+from evalkit.checkpoints.sb3.side_files import SideFiles, is_vecnormalize, usual_statistics_name
+from evalkit.checkpoints.sb3.vecnormalize import VecStatistics, read_vecnormalize
 from evalkit.checkpoints.sb3.zoo import ZooRun
 from evalkit.errors import InputError
 from evalkit.settings.policy import PolicySettings

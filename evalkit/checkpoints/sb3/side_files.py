@@ -11,10 +11,13 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
+from evalkit.checkpoints import archives
+
 ZOO_ARGUMENTS = "args.yml"
 ZOO_CONFIG = "config.yml"
 
 _STATISTICS_WORD = re.compile(r"vec(env)?norm(ali[sz]e[dr]?|ali[sz]ation)?(stats|env)?")
+_HEADER_BYTES = 200
 _STEP_NAME = re.compile(r"(.*)_\d+_steps")
 
 
@@ -38,7 +41,7 @@ class SideFiles:
 
 
 def find_side_files(path: Path) -> SideFiles:
-    """The side files of the zip at ``path``, going by names alone."""
+    """The side files of the zip at ``path``. Only a name makes statistics its own."""
     folders = [*_zoo_folders(path), path.parent]
     pickles = [file for folder in folders for file in sorted(folder.glob("*.pkl")) if is_statistics_name(file.name)]
     others = {_plain(file.stem) for file in path.parent.glob("*.zip")} - {_plain(path.stem)}
@@ -48,6 +51,8 @@ def find_side_files(path: Path) -> SideFiles:
     unnamed = [] if other_steps else [file for file in pickles if not _owner(file)]
     best = own or [file for file in unnamed if file.parent == unnamed[0].parent]
     statistics = best[0] if len(best) == 1 else None
+    free = (file for file in sorted(path.parent.glob("*.pkl")) if not _series(file) and file not in pickles)
+    pickles += [] if statistics else filter(is_vecnormalize, free)
     unclaimed = [] if other_steps else [file for file in pickles if _owner(file) not in others and not _series(file)]
     return SideFiles(
         statistics=statistics,
@@ -68,6 +73,14 @@ def candidates(path: Path) -> list[Path]:
 def is_statistics_name(name: str) -> bool:
     """Whether a file is named as VecNormalize pickles are."""
     return name.endswith(".pkl") and _STATISTICS_WORD.search(_plain(name)) is not None
+
+
+def is_vecnormalize(path: Path) -> bool:
+    """Whether the file begins as ``VecNormalize.save`` would begin it."""
+    if not path.is_file():
+        return False
+    with archives.reading(path), path.open("rb") as file:
+        return b"VecNormalize" in file.read(_HEADER_BYTES)
 
 
 def usual_statistics_name(path: Path) -> str:

@@ -23,7 +23,6 @@ from evalkit.policies.recurrent import Recurrent
 from evalkit.spaces import Tree, describe_space, supported_space
 
 _CLASSES = (SPACE_CLASSES, r"stable_baselines3\.common\.[\w.]+\.(VecNormalize|RunningMeanStd)")
-_HEADER_BYTES = 200
 # Stands for the key of an observation that is no Dict.
 _WHOLE = None
 
@@ -83,14 +82,6 @@ class VecStatistics:
             f"{self.name} holds statistics for observations of {own}, but these are {describe_space(space)}",
             "Give the statistics that were saved with this policy as policy.normalizer=FILE.",
         )
-
-
-def is_vecnormalize(path: Path) -> bool:
-    """Whether the file begins as ``VecNormalize.save`` would begin it."""
-    if not path.is_file():
-        return False
-    with archives.reading(path), path.open("rb") as file:
-        return b"VecNormalize" in file.read(_HEADER_BYTES)
 
 
 def read_vecnormalize(path: Path, trust: bool = False) -> VecStatistics:

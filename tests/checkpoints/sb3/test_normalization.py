@@ -188,3 +188,11 @@ def test_a_live_model_is_frozen_as_it_was_and_left_as_it_is():
 def test_a_live_model_that_lost_its_vecnormalize_is_refused(model, tmp_path):
     with pytest.raises(InputError, match="not attached"):
         load_checkpoint(PolicySettings(), model=PPO.load(saved(model, tmp_path))).build(task_of(ENV))
+
+
+def test_statistics_of_any_name_beside_an_off_policy_zip_are_asked_about(model, tmp_path):
+    model.get_vec_normalize_env().save(tmp_path / "stats.pkl")
+    (tmp_path / "rewards.pkl").write_bytes(pickle.dumps([1.0]))
+    with pytest.raises(InputError, match="cannot tell whether") as refusal:
+        build(saved(make_model(DQN).learn(4), tmp_path))
+    assert list(refusal.value.retry_with) == [f"policy.normalizer={tmp_path / 'stats.pkl'}"]
