@@ -1,10 +1,11 @@
 """Zip archives, the limits on what a checkpoint may unpack to, and the error for a damaged file."""
 
+import io
 import struct
 import zipfile
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import IO, Any
 
@@ -18,6 +19,7 @@ MAX_COMPRESSION_RATIO = 100
 RATIO_APPLIES_ABOVE_BYTES = 64 * 2**20
 
 ZIP_MAGIC = b"PK\x03\x04"
+_ZIP64_END = struct.Struct("<4s28xQ58x")  # with the locator and the plain end record that follow it
 _CHUNK_BYTES = 2**18  # still in the cache when its checksum is taken
 
 
@@ -57,11 +59,11 @@ def check_unpacked_size(name: object, unpacked: int, stored: int) -> None:
 def open_archive(source: Path | IO[bytes], name: object) -> zipfile.ZipFile:
     """Open a zip file that keeps to the limits. No member can be read past the size that it declares."""
     with reading(name):
+        _check_members(name, _declared_members(source))  # before zipfile takes seconds to list them
         archive = zipfile.ZipFile(source)
     try:
         members = archive.infolist()
-        if len(members) > MAX_MEMBERS:
-            raise InputError(f"{name} has {len(members):,} members, past the limit of {MAX_MEMBERS:,}")
+        _check_members(name, len(members))
         # start_dir, unlike the members' compressed sizes, can't exceed the size of the file.
         check_unpacked_size(name, sum(member.file_size for member in members), archive.start_dir)
         if any(member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED) for member in members):
@@ -70,6 +72,19 @@ def open_archive(source: Path | IO[bytes], name: object) -> zipfile.ZipFile:
         archive.close()
         raise
     return archive
+
+
+def _check_members(name: object, count: int) -> None:
+    if count > MAX_MEMBERS:
+        raise InputError(f"{name} has {count:,} members, past the limit of {MAX_MEMBERS:,}")
+
+
+def _declared_members(source: Path | IO[bytes]) -> int:
+    """The count in the zip64 end record, which any archive of over 65,535 members has; 0 without one."""
+    with source.open("rb") if isinstance(source, Path) else nullcontext(source) as file:
+        file.seek(max(file.seek(0, io.SEEK_END) - _ZIP64_END.size, 0))
+        magic, count = _ZIP64_END.unpack(file.read().ljust(_ZIP64_END.size))
+    return count if magic == b"PK\x06\x06" else 0
 
 
 def read_member(archive: zipfile.ZipFile, name: str) -> bytes:

@@ -1,0 +1,17 @@
+import zipfile
+
+import pytest
+
+from evalkit.checkpoints import archives
+from evalkit.errors import InputError
+
+
+def test_too_many_members_are_refused_before_they_are_listed(tmp_path, monkeypatch):
+    monkeypatch.setattr(zipfile, "ZIP_FILECOUNT_LIMIT", 2)  # so that a small archive gets a zip64 end record
+    with zipfile.ZipFile(tmp_path / "many.zip", "w") as archive:
+        for name in "abcde":
+            archive.writestr(name, "")
+    monkeypatch.setattr(archives, "MAX_MEMBERS", 4)
+    monkeypatch.delattr(zipfile.ZipFile, "_RealGetContents")
+    with pytest.raises(InputError, match="has 5 members, past the limit of 4"):
+        archives.open_archive(tmp_path / "many.zip", "many.zip")
