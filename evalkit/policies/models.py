@@ -132,6 +132,8 @@ def _outputs(model: nn.Module, features: Tree) -> dict[str, Tensor]:
 def _tensors(output: Any, name: str) -> Iterator[tuple[str, Tensor]]:
     if isinstance(output, Tensor):
         yield name, output
+    elif type(output) is int and not name:  # argmax().item()
+        yield name, torch.tensor([output])
     elif isinstance(output, Distribution):
         yield name, output.logits if hasattr(output, "logits") else output.mean
     elif isinstance(output, Mapping | tuple | list):
@@ -196,7 +198,7 @@ def _find_head(outputs: dict[str, Tensor], task: Task, squash: Squash | None) ->
 
 def _are_indices(output: Tensor, space: spaces.Discrete) -> bool:
     """Whether floats are all whole numbers that the space contains, as when an exporter casts an argmax."""
-    return bool(torch.isin(output.double(), torch.arange(space.n).double() + int(space.start)).all())
+    return bool(torch.isin(output.double(), torch.arange(int(space.n)).double() + int(space.start)).all())
 
 
 def _look_like_probabilities(output: Tensor) -> bool:

@@ -30,6 +30,11 @@ class WithoutGradients(nn.Module):
             return self.network(observation)
 
 
+class ChoosesOne(WithoutGradients):
+    def forward(self, observation):
+        return int(self.network(observation.unsqueeze(0)).argmax(1).item())
+
+
 @pytest.fixture
 def traced(tmp_path):
     def write(model, example=OBSERVATIONS):
@@ -65,4 +70,10 @@ def test_an_index_may_be_a_float(traced):
 def test_a_script_may_turn_gradients_off_without_trust(tmp_path):
     network = mlp(5, 16, 3)
     torch.jit.script(WithoutGradients(network)).save(tmp_path / "script.pt")
+    assert_acts_like(load(tmp_path / "script.pt"), network)
+
+
+def test_a_script_may_return_a_python_int(tmp_path):
+    network = mlp(5, 16, 3)
+    torch.jit.script(ChoosesOne(network)).save(tmp_path / "script.pt")
     assert_acts_like(load(tmp_path / "script.pt"), network)
