@@ -4,15 +4,13 @@ import functools
 import sys
 import traceback
 from collections.abc import Callable
-from importlib import import_module
-from importlib.util import find_spec
 from typing import Annotated, Any
 
 import typer
 
 import evalkit
 from evalkit.errors import EvalkitError, InputError
-from evalkit_cli.commands import presets, run
+from evalkit_cli.commands import compare, inspect, presets, report, run, train
 from evalkit_cli.exits import Exit
 
 app = typer.Typer(
@@ -63,8 +61,8 @@ def _register(name: str, command: Callable[..., int], epilog: str | None = None)
 
 
 _register("run", run.run, run.EPILOG)
-for _name in ("inspect", "compare", "report", "train"):
-    if find_spec(f"evalkit_cli.commands.{_name}"):
-        _module = import_module(f"evalkit_cli.commands.{_name}")
-        _register(_name, getattr(_module, _name), getattr(_module, "EPILOG", None))
+_register("inspect", inspect.inspect, inspect.EPILOG)
+_register("compare", compare.compare, compare.EPILOG)
+_register("report", report.report, report.EPILOG)
+_register("train", train.train, train.EPILOG)
 _register("list", presets.list_presets)

@@ -2,10 +2,14 @@
 
 import os
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
+from evalkit.errors import InputError
 from evalkit.files import write_text
-from evalkit.report.verdicts import JUNIT_FILE, Outcome, junit_xml, verdicts_markdown
+from evalkit.jobs.folders import claimed
+from evalkit.report.verdicts import Outcome, junit_xml, verdicts_markdown
+from evalkit.results.files import JUNIT_FILE
 from evalkit_cli.render.messages import show_warnings
 
 
@@ -19,6 +23,16 @@ def tell_ci(outcomes: Sequence[Outcome], out: str, gated: bool) -> None:
         write_text(junit, junit_xml(outcomes))
     except OSError as error:
         show_warnings([f"Cannot write {junit}: {error.strerror}."])
+    append_step_summary(outcomes)
+
+
+def tell_ci_of_refusal(error: InputError, out: str) -> None:
+    """A gated run that was refused must not leave an earlier verdict standing in ``out``."""
+    outcomes = [("evalkit run", None, error.message)]
+    if (Path(out).expanduser() / JUNIT_FILE).exists():
+        with suppress(InputError), claimed(out):  # unless another run is at work there
+            tell_ci(outcomes, out, gated=True)
+            return
     append_step_summary(outcomes)
 
 

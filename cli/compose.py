@@ -98,7 +98,8 @@ class Composer:
                     overrides = [f"{'' if group in _ROOT_GROUPS else '+'}{group}='{name}'" for group, name in choices]
                     self._composed[choices] = OmegaConf.to_container(compose("config", overrides))  # type: ignore[assignment]
             except _YAML_ERRORS as error:
-                names = ", ".join(f"{group}/{name}.yaml" for group, name in choices)
+                files = [f"{group}/{name}.yaml" for group, name in choices]
+                names = " or ".join([file for file in files if not (PRESETS / file).exists()] or files)
                 raise InputError(f"cannot read {names}: {error}", "A preset is a UTF-8 YAML mapping.") from error
         return self._composed.get(choices, {})
 

@@ -82,7 +82,10 @@ def _axis(key: str, text: str, multirun: bool, presets: Callable[[str], list[str
     if not override.is_sweep_override():
         return Axis(key, [override.value()])
     if not multirun:
-        raise InputError(f"{key}={text} is a sweep", f"Add -m to run each value. For one list, write '{key}=[{text}]'.")
+        raise InputError(
+            f"{key}={text} is a sweep",
+            "Add -m to run each value. A list goes in [brackets], and a number has no commas.",
+        )
     return Axis(key, _sweep_values(key, override, presets), swept=True)
 
 

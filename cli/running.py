@@ -1,11 +1,12 @@
 """Runs what ``evalkit run`` composed, and hands the outcome to the terminal and to CI."""
 
 import sys
-from collections.abc import Callable, Sequence
-from contextlib import redirect_stdout
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, redirect_stdout
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
+from evalkit.errors import InputError
 from evalkit.evaluators.evaluation import Progress
 from evalkit.evaluators.study import Job
 from evalkit.jobs.folders import new_folder
@@ -16,7 +17,7 @@ from evalkit.results.result import Result
 from evalkit.results.sweep import Sweep, row_name, sweep_json
 from evalkit.rollout.recipe import Recipe
 from evalkit.settings.run import RunSettings
-from evalkit_cli.ci import tell_ci
+from evalkit_cli.ci import tell_ci, tell_ci_of_refusal
 from evalkit_cli.exits import Exit, worst
 from evalkit_cli.render.messages import show_warnings
 from evalkit_cli.render.progress import progress_bar
@@ -37,7 +38,7 @@ class Output:
 
 def run_one(settings: RunSettings, output: Output) -> int:
     """Evaluate one policy, and return the exit code."""
-    out = settings.out or new_folder()
+    out, gated = settings.out or new_folder(), settings.gate.has_bar
 
     def publish(result: Result) -> None:
         show_warnings(result.warnings)
@@ -45,18 +46,17 @@ def run_one(settings: RunSettings, output: Output) -> int:
             sys.stdout.writelines(result_json(result))
         elif not output.quiet:
             show_result(result, out, output.arguments)
-        tell_ci(
-            [(f"{result.policy['path']} on {result.env['id']}", result.gate, result.error)], out, settings.gate.has_bar
-        )
+        tell_ci([(f"{result.policy['path']} on {result.env['id']}", result.gate, result.error)], out, gated)
 
     recipe = Recipe(replace(settings, out=out))
-    result = _run(lambda progress: run_job(recipe, progress), "episodes", publish, output)
+    with _refusal_told(out, gated):
+        result = _run(lambda progress: run_job(recipe, progress), "episodes", publish, output)
     return _exit_code(result.status, result.gate)
 
 
 def run_many(jobs: list[Job], output: Output) -> int:
     """Run a sweep or a study, and return the exit code."""
-    out = jobs[0].settings.out or new_folder()
+    out, gated = jobs[0].settings.out or new_folder(), any(job.settings.gate.has_bar for job in jobs)
 
     def publish(sweep: Sweep) -> None:
         show_problems(sweep, output.arguments)
@@ -69,9 +69,10 @@ def run_many(jobs: list[Job], output: Output) -> int:
             (row_name(row), row["gate"], row["error"] or row["status"] if row["status"] in unfinished else None)
             for row in sweep.rows
         ]
-        tell_ci(outcomes, out, any(job.settings.gate.has_bar for job in jobs))
+        tell_ci(outcomes, out, gated)
 
-    sweep = _run(lambda progress: run_sweep(jobs, out, progress), "jobs", publish, output)
+    with _refusal_told(out, gated):
+        sweep = _run(lambda progress: run_sweep(jobs, out, progress), "jobs", publish, output)
     return worst(_exit_code(row["status"], row["gate"]) for row in sweep.rows)
 
 
@@ -87,6 +88,16 @@ def _run(work: Callable[[Progress], T], unit: str, publish: Callable[[T], None],
         raise
     publish(outcome)
     return outcome
+
+
+@contextmanager
+def _refusal_told(out: str, gated: bool) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        if gated:
+            tell_ci_of_refusal(error, out)
+        raise
 
 
 def _exit_code(status: str, gate: dict[str, Any] | None) -> int:

@@ -89,10 +89,13 @@ def _read_arguments(arguments: Sequence[str]) -> tuple[list[str], "GateSettings"
 def _save(text: str, out: str) -> None:
     from evalkit.files import write_text
     from evalkit.jobs.folders import claimed
-    from evalkit.jobs.store import write_failure
+    from evalkit.jobs.store import holds_a_run, write_failure
     from evalkit.results.compare_files import COMPARISON_FILE
+    from evalkit.results.sweep import SUMMARY_FILE
 
     with claimed(out) as folder:
+        if holds_a_run(folder) or (folder / SUMMARY_FILE).exists():
+            raise InputError(f"{out} holds a run, whose own verdict would be replaced", "Choose another out.")
         try:
             write_text(folder / COMPARISON_FILE, text)
         except OSError as error:

@@ -1,10 +1,13 @@
 """The terminal. Nothing is ever read as markup, so a file named [red] stays as it is."""
 
+import locale
+import os
 import re
 import sys
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from rich.cells import cell_len
 from rich.console import Console, RenderableType
 from rich.padding import Padding
 from rich.table import Table
@@ -13,13 +16,15 @@ from rich.text import Text
 _CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 # Without a terminal there is no edge to wrap at, but a table should still fit a CI log.
 _PIPED_WIDTH = 120
+_INDENT = 2
 
 
 def console(stderr: bool = False) -> Console:
     """A console for results, or for progress and warnings."""
     stream = sys.stderr if stderr else sys.stdout
-    terminal = Console(file=stream, markup=False, highlight=False, emoji=False)
-    if not terminal.is_terminal and "COLUMNS" not in terminal._environ:
+    colours: Any = None if os.environ.get("NO_COLOR") else "auto"
+    terminal = Console(file=stream, color_system=colours, markup=False, highlight=False, emoji=False)
+    if not terminal.is_terminal and "COLUMNS" not in os.environ:
         terminal.width = _PIPED_WIDTH
     return terminal
 
@@ -44,15 +49,29 @@ def say(sentence: str | Text, stderr: bool = False) -> None:
 
 def table(headings: Sequence[str], rows: Iterable[Sequence[Any]], text_columns: int = 1) -> RenderableType:
     """An indented table whose first ``text_columns`` may wrap; the others are numbers, set flush right."""
-    grid = Table(box=None, pad_edge=False, header_style="bold", show_header=any(headings))
-    for position, heading in enumerate(headings):
+    cells = [[cell if isinstance(cell, Text) else text(cell) for cell in row] for row in (headings, *rows)]
+    columns = list(zip(*cells, strict=True))
+
+    def is_too_wide(gap: int) -> bool:
+        widths = (max(map(cell_len, " ".join(cell.plain for cell in column).split()), default=0) for column in columns)
+        words = list(widths)[:text_columns]
+        numbers = [max(cell.cell_len for cell in column) for column in columns[text_columns:]]
+        return _INDENT + sum(words + numbers) + gap * (len(columns) - 1) > console().width
+
+    # Before a name is broken in two, the first of two intervals goes, and then some of the spacing.
+    if headings.count("95% interval") > 1 and is_too_wide(1):
+        del columns[headings.index("95% interval")]
+    padding = (0, 1, 0, 0) if is_too_wide(2) else (0, 1)
+    grid = Table(box=None, padding=padding, pad_edge=False, header_style="bold", show_header=any(headings))
+    for position, column in enumerate(columns):
         is_text = position < text_columns
-        grid.add_column(text(heading), justify="left" if is_text else "right", no_wrap=not is_text, overflow="fold")
-    for row in rows:
-        grid.add_row(*(cell if isinstance(cell, Text) else text(cell) for cell in row))
-    return Padding(grid, (0, 0, 0, 2), expand=False)
+        grid.add_column(column[0], justify="left" if is_text else "right", no_wrap=not is_text, overflow="fold")
+    for row in list(zip(*columns, strict=True))[1:]:
+        grid.add_row(*row)
+    return Padding(grid, (0, 0, 0, _INDENT), expand=False)
 
 
 def has_unicode() -> bool:
     """Whether block characters can be printed."""
-    return not console().options.ascii_only
+    # In the C locale Python writes UTF-8 all the same, which such a terminal cannot show.
+    return not console().options.ascii_only and locale.getencoding() not in ("ANSI_X3.4-1968", "US-ASCII")

@@ -6,9 +6,9 @@ from typing import Any
 
 from rich.text import Text
 
-from evalkit.checkpoints.names import listed
+from evalkit.report.findings import cells, curve_findings, step_of
 from evalkit.results.files import load_result
-from evalkit.results.numbers import MISSING, decimals, interval, number
+from evalkit.results.numbers import decimals
 from evalkit.results.sweep import SUMMARY_CSV, Sweep
 from evalkit.results.wording import counted
 from evalkit_cli.render.chart import chart
@@ -28,7 +28,7 @@ def show_study(sweep: Sweep, folder: Path) -> None:
     if len(scored) > 1:
         scored.sort(key=lambda pair: (pair[0]["env_id"], -pair[1]["mean"]))
         places = decimals(fresh["mean"] for _, fresh in scored)
-        rows = [[run["name"], step_of(run["best"]["step"]), *estimate_cells(fresh, places)] for run, fresh in scored]
+        rows = [[run["name"], step_of(run["best"]["step"]), *cells(fresh, places, "mean")] for run, fresh in scored]
         show(table(["Run", "Best step", "On fresh seeds", "95% interval"], rows), "")
     if runs:
         say("Intervals cover episode luck for these checkpoints, not training runs.")
@@ -50,7 +50,7 @@ def show_curve(run: Mapping[str, Any], chosen: Point | None, folder: Path, note:
     start = max(0, min(centre - _MOST_ROWS // 2, len(points) - _MOST_ROWS))
     places = decimals(point["mean"] for point in points)
     rows = [
-        [Path(point["policy_path"]).name, step_of(point["step"]), *estimate_cells(point, places), note(point)]
+        [Path(point["policy_path"]).name, step_of(point["step"]), *cells(point, places, "mean"), note(point)]
         for point in points[start : start + _MOST_ROWS]
     ]
     show(table(["Checkpoint", "Step", "Mean", "95% interval", ""], rows), "")
@@ -60,21 +60,6 @@ def show_curve(run: Mapping[str, Any], chosen: Point | None, folder: Path, note:
         say(f"Assumed for {result.policy['path']}: {assumption}")
 
 
-def step_of(step: int | None) -> str:
-    """A step as tables show it."""
-    return MISSING if step is None else f"{step:,}"
-
-
-def estimate_cells(point: Point, places: int) -> list[str]:
-    """A mean and its interval."""
-    return [number(point["mean"], places), interval(point["ci_low"], point["ci_high"], places)]
-
-
-def estimate(point: Point) -> str:
-    """A mean and its interval, for a sentence."""
-    return " ".join(cell for cell in estimate_cells(point, decimals([point["mean"]])) if cell != MISSING)
-
-
 def _show_run(run: Mapping[str, Any], folder: Path) -> None:
     best = run["best"]
 
@@ -82,13 +67,8 @@ def _show_run(run: Mapping[str, Any], folder: Path) -> None:
         return "best" if point["folder"] == best["folder"] else "tied" if point["tied_with_best"] else ""
 
     show_curve(run, best, folder, note)
-    ties = [point for point in run["points"] if note(point) == "tied"]
-    names = [Path(point["policy_path"]).name if point["step"] is None else f"step {point['step']:,}" for point in ties]
-    rivals = f" Too close to call: {listed(names)}." if ties else " Every other checkpoint is clearly behind."
-    at = "" if best["step"] is None else f", at step {best['step']:,}"
-    say(f"Best: {best['policy_path']}{at}.{rivals if len(run['points']) > 1 else ''}")
-    if fresh := best["held_out"]:
-        say(f"On fresh seeds it scores {estimate(fresh)}. Report that: the highest of many scores is optimistic.")
+    for sentence in curve_findings(run):
+        say(sentence)
     if best["kept"]:
         show(f"Kept {folder / best['kept']}")
     show("")

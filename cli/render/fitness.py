@@ -1,10 +1,10 @@
 """A generation of a population, the fittest agent first."""
 
 from pathlib import Path
-from statistics import fmean
 
 from rich.text import Text
 
+from evalkit.report.findings import fitness_table
 from evalkit.results.files import load_result
 from evalkit.results.numbers import decimals, number
 from evalkit.results.sweep import SUMMARY_CSV, Sweep
@@ -22,7 +22,7 @@ _CARRIED = {
 
 def show_study(sweep: Sweep, folder: Path) -> None:
     """The rules of the generation, its best agents and its log."""
-    log, agents = sweep.details["log"], sorted(sweep.details["agents"], key=lambda agent: agent["fitness"])[::-1]
+    log, agents = sweep.details["log"], sweep.details["agents"]
     first = load_result(folder / sweep.rows[0]["folder"])
     rules = first.config["evaluator"]
     budget = counted(rules["eval_num_steps"], "steps")
@@ -32,22 +32,14 @@ def show_study(sweep: Sweep, folder: Path) -> None:
     show(Text.assemble(text(first.env["id"], "bold"), text(facts)), "")
 
     places = decimals(agent["fitness"] for agent in agents)
-    columns = {
-        "Agent": lambda agent: agent["name"],
-        "Fitness": lambda agent: number(agent["fitness"], places),
-        "Steps": lambda agent: f"{agent['steps']:,}",
-        "Logged score": lambda agent: number(agent["score"], places),
-        "Lineage steps": lambda agent: f"{agent['total_steps']:,}",
-    }
-    if rules["num_tests"]:
-        columns["Test mean"] = lambda agent: number(fmean(tests) if (tests := agent["test_returns"]) else None, places)
-    show(table(list(columns), [[cell(agent) for cell in columns.values()] for agent in agents[:_MOST_ROWS]]), "")
+    ranked = fitness_table(agents)
+    show(table(ranked.headings, ranked.rows[:_MOST_ROWS]), "")
     if len(agents) > _MOST_ROWS:
         say(f"{SUMMARY_CSV} has the other {len(agents) - _MOST_ROWS:,}, with the fitness under 'mean'.")
     score = f"mean logged score {number(log['score'], places)}" if "score" in log else "no episode ended"
     say(f"Mean fitness {number(log['fitnesses_mean'], places)}; {score}.")
     for assumption in first.policy["assumptions"]:
-        say(f"Assumed for {sweep.details['agents'][0]['name']}: {assumption}")
+        say(f"Assumed for {agents[0]['name']}: {assumption}")
     if rules["state"]:
         carried = ", ".join([*(what for switch, what in _CARRIED.items() if rules[switch]), "step counts"])
         show(f"Saved {rules['state']} for generation {log['gen'] + 1:,} ({carried})")

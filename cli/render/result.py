@@ -1,6 +1,7 @@
 """One result as a table."""
 
-from collections.abc import Iterator, Mapping, Sequence
+import re
+from collections.abc import Mapping, Sequence
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
@@ -9,8 +10,9 @@ from typing import Any
 import numpy as np
 from rich.text import Text
 
+from evalkit.report.findings import conditions, estimates_table
 from evalkit.results.files import EPISODES_FILE, RESULT_FILE
-from evalkit.results.numbers import decimals, interval, number, share
+from evalkit.results.numbers import decimals, number
 from evalkit.results.result import Result
 from evalkit.results.wording import counted
 from evalkit_cli.render.console import has_unicode, say, show, table, text
@@ -54,21 +56,6 @@ def show_result(result: Result, out: str, arguments: Sequence[str]) -> None:
         show_replay(result, arguments)
 
 
-def conditions(result: Result) -> str:
-    """The sample and how it was played."""
-    config, count = result.config, len(result.episodes)
-    episodes = counted(count, "episodes")
-    if result.status != "complete":
-        episodes = f"PARTIAL ({result.status}): {count:,} of {counted(result.episodes_planned, 'episodes')}"
-    seeds = "given seeds" if config["env_seeds"] else f"seed {config['seed'] or 0}"
-    if config["baseline"] and config["seed"] is None and count and result.episodes.env_seed[0] != 0:
-        seeds = "the baseline's seeds"
-    mode = (
-        "random" if result.policy["format"] == "random" else "deterministic" if config["deterministic"] else "sampled"
-    )
-    return f"{episodes}, {seeds}, {mode} actions, {result.timing['device']}"
-
-
 def details_renderer(evaluator: str) -> Any:
     """The module here that is named for an evaluator and shows its details, if there is one."""
     name = f"evalkit_cli.render.{evaluator}"
@@ -84,33 +71,17 @@ def show_replay(result: Result, arguments: Sequence[str], settings: Sequence[str
     """The command that replays the worst episode. ``settings`` pick the job, if it is one of a sweep's."""
     worst = int(result.episodes.returns.argmin())
     sampled = [] if result.config["deterministic"] else ["deterministic=false"]
-    add = [*(setting for setting in settings if setting.partition("=")[0] != "deterministic"), *sampled]
+    left_out = (*_NOT_REPLAYED, "deterministic")
+    add = [*(setting for setting in settings if re.split("[.=]", setting)[0] not in left_out), *sampled]
     add += [f"env_seeds=[{result.episodes.env_seed[worst]}]", "record.video=all"]
     show(f"Replay the worst episode (return {result.episodes.returns[worst]:.6g}):")
     show(f"  {command_with(arguments, add, _NOT_REPLAYED)}")
 
 
 def _estimates(summary: Mapping[str, Any], places: int) -> Any:
-    returns = summary["return"]
-
-    def rows() -> Iterator[Sequence[Any]]:
-        mean = ("Mean return", number(returns["mean"], places), interval(returns["ci_low"], returns["ci_high"], places))
-        yield [text(cell, "bold") for cell in mean]
-        for label, key in (("Median", "median"), ("Interquartile mean", "iqm"), ("Worst 10% mean", "worst_10pct")):
-            yield (
-                label,
-                number(returns[key], places),
-                interval(returns[f"{key}_ci_low"], returns[f"{key}_ci_high"], places),
-            )
-        for label, key in (("Success rate", "success_rate"), ("Truncated", "truncation_rate")):
-            if summary[key] is not None:
-                yield (
-                    label,
-                    share(summary[key]),
-                    f"[{share(summary[f'{key}_ci_low'])}, {share(summary[f'{key}_ci_high'])}]",
-                )
-
-    return table(["", "Estimate", "95% interval"], rows())
+    estimates = estimates_table(summary, places)
+    mean, *others = estimates.rows
+    return table(estimates.headings, [[text(cell, "bold") for cell in mean], *others])
 
 
 def _spread(result: Result, places: int) -> Any:

@@ -9,8 +9,8 @@ from typing import Any
 
 from rich.text import Text
 
+from evalkit.report.findings import board_rivals, board_sample, board_table, name_on_board
 from evalkit.results.files import load_result
-from evalkit.results.numbers import decimals, interval, number, share
 from evalkit.results.ranking import leaderboards
 from evalkit.results.sweep import SUMMARY_CSV, SUMMARY_FILE, Row, Sweep, row_name
 from evalkit.results.wording import counted
@@ -85,41 +85,21 @@ def show_sweep(sweep: Sweep, out: str, arguments: Sequence[str]) -> None:
 
 def _show_leaderboard(env_id: str, board: list[Row], folder: Path) -> None:
     best = load_result(folder / board[0]["folder"])
-    counts = sorted({row["episodes"] or 0 for row in board})
-    sample = counted(counts[0], "episodes") if len(counts) == 1 else f"{counts[0]:,} to {counts[-1]:,} episodes"
     mode = "deterministic actions" if best.config["deterministic"] else "sampled actions"
     modes = [] if "deterministic" in board[0]["settings"] or best.policy["format"] == "random" else [mode]
     show(
-        Text.assemble(text(env_id, "bold"), text(", ".join(["", f"{sample} each", *modes, best.timing["device"]]))), ""
+        Text.assemble(text(env_id, "bold"), text(", ".join(["", board_sample(board), *modes, best.timing["device"]]))),
+        "",
     )
-    places = decimals(row["mean"] for row in board)
-    columns: dict[str, Any] = {
-        "Job": _name_on_board,
-        "Mean": lambda row: number(row["mean"], places),
-        "95% interval": lambda row: interval(row["ci_low"], row["ci_high"], places),
-        "Gap": lambda row: "best" if row["rank"] == 1 else number(row["gap_to_best"], places),
-        "Tied": lambda row: "yes" if row["tied_with_best"] else "no",
-        "Truncated": lambda row: share(row["truncation_rate"]),
-    }
-    if any(row["success_rate"] is not None for row in board):
-        columns["Success"] = lambda row: share(row["success_rate"])
-    if any(row["gate"] for row in board):
-        columns["Gate"] = lambda row: row["gate"]["verdict"] if row["gate"] else ""
-    show(table(list(columns), [[cell(row) for cell in columns.values()] for row in board[:_MOST_ROWS]]), "")
+    ranked = board_table(board)
+    show(table(ranked.headings, ranked.rows[:_MOST_ROWS]), "")
     if len(board) > _MOST_ROWS:
         say(f"{SUMMARY_CSV} has the other {len(board) - _MOST_ROWS:,} rows.")
     if len(board) > 1:
-        tied = sum(bool(row["tied_with_best"]) for row in board[1:])
-        rivals = f"{tied:,} of the other {len(board) - 1:,} {'is' if tied == 1 else 'are'} too close to call"
-        say(f"Best: {_name_on_board(board[0])}; {rivals if tied else 'every other job is clearly behind'}.")
+        say(f"Best: {name_on_board(board[0])}; {board_rivals(board)}.")
     for assumption in best.policy["assumptions"]:
-        say(f"Assumed for {_name_on_board(board[0])}: {assumption}")
+        say(f"Assumed for {name_on_board(board[0])}: {assumption}")
     show("")
-
-
-def _name_on_board(row: Row) -> str:
-    settings = {key: value for key, value in row["settings"].items() if key not in ("env", "env.id")}
-    return row_name(row | {"settings": settings}) if settings else str(row["policy_path"])
 
 
 def _totals(sweep: Sweep) -> str:

@@ -185,6 +185,9 @@ class EnvMaker:
                 f"env.max_steps={settings.max_steps} has no effect: the environment stops at {time_limit} steps by "
                 f"itself. env.kwargs.max_episode_steps={settings.max_steps} raises its limit."
             )
+        # Where every step costs, an episode that is cut short would pass for a solved one.
+        usual = getattr(known, "max_episode_steps", None) or time_limit
+        is_shortened = any(limit and usual and limit < usual for limit in (settings.max_steps, time_limit))
         name = getattr(self._source, "__qualname__", type(self._source).__qualname__)
         return EnvInfo(
             id=settings.id or (known.id if known else name),
@@ -195,7 +198,7 @@ class EnvMaker:
             frame_skip=self._frame_skip,
             raw_rewards=settings.raw_rewards,
             perturb=settings.perturb.active(),
-            reward_threshold=getattr(known, "reward_threshold", None),
+            reward_threshold=None if is_shortened else getattr(known, "reward_threshold", None),
         )
 
     def _resets_cleanly(self, env: gymnasium.Env) -> bool:

@@ -1,16 +1,19 @@
 """Copies a study's best checkpoints into its output folder."""
 
+import json
 import os
 import shutil
+from itertools import count
 from pathlib import Path
 
 from evalkit.errors import InputError, RunError
-from evalkit.files import existing, sha256_of
+from evalkit.files import existing, read_text, sha256_of, write_text
 from evalkit.results.files import load_result
 from evalkit.results.sweep import Row
 
 KEPT_FOLDER = "best"
 # Trainers have folders called best too, and only one with this file in it is ours to replace.
+# It holds the path and hash of each checkpoint that was copied.
 _MARKER = ".kept-by-evalkit"
 
 
@@ -23,10 +26,10 @@ def require_room(out: Path) -> None:
         )
 
 
-def is_kept(path: str, out: Path) -> bool:
-    """Whether a checkpoint is one of our own copies, as happens when ``out`` lies within the checkpoints' folder."""
-    folder, checkpoint = out / KEPT_FOLDER, existing(path)
-    return checkpoint is not None and (folder / _MARKER).exists() and folder.resolve() in checkpoint.resolve().parents
+def is_kept(path: str) -> bool:
+    """Whether a checkpoint is one of our own copies, as happens when an ``out`` lies within the checkpoints' folder."""
+    checkpoint = existing(path)
+    return checkpoint is not None and any((folder / _MARKER).exists() for folder in _absolute(checkpoint).parents)
 
 
 def keep(rows: list[Row], out: Path) -> tuple[dict[str, str], list[str]]:
@@ -40,7 +43,6 @@ def keep(rows: list[Row], out: Path) -> tuple[dict[str, str], list[str]]:
     try:
         shutil.rmtree(scratch, ignore_errors=True)
         scratch.mkdir()
-        (scratch / _MARKER).touch()
         copies = {}
         for row in rows:
             within = Path(row["folder"] if len(rows) > 1 else "")
@@ -48,13 +50,30 @@ def keep(rows: list[Row], out: Path) -> tuple[dict[str, str], list[str]]:
             if name is None:
                 return {}, [f"Nothing was kept: {row['policy_path']} has changed since it was scored. Repeat the run."]
             copies[row["folder"]] = str(KEPT_FOLDER / within / name)
-        shutil.rmtree(folder, ignore_errors=True)
+        policies = [load_result(out / row["folder"]).policy for row in rows]
+        sources = {str(_absolute(existing(policy["path"]) or "")): policy["sha256"] for policy in policies}
+        write_text(scratch / _MARKER, json.dumps(sources))
+        warnings = _make_way(folder)
         scratch.rename(folder)
     except OSError as error:
         raise RunError(f"cannot copy the best checkpoint to {folder}: {error}", "Make room, and repeat.") from error
     finally:
         shutil.rmtree(scratch, ignore_errors=True)
-    return copies, []
+    return copies, warnings
+
+
+def _make_way(folder: Path) -> list[str]:
+    """Remove the earlier copies, unless one is all that is left of its checkpoint. Then they are moved aside."""
+    if not folder.exists():
+        return []
+    sources = json.loads(read_text(folder / _MARKER))
+    lost = [path for path, sha in sources.items() if not existing(path) or sha256_of(Path(path)) != sha]
+    if not lost:
+        shutil.rmtree(folder)
+        return []
+    aside = next(place for number in count(1) if not (place := Path(f"{folder}-{number}")).exists())
+    folder.rename(aside)
+    return [f"{lost[0]} was the best before, and has been deleted or rewritten since. Its copy is now in {aside}."]
 
 
 def _copy(result_folder: Path, target: Path) -> str | None:

@@ -71,7 +71,7 @@ def score_runs(jobs: Sequence[Job], workspace: Workspace) -> tuple[list[Row], li
     """Every checkpoint's row, the runs that the complete ones form, and warnings."""
     if any(isinstance(job.settings.evaluator, CurveSettings) and job.settings.evaluator.keep_best for job in jobs):
         require_room(workspace.out)
-    jobs = [job for job in jobs if not is_kept(_path(job), workspace.out)] or jobs
+    jobs = [job for job in jobs if not is_kept(_path(job))] or jobs
     jobs = [replace(job, swept=job.swept | {"policy": _path(job)}, refresh=True) for job in jobs]
     versions = [_version(job) for job in jobs]
     if not any(versions):

@@ -1,6 +1,6 @@
 """What a repeat must share with a stored run to reuse its episodes. Imports no torch."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -9,6 +9,7 @@ from evalkit.checkpoints.discovery import is_checkpoint_folder, side_file_candid
 from evalkit.errors import InputError
 from evalkit.files import existing, plain, sha256_of
 from evalkit.results.result import Provenance
+from evalkit.settings.parsing import dotted
 from evalkit.settings.run import RunSettings
 from evalkit.versions import version_of
 
@@ -23,8 +24,8 @@ def identity_of(settings: RunSettings) -> Identity:
     """Files count by content, so the same checkpoint under another path is the same run."""
     on_gpu = settings.device.name != "cpu"
     values = {
-        **_flatten(plain(asdict(settings.env)), "env."),
-        **_flatten(plain(asdict(settings.policy)), "policy."),
+        **dotted(plain(asdict(settings.env)), "env."),
+        **dotted(plain(asdict(settings.policy)), "policy."),
         "device": settings.device.name,
         "deterministic": settings.deterministic,
         "seed": settings.seed or 0,
@@ -46,10 +47,14 @@ def setting_changes(stored: Identity, current: Identity) -> list[str]:
     before, now = stored["settings"], current["settings"]
     before = {name: value for name, value in identity_of(RunSettings())["settings"].items() if name in now} | before
     return [
-        f"{name} was {before.get(name)!r} and is now {now.get(name)!r}"
+        f"{name} was {_value(stored, before, name)} and is now {_value(current, now, name)}"
         for name in dict.fromkeys([*before, *now])
         if before.get(name) != now.get(name)
     ]
+
+
+def _value(identity: Identity, settings: dict[str, Any], name: str) -> str:
+    return "a file" if name in identity["files"] else repr(settings.get(name))
 
 
 def file_changes(stored: Identity, current: Identity, provenance: Provenance) -> list[str]:
@@ -88,16 +93,6 @@ def _hash(path: Path) -> str:
         return sha256_of(path)
     except OSError as error:
         raise InputError(f"cannot read {error.filename or path}: {error.strerror}", "Check its permissions.") from error
-
-
-def _flatten(values: Mapping[str, Any], prefix: str) -> dict[str, Any]:
-    def entries() -> Iterator[tuple[str, Any]]:
-        for key, value in values.items():
-            yield from (
-                _flatten(value, f"{prefix}{key}.").items() if isinstance(value, dict) else [(prefix + key, value)]
-            )
-
-    return dict(entries())
 
 
 def _changed_files(kind: str, hashes: Mapping[str, str]) -> list[str]:

@@ -1,6 +1,7 @@
 """Runs one job: its evaluator, its store and its files."""
 
 from contextlib import ExitStack, suppress
+from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -9,6 +10,7 @@ from evalkit.errors import EvalkitError, InputError, RunError, describe_exceptio
 from evalkit.evaluators.evaluation import Evaluation, Progress
 from evalkit.jobs.folders import claimed
 from evalkit.jobs.store import FolderStore, write_failure
+from evalkit.recording.paths import STEPS_FILES
 from evalkit.results.files import write_result
 from evalkit.results.result import Result
 from evalkit.rollout.cluster import Cluster
@@ -49,6 +51,7 @@ def _evaluate(evaluation: Evaluation, out: Path | None, recorder: Any) -> Result
             result = run_recorded(evaluation, evaluator.run, out, recorder)
         else:
             result = evaluator.run(evaluation)
+        result = replace(result, warnings=[*result.warnings, *_stale_steps(result, out)])
         _write(result, out)
     except BaseException as error:
         if evaluation.has_begun and not isinstance(error, InputError):
@@ -62,6 +65,15 @@ def _evaluate(evaluation: Evaluation, out: Path | None, recorder: Any) -> Result
                 _write(partial, out)
         raise
     return result
+
+
+def _stale_steps(result: Result, out: Path | None) -> list[str]:
+    own = result.details.get("recordings", {}).get("steps")
+    return [
+        f"{name} is from an earlier run in this folder, and may hold other episodes. record.steps={kind} renews it."
+        for kind, name in STEPS_FILES.items()
+        if out is not None and name != own and (out / name).exists()
+    ]
 
 
 def _write(result: Result, out: Path | None) -> None:

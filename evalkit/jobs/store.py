@@ -10,9 +10,8 @@ from evalkit.files import write_text
 from evalkit.jobs.identity import code_changes, file_changes, identity_of, setting_changes
 from evalkit.jobs.journal import append_to_journal, read_journal
 from evalkit.recording.paths import recordings_in
-from evalkit.report.verdicts import JUNIT_FILE
 from evalkit.results.episodes import Episodes
-from evalkit.results.files import EPISODES_FILE, RESULT_FILE, read_versioned_json
+from evalkit.results.files import EPISODES_FILE, JUNIT_FILE, RESULT_FILE, read_versioned_json
 from evalkit.results.result import Provenance
 from evalkit.results.sweep import SUMMARY_CSV, SUMMARY_FILE
 from evalkit.settings.run import RunSettings

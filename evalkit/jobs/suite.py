@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from evalkit.errors import InputError
+from evalkit.evaluators.step_names import places
 from evalkit.evaluators.study import Findings, Job, SuiteEntry
 from evalkit.results.files import load_result
 from evalkit.results.sweep import Row, settings_name
@@ -94,7 +95,7 @@ def sum_up(jobs: Sequence[Job], rows: list[Row], out: Path) -> Findings:
             scores[name] = [[_scores(task, out / row["folder"]) for row in runs] for task, runs in done.items()]
             agent |= _across_tasks(scores[name])
         agents.append(agent)
-        warnings += [f"{name}: {warning}" for warning in _warnings(tasks, done)]
+        warnings += [f"{name}: {warning}" for warning in (*_warnings(tasks, done), *_dependent(done, out))]
     pairs = itertools.combinations(scores if len(scores) <= _MOST_COMPARED else [], 2)
     improvements = [
         {"agent": a, "over": b, **_entry(across_runs.probability_of_improvement(scores[a], scores[b], _rng()))}
@@ -146,6 +147,21 @@ def _warnings(planned: dict[TaskSettings, list[Row]], done: dict[TaskSettings, l
             f"with {fewest} training runs of a task, the aggregates' intervals are too narrow. "
             f"They need about {across_runs.ENOUGH_RUNS} runs of each."
         )
+
+
+def _dependent(done: dict[TaskSettings, list[Row]], out: Path) -> Iterator[str]:
+    """Warnings for checkpoints that count as training runs, but look like one run's."""
+    for task, runs in done.items():
+        named = places([str(row["policy_path"]) for row in runs]).values()
+        steps = {place.step for place in named}
+        is_series = len({place.run for place in named}) == 1 and len(steps - {None}) > 1
+        hashes = [load_result(out / row["folder"]).policy["sha256"] for row in runs]
+        if is_series or len(set(hashes)) < len(hashes):
+            kind = "steps of one training run" if is_series else "copies of one file"
+            yield (
+                f"checkpoints for {task.env} look like {kind}, but count as independent runs, so the intervals are "
+                "not to be trusted. Match one checkpoint of each run."
+            )
 
 
 def _entry(estimate: Estimate) -> dict[str, float]:

@@ -93,7 +93,8 @@ class SweepFolder:
             other_sweep = bool(folders) and not follows and folders.isdisjoint(map(self.folder_of, jobs))
         if other_sweep or holds_a_run(self.out):
             hint = "Choose another out, or replace what is there:"
-            raise InputError(f"{self.out} already holds the results of other runs", hint, ["overwrite=true"])
+            why = ": none of its jobs has the swept settings and paths of one of these" if other_sweep else ""
+            raise InputError(f"{self.out} already holds the results of other runs{why}", hint, ["overwrite=true"])
 
 
 def run_sweep(jobs: Sequence[Job], out: str, progress: Progress | None = None) -> Sweep:

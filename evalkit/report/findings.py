@@ -99,6 +99,8 @@ def board_rivals(board: Sequence[Row]) -> str:
     """A clause on how many cannot be told from the best."""
     tied = sum(bool(row["tied_with_best"]) for row in board[1:])
     rivals = f"{tied:,} of the other {len(board) - 1:,} {'is' if tied == 1 else 'are'} too close to call"
+    if tied == len(board) - 1:
+        return "no other job is clearly behind"
     return rivals if tied else "every other job is clearly behind"
 
 

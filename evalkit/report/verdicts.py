@@ -5,8 +5,6 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 from xml.etree import ElementTree
 
-JUNIT_FILE = "junit.xml"
-
 # A run's name, its result's gate, and why it did not finish.
 Outcome = tuple[str, Mapping[str, Any] | None, str | None]
 

@@ -17,6 +17,7 @@ from evalkit.results.result import FORMAT_VERSION, Result
 
 RESULT_FILE = "result.json"
 EPISODES_FILE = "episodes.csv"
+JUNIT_FILE = "junit.xml"
 
 _HEADER_FIELDS = [field.name for field in fields(Result) if field.name != "episodes"]
 

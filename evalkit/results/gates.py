@@ -31,7 +31,7 @@ class Check:
     Attributes:
         setting: The gate setting that asked for it.
         subject: What was estimated, in words.
-        origin: Where the bar comes from, if the setting is not the bar itself.
+        origin: Where the bar comes from, if the setting is not the bar itself, and what qualifies it.
     """
 
     setting: str
@@ -75,8 +75,8 @@ def return_bar(gate: GateSettings, env: Mapping[str, Any]) -> float | None:
         return gate.min_return
     if env["reward_threshold"] is None:
         raise InputError(
-            f"gate.min_return=solved needs a reward threshold, and {env['id']} registers none",
-            "Give gate.min_return a number.",
+            f"gate.min_return=solved needs a reward threshold, and {env['id']} registers none for these episodes",
+            "Give gate.min_return a number. A registered threshold doesn't hold under a shorter step limit.",
         )
     return float(env["reward_threshold"])
 
@@ -97,6 +97,8 @@ def run_checks(
     if (bar := return_bar(gate, env)) is not None:
         mean = intervals.mean(episodes.returns, confidence)
         origin = "solved" if gate.min_return == "solved" else ""
+        if capped := int(episodes.capped.sum()):
+            origin = f"{origin}{origin and '; '}{capped:,} episodes were cut at {env['max_steps']:,} steps"
         checks.append(Check("gate.min_return", "mean return", mean, confidence, len(episodes), bar, origin))
     if gate.min_success is not None:
         rate = success_rate(episodes, confidence)

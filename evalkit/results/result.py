@@ -21,7 +21,7 @@ class EnvInfo(TypedDict):
     frame_skip: int
     raw_rewards: bool
     perturb: dict[str, Any]  # the env.perturb.* settings that are in use
-    reward_threshold: float | None  # the return that the environment calls solved
+    reward_threshold: float | None  # the return that the environment calls solved, unless its episodes are cut short
 
 
 class PolicyInfo(TypedDict):

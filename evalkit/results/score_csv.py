@@ -7,7 +7,7 @@ import re
 import unicodedata
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import islice, pairwise
+from itertools import islice, pairwise, takewhile
 from pathlib import Path
 
 import numpy as np
@@ -65,6 +65,7 @@ def read_score_csv(path: Path, name: str, column: str | None = None) -> Scores:
     runs, seeds = table.cells(*_RUN_COLUMNS), table.cells(*_SEED_COLUMNS)
     if runs is None and "seed" in table.names and len(set(labels := table.cells("seed") or [])) < len(returns):
         runs = labels
+    _require_one_row_each(table, runs)
     if runs and len(set(runs)) > 1:
         _, run = np.unique(runs, return_inverse=True)
         means = np.bincount(run, returns) / np.bincount(run)
@@ -144,7 +145,32 @@ def _read_table(path: Path, text: str, column: str | None) -> tuple[_Table, list
             rows.append((line, cells))
     if not rows:
         raise InputError(f"{path} has a header but no episodes", "Give a table with a row for each episode.")
+    # Beneath a first column of numbers, such as the episodes', a row with a word or nothing there is a total.
+    numbered = list(takewhile(lambda row: _is_number(row[1][0]), rows))
+    rest = rows[len(numbered) :]
+    labels_episodes = not _is_wanted(names[0], column) and names[0] not in _RUN_COLUMNS
+    if labels_episodes and len(rest) < len(numbered) and not any(_is_number(cells[0]) for _, cells in rest):
+        warnings += [
+            f"Line {line} is left out, as its {header[0]!r} is no number like those above." for line, _ in rest
+        ]
+        rows = numbered
     return _Table(path, names, delimiter, rows), warnings
+
+
+def _require_one_row_each(table: _Table, runs: list[str] | None) -> None:
+    """Refuse rows that are steps, or episodes of several policies with nothing that tells them apart."""
+    if runs and any(runs) and not all(runs):
+        line = table.rows[runs.index("")][0]
+        raise InputError(f"{table.path} line {line} names no run", "Unmerge the cells, and fill in every row's run.")
+    episodes, seen = table.cells("episode") or [], set()
+    for position, episode in enumerate(episodes):
+        key = (runs[position] if runs else "", episode)
+        if key in seen:
+            raise InputError(
+                f"{table.path} line {table.rows[position][0]} is episode {episode} again",
+                "Give one row for each episode of one policy. A column named run marks several training runs.",
+            )
+        seen.add(key)
 
 
 def _return_column(table: _Table, column: str | None) -> str:
@@ -193,7 +219,7 @@ def _may_group_thousands(table: _Table, mark: str, beside_whole_numbers: bool) -
     """Whether to doubt a column whose every mark, as in 1,234, has exactly three digits after it."""
     if table.delimiter == ";" and len(table.names) > 1:
         return beside_whole_numbers
-    return mark == ","
+    return mark == "," or (beside_whole_numbers and table.delimiter != ",")
 
 
 def _seeds(cells: Sequence[str] | None) -> np.ndarray | None:

@@ -81,7 +81,7 @@ def _family(env_id: str) -> str:
 
 def _with_recorded(env: EnvSettings, checkpoint: Checkpoint, name: str) -> tuple[EnvSettings, list[str]]:
     """The user's settings over those that the checkpoint records, and a note for each recorded one that applies."""
-    for key, refusal in getattr(checkpoint, "refused_env", {}).items():
+    for key, refusal in checkpoint.refused_env.items():
         if getattr(env, key) in (None, {}):
             raise refusal
     recorded = parse(EnvSettings, checkpoint.env, "env.")

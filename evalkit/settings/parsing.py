@@ -79,7 +79,7 @@ def nested(key: str, value: Any) -> dict[str, Any]:
 
 def dotted(data: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     """The inverse of ``nested``: each value under its dotted name. An empty mapping leaves no entry."""
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in data.items():
         flat |= dotted(value, f"{prefix}{key}.") if isinstance(value, Mapping) else {f"{prefix}{key}": value}
     return flat

@@ -211,3 +211,51 @@ def test_the_printed_config_reads_back_as_itself(cli, tmp_path):
 def test_list_describes_every_shipped_preset(cli, preset):
     lines = cli("list", preset.parent.name).out.splitlines()
     assert any(line.split()[0] == preset.stem and len(line.split()) > 2 for line in lines if line.strip())
+
+
+@pytest.mark.parametrize("shorter", ["env.max_steps=100", "env.kwargs.max_episode_steps=100"])
+def test_cutting_episodes_short_never_solves_a_task(cli, shorter):
+    ran = cli("run", "env=mountaincar", "policy=random", shorter, "gate.min_return=solved")
+    assert ran.code == 2
+    assert "shorter step limit" in ran.err
+
+
+def test_a_verdict_says_that_episodes_were_cut(cli):
+    ran = cli("run", "env=mountaincar", "policy=random", "env.max_steps=100", "gate.min_return=-110", "--json")
+    assert "100 episodes were cut at 100 steps" in ran.json["gate"]["sentence"]
+
+
+def test_no_name_is_broken_at_80_columns(cli, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "80")
+    assert "MountainCarContinuous-v0" in cli("run", "suite=classic_control", "policy=demo", "episodes=3").out
+    levels = ("evaluator=robustness", "evaluator.observation_noise=[0.5]")
+    assert "  observation_noise " in cli("run", "env=pendulum", "policy=demo", "episodes=3", *levels).out
+
+
+def test_a_refused_gate_leaves_no_earlier_verdict_standing(cli, tmp_path):
+    assert cli(*DEMO, "gate.min_return=1", "out=r").code == 0
+    assert cli("compare", "r", "r", "out=r").code == 2
+    assert "Passed" in (tmp_path / "r" / "junit.xml").read_text()
+    assert cli(*DEMO, "gate.min_return=1", "out=r", "seed=1").code == 2
+    assert "<error" in (tmp_path / "r" / "junit.xml").read_text()
+
+
+def test_an_earlier_runs_steps_do_not_pass_for_this_ones(cli):
+    assert "earlier run" not in cli(*DEMO, "record.steps=csv", "out=r").err
+    assert "steps.csv is from an earlier run" in cli(*DEMO, "episodes=6", "out=r").err
+
+
+@pytest.mark.parametrize(
+    ("names", "seeds", "doubt"),
+    [
+        (("step_1", "step_2"), (0, 1), "steps of one"),
+        (("a", "b"), (0, 0), "copies of"),
+        (("seed0", "seed1"), (0, 1), ""),
+    ],
+)
+def test_a_suite_doubts_runs_that_are_not_independent(cli, tmp_path, names, seeds, doubt):
+    (tmp_path / "suite.yaml").write_text("- {env: cartpole, low: 0, high: 500}")
+    for name, seed in zip(names, seeds, strict=True):
+        evalkit.save_policy(mlp(4, 2, seed=seed), tmp_path / "agents" / f"{name}.pt", "cartpole")
+    warnings = cli("run", "suite=suite.yaml", "policy=agents", "episodes=3").err
+    assert f"look like {doubt}" in warnings if doubt else "look like" not in warnings

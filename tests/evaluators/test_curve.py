@@ -159,6 +159,16 @@ def test_keep_best_copies_side_files_and_replaces_its_earlier_copy(cli):
     assert [path.name for path in Path("run/out/best").glob("[!.]*")] == ["step_3.pt"]
 
 
+def test_keep_best_never_deletes_the_last_copy_of_a_checkpoint(cli):
+    save_run("run", {1: 9, 2: 2})
+    cli(*CURVE, "evaluator.keep_best=true")
+    best = Path("run/step_1.pt").read_bytes()
+    Path("run/step_1.pt").unlink()
+    assert "Its copy is now in out/best-1" in cli(*CURVE, "evaluator.keep_best=true").err
+    assert Path("out/best-1/step_1.pt").read_bytes() == best
+    assert Path("out/best/step_2.pt").exists()
+
+
 def test_keep_best_never_replaces_the_trainers_own_best_folder(cli):
     save_run("run", {1: 1})
     save_run("out/best", {5: 5})

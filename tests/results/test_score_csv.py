@@ -82,3 +82,24 @@ def test_episodes_of_several_training_runs_are_not_pooled(read, label):
 def test_a_doubtful_table_is_refused_with_the_cause(read, text, column, message):
     with pytest.raises(InputError, match=message):
         read(text, column)
+
+
+@pytest.mark.parametrize("total", [",46", "Summe,46", "Mean return,11.5\nStd dev,1.1"])
+def test_a_total_beneath_the_episodes_is_not_one_of_them(read, total):
+    scores = read(f"episode,return\n1,10\n2,12\n3,11\n4,13\n{total}\n")
+    assert scores.returns.tolist() == [10, 12, 11, 13]
+    assert "Line 6 is left out" in scores.warnings[0]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("episode,step,reward\n0,0,1\n0,1,1\n", "line 3 is episode 0 again"),
+        ("algo,episode,return\nppo,1,10\nppo,2,11\ndqn,1,5\n", "line 4 is episode 1 again"),
+        ("run,return\n1,10\n,12\n2,100\n,101\n", "line 3 names no run"),
+        ("episode\treturn\n1\t1.234\n2\t987\n", "could be a decimal one or group thousands"),
+    ],
+)
+def test_rows_that_are_not_plainly_one_policys_episodes_are_refused(read, text, message):
+    with pytest.raises(InputError, match=message):
+        read(text)
