@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from evalkit.rollout import processes
 from evalkit_cli.main import run_cli
 
 ROOT = Path(__file__).parent.parent
@@ -24,6 +25,13 @@ class Ran:
     @property
     def json(self):
         return json.loads(self.out)
+
+
+@pytest.fixture(autouse=True)
+def forks_as_a_fresh_process_would(monkeypatch):
+    """Earlier tests leave idle threads behind, such as tqdm's monitor, which would make workers spawn."""
+    other_threads, left_behind = processes.other_threads, processes.other_threads()
+    monkeypatch.setattr(processes, "other_threads", lambda: other_threads() - left_behind)
 
 
 @pytest.fixture(scope="session")

@@ -24,13 +24,17 @@ def cpu_count() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
+def other_threads() -> set[threading.Thread]:
+    """The threads beside this one that might hold a lock."""
+    return {thread for thread in threading.enumerate() if thread.name != _WATCHER} - {threading.current_thread()}
+
+
 def process_context(device: str = "cpu") -> Any:
     """Multiprocessing's fork context where forking is safe, else its spawn context, which costs seconds of imports.
 
     macOS's system libraries and GPU drivers don't survive a fork, and another thread's locks would stay locked.
     """
-    alone = all(thread is threading.current_thread() or thread.name == _WATCHER for thread in threading.enumerate())
-    safe = sys.platform == "linux" and device == "cpu" and alone
+    safe = sys.platform == "linux" and device == "cpu" and not other_threads()
     return multiprocessing.get_context("fork" if safe else "spawn")
 
 

@@ -1,11 +1,13 @@
 import multiprocessing
 import random
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
 import evalkit
 from evalkit.rollout import local
+from evalkit.rollout.processes import process_context
 from tests.toys import Failing, GloballySeeded, HoldsAFile, mlp
 
 SPREADS = [{"num_envs": 1, "workers": 1}, {"num_envs": 3, "workers": 2}, {"num_envs": "auto", "workers": 1}]
@@ -50,6 +52,13 @@ def test_spawned_workers_give_the_same_records(monkeypatch):
     expected = evalkit.evaluate(mlp(4, 8, 2), "cartpole", episodes=20, deterministic=False).episodes
     monkeypatch.setattr(local, "process_context", lambda device: multiprocessing.get_context("spawn"))
     assert evalkit.evaluate(mlp(4, 8, 2), "cartpole", episodes=20, deterministic=False, workers=2).episodes == expected
+
+
+def test_a_process_with_another_thread_is_not_forked():
+    assert process_context().get_start_method() == "fork"
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(int).result()
+        assert process_context().get_start_method() == "spawn"
 
 
 def test_auto_uses_workers_only_where_they_pay(monkeypatch):

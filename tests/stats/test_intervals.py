@@ -4,7 +4,7 @@ from hypothesis import given, settings, strategies as st
 from scipy import optimize, stats
 
 from evalkit.stats import intervals
-from tests.benchmarks import coverage, populations
+from tests.benchmarks import coverage, return_pools
 
 SKEWED = -np.random.default_rng(0).lognormal(size=41)
 SYMMETRIC = np.array([-7.0, -2, -1, 0, 1, 2, 7])
@@ -85,17 +85,17 @@ def test_intervals_hold_their_value_and_follow_the_scale(numbers, scale):
 
 @pytest.mark.parametrize(("size", "widest"), [(5, 1.5), (30, 1.1)])
 def test_the_means_interval_covers_normal_data_without_being_wide(size, widest):
-    covered, _, width = coverage.mean_against_t(populations.normal(), size, trials=5000)
+    covered, _, width = coverage.mean_against_t(return_pools.normal(), size, trials=5000)
     assert covered >= 0.94
     assert width <= widest
 
 
 def test_the_means_interval_covers_skewed_data_where_students_falls_short():
-    covered, student, _ = coverage.mean_against_t(-np.exp(populations.normal()), 30, trials=3000)
+    covered, student, _ = coverage.mean_against_t(-np.exp(return_pools.normal()), 30, trials=3000)
     assert student < 0.9 < 0.92 < covered
 
 
 @pytest.mark.parametrize("statistic", STATISTICS[1:])
 def test_other_intervals_cover_returns_that_come_in_clusters(statistic):
-    clustered = 5 * populations.normal() - np.resize([0, 120, 120, 240], populations.SIZE)
+    clustered = 5 * return_pools.normal() - np.resize([0, 120, 120, 240], return_pools.SIZE)
     assert coverage.other_coverage(statistic, clustered, 100, trials=1000) >= 0.9
