@@ -3,7 +3,6 @@
 import os
 import platform
 import re
-import site
 import sys
 import sysconfig
 from functools import cache
@@ -51,7 +50,7 @@ def user_modules(settings: RunSettings) -> dict[str, str]:
     named = _named_packages(settings)
     if not named and not settings.policy.trust:
         return {}
-    folders = [*site.getsitepackages(), site.getusersitepackages(), sysconfig.get_path("stdlib")]
+    folders = [sysconfig.get_path("stdlib"), *filter(_holds_installed_packages, sys.path)]
     installed = tuple(folder + os.sep for folder in folders)
     hashes = {}
     for name, module in list(sys.modules.items()):
@@ -65,6 +64,11 @@ def user_modules(settings: RunSettings) -> dict[str, str]:
             if path.is_file():
                 hashes[str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)] = sha256_of(path)
     return hashes
+
+
+@cache
+def _holds_installed_packages(folder: str) -> bool:
+    return bool(folder) and any(Path(folder).glob("*.dist-info"))
 
 
 def _named_packages(settings: RunSettings) -> set[str]:

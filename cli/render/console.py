@@ -56,7 +56,7 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[Any]], text_columns: 
         widths = (max(map(cell_len, " ".join(cell.plain for cell in column).split()), default=0) for column in columns)
         words = list(widths)[:text_columns]
         numbers = [max(cell.cell_len for cell in column) for column in columns[text_columns:]]
-        return _INDENT + sum(words + numbers) + gap * (len(columns) - 1) > console().width
+        return _INDENT + sum(words + numbers) + gap * len(columns) > console().width
 
     # Before a name is broken in two, the first of two intervals goes, and then some of the spacing.
     if headings.count("95% interval") > 1 and is_too_wide(1):

@@ -3,10 +3,9 @@
 import copy
 from typing import Any
 
-import numpy as np
-
 from evalkit.envs.maker import EnvMaker
 from evalkit.envs.slot import SlotEnv
+from evalkit.files import plain
 
 _STEPS = 8
 
@@ -42,11 +41,7 @@ def probe_seeding(maker: EnvMaker, seed: int) -> list[str]:
 
 
 def _same(first: list[Any], second: list[Any]) -> bool:
-    try:
-        np.testing.assert_equal(first, second)  # it looks inside containers, and takes NaN for equal to NaN
-    except AssertionError:
-        return False
-    return True
+    return plain(first) == plain(second)  # as plain data, NaN equals NaN
 
 
 def _opening(maker: EnvMaker, env: SlotEnv, seed: int) -> list[Any]:

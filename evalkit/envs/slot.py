@@ -80,6 +80,7 @@ class SlotEnv:
                 raise TypeError(f"the wrapper {wrap.func} gave a {type(self.env).__name__}, not an environment")
         self.info: dict[str, Any] = {}
         self._frame_skip = frame_skip
+        self._is_wrapped = bool(wrappers)
         self._rewards_differ = False
         self.may_use_generators = False
         self._generators: GeneratorStates | None = None
@@ -110,7 +111,9 @@ class SlotEnv:
     def _step(self, action: Any) -> tuple[Any, float, bool, bool]:
         total = 0.0
         for _ in range(self._frame_skip):
-            result = step_parts(self.env.step(action))
+            result: Any = self.env.step(action)
+            if self._is_wrapped:  # a wrapper may give any form
+                result = step_parts(result)
             observation, reward, terminated, truncated, self.info = self._measured(result) if self._meter else result
             total += reward
             if terminated or truncated:

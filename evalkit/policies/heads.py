@@ -62,10 +62,11 @@ class _LeafHead(Head):
     def __init__(self, space: Space, width: int, noise_size: int) -> None:
         super().__init__(space, width, noise_size)
         self.action_dtype = torch_dtype(space)
-        self.action_shape = (-1, *(space.shape or ()))
+        self.action_shape = space.shape or ()
 
     def _as_action(self, values: Tensor) -> Tensor:
-        return values.to(self.action_dtype).reshape(self.action_shape)
+        typed = values if values.dtype == self.action_dtype else values.to(self.action_dtype)
+        return typed if typed.shape[1:] == self.action_shape else typed.reshape(-1, *self.action_shape)
 
 
 class Categorical(_LeafHead):

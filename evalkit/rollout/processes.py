@@ -1,5 +1,6 @@
 """Worker processes that never outlive whoever started them."""
 
+import gc
 import multiprocessing
 import os
 import signal
@@ -68,6 +69,7 @@ class Worker:
 
 
 def _serve(task: Callable[..., None] | bytes, connection: Connection, *shared: Any) -> None:
+    gc.freeze()  # a collection would touch every inherited object, and so copy most of the parent's memory
     # Ctrl-C reaches the whole process group. The parent handles it, and then stops us.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, _unwind)

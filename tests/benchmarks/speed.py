@@ -12,6 +12,7 @@ from functools import partial
 from itertools import product
 from statistics import median
 
+import mujoco
 import torch
 
 import evalkit
@@ -111,6 +112,7 @@ def main():
     parser.add_argument("--chart")
     options = parser.parse_args()
     warnings.simplefilter("ignore")
+    mujoco.set_mju_user_warning(lambda message: None)
     speeds, splits = {}, []
     print("| Work | Contender | Steps/s | evalkit's ratio | Target |\n|---|---|---:|---:|---:|")
     for case in options.cases:

@@ -66,7 +66,9 @@ def loop():
 
 def step_barely(steps):
     import gymnasium
+    import mujoco
 
+    mujoco.set_mju_user_warning(lambda message: None)
     env = gymnasium.make(CHEETAH).unwrapped
     env.reset(seed=0)
     env.action_space.seed(0)

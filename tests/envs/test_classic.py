@@ -34,7 +34,7 @@ def lively_actions(env, observation, random):
 
 @pytest.mark.parametrize(("env_id", "kwargs"), [(env_id, {}) for env_id in IDS] + VARIANTS)
 @settings(max_examples=3)
-@given(seeds=st.lists(st.integers(0, 2**31 - 1), min_size=6, max_size=6))
+@given(seeds=st.lists(st.integers(0, 2**31 - 1), min_size=9, max_size=9))
 def test_steps_match_gymnasium_bit_for_bit(env_id, kwargs, seeds):
     env = EnvMaker(EnvSettings(id=env_id, kwargs=kwargs)).batch(len(seeds))
     assert isinstance(env, ClassicEnv)

@@ -59,7 +59,7 @@ def test_by_default_every_perturbation_is_played_and_each_can_hurt(balancer):
     (policy,) = evalkit.sweep(balancer, evaluator="robustness", episodes=4, env__max_steps=60).details["policies"]
     curves = {curve["perturbation"]: curve["points"] for curve in policy["curves"]}
     assert list(curves) == [*DEFAULT_LEVELS, "physics.length", "physics.masspole", "physics.force_mag"]
-    assert (policy["unperturbed"]["mean"], policy["reward_threshold"]) == (60, 475)
+    assert (policy["unperturbed"]["mean"], policy["reward_threshold"]) == (60, None)  # 475 is for whole episodes
     assert all(curves[name][-1]["drop"] > 10 for name in DEFAULT_LEVELS)
 
 

@@ -2,6 +2,7 @@
 
 from math import pi, tau
 from types import ModuleType
+from typing import Any
 
 import numpy as np
 
@@ -9,6 +10,8 @@ from evalkit.envs.classic.dynamics import Dynamics, State, between, double, obse
 from evalkit.spaces import Array
 
 _GRAVITY = 9.8
+# A run ends with its few longest episodes. For so few, the same equations are quicker on plain numbers.
+_FEW_SLOTS = 6
 
 
 class Acrobot(Dynamics):
@@ -26,23 +29,32 @@ class Acrobot(Dynamics):
 
     def advance(self, xp: ModuleType, state: State, action: Array) -> tuple[State, Array, Array, Array]:
         model, torque = self.model, double(xp, action - 1)
-        slopes = [self._rates(xp, state, torque)]
-        for span in (model.dt / 2.0, model.dt / 2.0, model.dt):  # one step of fourth-order Runge-Kutta
-            trial = [value + span * rate for value, rate in zip(state, slopes[-1], strict=True)]
-            slopes.append(self._rates(xp, trial, torque))
-        shoulder, elbow, shoulder_spin, elbow_spin = (
-            value + model.dt / 6.0 * (k1 + 2 * k2 + 2 * k3 + k4)
-            for value, k1, k2, k3, k4 in zip(state, *slopes, strict=True)
-        )
+        if xp is np and len(torque) <= _FEW_SLOTS:
+            slots = zip(*(values.tolist() for values in (*state, torque)), strict=True)
+            moved: Any = np.array([self._integrate(np, own, own_torque) for *own, own_torque in slots]).T
+        else:
+            moved = self._integrate(xp, state, torque)
+        shoulder, elbow, shoulder_spin, elbow_spin = moved
         state = [
             _wrap(xp, shoulder),
             _wrap(xp, elbow),
-            xp.clip(shoulder_spin, -model.MAX_VEL_1, model.MAX_VEL_1),
-            xp.clip(elbow_spin, -model.MAX_VEL_2, model.MAX_VEL_2),
+            shoulder_spin.clip(-model.MAX_VEL_1, model.MAX_VEL_1),
+            elbow_spin.clip(-model.MAX_VEL_2, model.MAX_VEL_2),
         ]
         sensed = _sensed(xp, state)
         raised = -sensed[0] - xp.cos(state[1] + state[0]) > 1.0
         return state, observe(xp, sensed), double(xp, raised) - 1.0, raised
+
+    def _integrate(self, xp: ModuleType, state: State, torque: Array) -> State:
+        """One step of fourth-order Runge-Kutta."""
+        dt = self.model.dt
+        slopes = [self._rates(xp, state, torque)]
+        for span in (dt / 2.0, dt / 2.0, dt):
+            trial = [value + span * rate for value, rate in zip(state, slopes[-1], strict=True)]
+            slopes.append(self._rates(xp, trial, torque))
+        return [
+            value + dt / 6.0 * (k1 + 2 * k2 + 2 * k3 + k4) for value, k1, k2, k3, k4 in zip(state, *slopes, strict=True)
+        ]
 
     def _rates(self, xp: ModuleType, state: State, torque: Array) -> State:
         model = self.model

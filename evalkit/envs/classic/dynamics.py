@@ -59,6 +59,8 @@ def double(xp: ModuleType, values: Array) -> Array:
 
 def pow2(xp: ModuleType, values: Array) -> Array:
     """What ``x**2`` gives for a scalar: libm's pow, which now and then differs from the x*x that arrays get."""
+    if isinstance(values, float):
+        return values**2
     if xp is not np:
         return values * values
     if values.dtype == np.float64:

@@ -24,7 +24,7 @@ DYNAMICS: dict[str, type[Dynamics]] = {
     f"{_PACKAGE}.continuous_mountain_car.Continuous_MountainCarEnv": MountainCarContinuous,
 }
 _CHECKED_SEEDS = np.arange(32)
-_CHECKED_EPISODES = 2
+_CHECKED_SLOTS = (1, 32)  # in each checked episode, as few slots may take another route than many
 _CHECKED_STEPS = 32
 
 
@@ -74,13 +74,14 @@ def matching_dynamics(model: Any) -> Dynamics | None:
 def _agrees(dynamics: Dynamics, reference: Any) -> bool:
     starts, first_observations = dynamics.start(first_uniforms(_CHECKED_SEEDS, dynamics.draws))
     reference.action_space.seed(0)
-    for seed in range(_CHECKED_EPISODES):
-        state = [values[seed : seed + 1] for values in starts]
+    for seed in range(len(_CHECKED_SLOTS)):
+        copies = _CHECKED_SLOTS[seed]
+        state = [values[seed].repeat(copies) for values in starts]
         if not np.array_equal(reference.reset(seed=seed)[0], first_observations[seed]):
             return False
         for _ in range(_CHECKED_STEPS):
             action = reference.action_space.sample()
-            state, *ours = dynamics.advance(np, state, np.array([action]))
+            state, *ours = dynamics.advance(np, state, np.array([action] * copies))
             theirs = reference.step(action)[:3]
             same_state = all(mine[0] == other for mine, other in zip(state, reference.state, strict=False))
             if not same_state or not all(map(np.array_equal, (values[0] for values in ours), theirs)):
