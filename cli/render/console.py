@@ -51,18 +51,13 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[Any]], text_columns: 
     """An indented table whose first ``text_columns`` may wrap; the others are numbers, set flush right."""
     cells = [[cell if isinstance(cell, Text) else text(cell) for cell in row] for row in (headings, *rows)]
     columns = list(zip(*cells, strict=True))
-
-    def is_too_wide(gap: int) -> bool:
-        widths = (max(map(cell_len, " ".join(cell.plain for cell in column).split()), default=0) for column in columns)
-        words = list(widths)[:text_columns]
-        numbers = [max(cell.cell_len for cell in column) for column in columns[text_columns:]]
-        return _INDENT + sum(words + numbers) + gap * len(columns) > console().width
-
-    # Before a name is broken in two, the first of two intervals goes, and then some of the spacing.
-    if headings.count("95% interval") > 1 and is_too_wide(1):
+    words = [max(map(cell_len, " ".join(cell.plain for cell in column).split()), default=1) for column in columns]
+    numbers = [max(cell.cell_len for cell in column) for column in columns[text_columns:]]
+    least_width = _INDENT + sum(words[:text_columns] + numbers) + 2 * len(columns)
+    # Before a name is broken in two, the first of two intervals goes.
+    if headings.count("95% interval") > 1 and least_width > console().width:
         del columns[headings.index("95% interval")]
-    padding = (0, 1, 0, 0) if is_too_wide(2) else (0, 1)
-    grid = Table(box=None, padding=padding, pad_edge=False, header_style="bold", show_header=any(headings))
+    grid = Table(box=None, pad_edge=False, header_style="bold", show_header=any(headings))
     for position, column in enumerate(columns):
         is_text = position < text_columns
         grid.add_column(column[0], justify="left" if is_text else "right", no_wrap=not is_text, overflow="fold")
