@@ -36,7 +36,8 @@ class Agent:
         kind = {"vec_env_cls": SubprocVecEnv, "vec_env_kwargs": {"start_method": "fork"}} if processes else {}
         if self.env_id == PONG:
             return VecFrameStack(make_atari_env(PONG, count, seed=0, **kind), 4)
-        env = make_vec_env(self.env_id, count, seed=0, **kind)
+        # SB3 asks for a render mode by default, and LunarLander then simulates its exhaust too.
+        env = make_vec_env(self.env_id, count, seed=0, env_kwargs={"render_mode": None}, **kind)
         if self.statistics is not None:
             env = VecNormalize(env, training=False, norm_reward=False)
             env.obs_rms = self.statistics
