@@ -7,7 +7,7 @@ EXTRAS := atari,box2d,hub,minigrid,mujoco,onnx,parquet,plots,ray,tensorboard,vid
 .PHONY: demo test lint bench wheel-check demo-policies
 
 demo: $(VENV)/.core
-	$(BIN)/evalkit run env=cartpole policy=demo
+	$(BIN)/evalkit run env=acrobot policy=demo
 
 test: $(VENV)/.dev
 	OMP_NUM_THREADS=1 $(BIN)/pytest --quiet --numprocesses 2 --dist loadfile
