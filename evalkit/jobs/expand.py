@@ -14,6 +14,7 @@ from evalkit.errors import InputError
 from evalkit.evaluators.study import Job
 from evalkit.files import existing
 from evalkit.jobs.limits import MAX_JOBS, require_few_enough
+from evalkit.settings.presets import preset_names
 
 
 def names_many(name: str | None) -> bool:
@@ -21,6 +22,8 @@ def names_many(name: str | None) -> bool:
     if name is None or name.startswith("hf://"):
         return False
     path = existing(name)
+    if path and path.is_dir() and name in preset_names("policy"):  # a folder that merely shares a preset's name
+        return bool(checkpoints_in(path))
     return bool(re.search(r"[*?\[]", name)) if path is None else path.is_dir() and not is_checkpoint_folder(path)
 
 

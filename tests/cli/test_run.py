@@ -70,6 +70,11 @@ def test_any_real_file_name_works_as_typed(cli, tmp_path, name):
     assert cli("run", "-m", f"policy={name}", "episodes=2", "--json").json["rows"][0]["policy_path"] == name
 
 
+def test_a_folder_that_shares_a_presets_name_does_not_hide_it(cli):
+    assert cli(*DEMO, "out=demo").code == 0
+    assert "reused 5 episodes" in cli(*DEMO, "out=demo").out
+
+
 def test_a_tilde_is_the_home_folder(cli, tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path / "home"))
     evalkit.save_policy(mlp(4, 2), tmp_path / "home" / "p.pt", "cartpole")
