@@ -10,7 +10,6 @@ from evalkit.errors import InputError
 from evalkit.files import existing, plain, sha256_of
 from evalkit.results.result import Provenance
 from evalkit.settings.parsing import dotted
-from evalkit.settings.presets import preset_names
 from evalkit.settings.run import RunSettings
 from evalkit.versions import version_of
 
