@@ -1,7 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-INSTALL := $(BIN)/python -m pip install --quiet --no-compile --constraint constraints.txt --editable
+INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 EXTRAS := atari,box2d,hub,minigrid,mujoco,onnx,parquet,plots,ray,tensorboard,video,dev
 
 .PHONY: demo test lint bench wheel-check demo-policies

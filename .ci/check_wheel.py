@@ -42,7 +42,7 @@ def main() -> None:
             packed = {name for name in archive.namelist() if ".dist-info/" not in name}
         expect(sources ^ packed, set(), "files in only one of the checkout and the wheel")
 
-        run(folder, python, "-m", "pip", "install", "--no-compile", "--constraint", ROOT / "constraints.txt", wheel)
+        run(folder, python, "-m", "pip", "install", "--constraint", ROOT / "constraints.txt", wheel)
         result = json.loads(run(folder, evalkit, *DEMO, "out=demo", "gate.min_return=solved", "--json"))
         expect(result["gate"]["verdict"], "pass", "the demo policy's gate")
         expect(run(folder, python, "-m", "evalkit_cli", "list"), run(folder, evalkit, "list"), "python -m evalkit_cli")

@@ -228,7 +228,7 @@ def test_the_device_is_looked_for_on_the_nodes_and_not_here(cli, nodes):
 
 @pytest.mark.parametrize(("trouble", "said"), [("raise", "the simulator diverged"), ("hang", "timeout_s=2")])
 def test_an_episode_that_fails_or_hangs_is_named_and_the_run_resumes(cli, nodes, notes, trouble, said):
-    command = ("run", f"env={WALK}", "policy=random", "episodes=50", "num_envs=2", "workers=1", *ON_RAY, "out=out")
+    command = ("run", f"env={WALK}", "policy=random", "episodes=50", "num_envs=10", "workers=1", *ON_RAY, "out=out")
     (notes / "trouble").write_text(trouble)
     ran = cli(*command, "timeout_s=2")
     assert (ran.code, "episode 40 (env_seed 40)" in ran.err, said in ran.err) == (3, True, True), ran.err
