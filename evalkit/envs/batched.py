@@ -46,13 +46,13 @@ class BatchedEnv(EnvBase):
 
     Attributes:
         xp: The library of this env's arrays: NumPy, or torch when it runs on ``array_device``.
-        vectorised: A call costs about the same for few slots as for many.
+        flat_cost: A call costs about the same for few slots as for many.
         warnings: What it noticed about the environment so far.
         on_call: Told the episode's seed before each call of somebody else's reset or step, and None after the last
             of a batch, so that a hang or a crash can be traced to its episode.
     """
 
-    vectorised = False
+    flat_cost = False
 
     def __init__(
         self, observation_space: Space, action_space: Space, slots: int, array_device: torch.device | None = None

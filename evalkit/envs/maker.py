@@ -17,7 +17,8 @@ from evalkit.envs.batched import BatchedEnv
 from evalkit.envs.bridge import TorchRLBridge
 from evalkit.envs.classic.env import ClassicEnv, matching_dynamics
 from evalkit.envs.engines import quiet_construction
-from evalkit.envs.perturbed import PerturbedAdapter, PerturbedClassicEnv, require_chances
+from evalkit.envs.locomotion.env import LocomotionEnv, matching_locomotion
+from evalkit.envs.perturbed import PerturbedAdapter, PerturbedClassicEnv, PerturbedLocomotionEnv, require_chances
 from evalkit.envs.physics import scale_physics
 from evalkit.envs.registry import find_env
 from evalkit.envs.slot import SlotEnv
@@ -45,8 +46,10 @@ class EnvMaker:
 
     Attributes:
         shared: ``source`` is one live environment, so episodes must take turns on it.
+        is_familiar: It is known to follow its seed, and to keep nothing across resets.
         reusable: One instance may play several episodes.
         dynamics: The array form of a classic-control task, if it is known to match.
+        locomotion: Likewise of a MuJoCo task.
         runs_on_device: ``batch`` takes an ``array_device``.
         close_failures: A warning for each way in which ``dispose`` has failed, which spoils no episode.
     """
@@ -69,20 +72,24 @@ class EnvMaker:
         if self.shared and settings.kwargs:
             raise InputError("env.kwargs cannot reach an environment that is already made", "Pass a function instead.")
         self.close_failures: set[str] = set()
-        self._is_familiar = False
+        self.is_familiar = False
         first = self._make_first()
         # It is not kept for playing: forked workers would share its files and connections.
         try:
             self.observation_space = supported_space(first.env.observation_space)
             self.action_space = supported_space(first.env.action_space)
             self.info = self._describe(first.env, spec)
-            self._is_familiar = self._resets_cleanly(first.env)
+            self.is_familiar = self._resets_cleanly(first.env)
             plain_spec = spec is not None and not self._wrappers and self._frame_skip == 1 and not settings.info_keys
             as_arrays = plain_spec and settings.backend == "auto" and self._kwargs.get("render_mode") != "human"
             self.dynamics = matching_dynamics(first.env.unwrapped) if as_arrays else None
+            # Only Gymnasium's own step gives an info. Another model may have state that MuJoCo does not hand out.
+            as_arrays = as_arrays and not settings.success_key and "xml_file" not in self._kwargs
+            self.locomotion = matching_locomotion(first.env.unwrapped) if as_arrays else None
         finally:
             self.dispose(first)
-        self.reusable = self.shared or self._is_familiar
+        self.backend = "vectorised" if self.dynamics or self.locomotion else "gymnasium"
+        self.reusable = self.shared or self.is_familiar
         self._is_disturbed = bool(settings.perturb.active().keys() - {"physics"})
         self.runs_on_device = self.dynamics is not None and not self._is_disturbed
         require_chances(settings.perturb, self.observation_space, self.action_space)
@@ -106,6 +113,9 @@ class EnvMaker:
     def batch(self, slots: int, array_device: torch.device | None = None) -> BatchedEnv:
         """A batched environment. ``array_device`` is only for one that ``runs_on_device``."""
         perturb = self.settings.perturb
+        if self.locomotion is not None:
+            arguments = self.locomotion(self.make().env.unwrapped), slots, self._time_limit
+            return PerturbedLocomotionEnv(perturb, *arguments) if self._is_disturbed else LocomotionEnv(*arguments)
         if self.dynamics is None:
             return PerturbedAdapter(perturb, self, slots) if self._is_disturbed else GymAdapter(self, slots)
         if self._is_disturbed:
@@ -137,7 +147,7 @@ class EnvMaker:
         if isinstance(base, EnvBase):
             base = TorchRLBridge(base, self.settings.raw_rewards)
         env = SlotEnv(base, self._time_limit, self._wrappers, self._frame_skip, self.settings.raw_rewards)
-        env.may_use_generators = not self._is_familiar
+        env.may_use_generators = not self.is_familiar
         if self.shared:
             self._freeze_normalizers(self._source)
         return env

@@ -15,6 +15,7 @@ from evalkit import streams
 from evalkit.envs.adapter import GymAdapter
 from evalkit.envs.batched import BatchedEnv, Rows, Step
 from evalkit.envs.classic.env import ClassicEnv
+from evalkit.envs.locomotion.env import LocomotionEnv
 from evalkit.settings.env import PerturbSettings
 from evalkit.settings.parsing import require
 from evalkit.spaces import Tree, empty_batch, leaves, map_tree
@@ -126,6 +127,10 @@ class PerturbedAdapter(Perturbed, GymAdapter):
 
 class PerturbedClassicEnv(Perturbed, ClassicEnv):
     """``ClassicEnv`` on NumPy, perturbed."""
+
+
+class PerturbedLocomotionEnv(Perturbed, LocomotionEnv):
+    """``LocomotionEnv``, perturbed."""
 
 
 def require_chances(settings: PerturbSettings, observation_space: Space, action_space: Space) -> None:

@@ -18,7 +18,7 @@ from evalkit.rollout.spread import Spread, auto_slots
 
 # A chunk fills a task's slots at most this often. More would idle fewer slots, but lose more when a node dies.
 _MOST_FILLS = 4
-_VECTORISED_GPU_SLOTS = 2**18
+_CLASSIC_GPU_SLOTS = 2**18
 
 
 class RemotePlay:
@@ -35,11 +35,11 @@ class RemotePlay:
         if recipe.setup.maker.shared:
             raise InputError("one live environment cannot be spread over Ray", "Pass a function that makes it.")
         self._cluster, self._recipe = cluster, recipe
-        self._vectorised = recipe.setup.maker.dynamics is not None
+        self._is_classic = recipe.setup.maker.dynamics is not None
         settings = recipe.settings
         self._device = self.device_label = cluster.task_device(device)
-        on_gpu = self._vectorised and self._device == "cuda" and not observers
-        self._slots = _VECTORISED_GPU_SLOTS if on_gpu else auto_slots(recipe, bool(observers))
+        on_gpu = self._is_classic and self._device == "cuda" and not observers
+        self._slots = _CLASSIC_GPU_SLOTS if on_gpu else auto_slots(recipe, bool(observers))
         if settings.num_envs != "auto":
             self._slots = settings.num_envs
         there = replace(settings, device=replace(settings.device, name=self._device), workers=1, num_envs=self._slots)
@@ -84,8 +84,8 @@ class RemotePlay:
 
     def _chunk_size(self, planned: int, left: int, tasks: int) -> int:
         """Chunks shrink towards the end, so that the tasks finish together."""
-        # A vectorised step costs nearly the same for one slot as for all, so a small plan is not worth splitting.
-        least = self._slots if self._vectorised else min(-(-self._slots // 2), -(-planned // tasks))
+        # Classic control costs nearly the same for one slot as for all, so a small plan is not worth splitting.
+        least = self._slots if self._is_classic else min(-(-self._slots // 2), -(-planned // tasks))
         return max(least, min(-(-left // tasks), _MOST_FILLS * self._slots))
 
     def _deliver(self, task: Any, receive: Callable[[Message], None]) -> None:

@@ -31,8 +31,8 @@ class EpisodeList:
         if self._used_up:
             return
         free = (~slots.playing).nonzero()[0]
-        # Resetting one vectorised slot costs about as much as resetting hundreds, while an idle one costs nothing.
-        if len(free) <= (slots.count // 4 if slots.env.vectorised else 0):
+        # Resetting one classic-control slot costs about as much as resetting hundreds, while an idle one costs nothing.
+        if len(free) <= (slots.count // 4 if slots.env.flat_cost else 0):
             return
         plan = self._claim(len(free))
         self._used_up = len(plan) < len(free)
@@ -42,7 +42,7 @@ class EpisodeList:
     def settle(self, slots: Slots, ended: np.ndarray) -> None:
         if len(ended):
             self._finished.append(slots.episodes(ended))
-        if not slots.env.vectorised or monotonic() - self._delivered_at > _DELIVERY_INTERVAL_S:
+        if not slots.env.flat_cost or monotonic() - self._delivered_at > _DELIVERY_INTERVAL_S:
             self.flush()
 
     def flush(self) -> None:

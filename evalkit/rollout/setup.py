@@ -67,7 +67,7 @@ def build_setup(recipe: Recipe) -> Setup:
         ),
         warnings=warnings,
         device=device_label(device),
-        backend="gymnasium" if maker.dynamics is None else "vectorised",
+        backend=maker.backend,
         versions=loaded_versions(),
         modules=user_modules(settings),
     )

@@ -83,7 +83,7 @@ class Share:
                 for tap in taps:
                     tap.close()
                 schedule.flush()
-            if self.probe_seed is not None and not env.vectorised:
+            if self.probe_seed is not None and not setup.maker.is_familiar:
                 on_call(self.probe_seed)
                 env.warnings.update(probe_seeding(setup.maker, self.probe_seed))
                 on_call(None)

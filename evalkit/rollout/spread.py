@@ -8,14 +8,14 @@ from evalkit.rollout.processes import cpu_count, process_context
 from evalkit.rollout.recipe import Recipe
 from evalkit.rollout.share import array_device_for
 
-# Slots for each process under num_envs=auto. More would spill out of the cache, or unbalance the workers.
-_VECTORISED_SLOTS = 4096
+# About how many slots each process gets under num_envs=auto. More would leave the cache, or unbalance workers.
+_CLASSIC_SLOTS = 4096
 _DEVICE_SLOTS = 2**18
-_ADAPTER_SLOTS = 32
+_OTHER_SLOTS = 32
 _IMAGE_SLOTS = 16
 _IMAGE_SIZE = 4096
 # A rough cost of one step, and the work in seconds that it takes for a further process to pay.
-_STEP_S = {"vectorised": 0.5e-6, "gymnasium": 40e-6}
+_CLASSIC_STEP_S, _OTHER_STEP_S = 0.5e-6, 40e-6
 _WORTH_A_WORKER_S = {"fork": 0.15, "spawn": 20.0}
 _LONG_EPISODE = 10_000
 
@@ -33,8 +33,12 @@ def choose_spread(recipe: Recipe, episodes: int, observed: bool) -> Spread:
     if setup.maker.shared:
         return Spread(1, 1)
     workers = _workers_that_pay(recipe, episodes) if settings.workers == "auto" else settings.workers
-    side_by_side = workers * auto_slots(recipe, observed) if settings.num_envs == "auto" else settings.num_envs
-    side_by_side = min(side_by_side, episodes)
+    if settings.num_envs == "auto":
+        # Episodes of one length end together, and a last round that is part full would leave workers idle.
+        rounds = max(1, round(episodes / (workers * auto_slots(recipe, observed))))
+        side_by_side = -(-episodes // rounds)
+    else:
+        side_by_side = min(settings.num_envs, episodes)
     workers = min(workers, side_by_side)
     return Spread(workers, -(-side_by_side // workers))
 
@@ -43,8 +47,8 @@ def auto_slots(recipe: Recipe, observed: bool) -> int:
     """How many slots one process does best with."""
     setup = recipe.setup
     if setup.maker.dynamics is not None:
-        return _VECTORISED_SLOTS if array_device_for(setup, observed) is None else _DEVICE_SLOTS
-    return _IMAGE_SLOTS if spaces.flatdim(setup.maker.observation_space) > _IMAGE_SIZE else _ADAPTER_SLOTS
+        return _CLASSIC_SLOTS if array_device_for(setup, observed) is None else _DEVICE_SLOTS
+    return _IMAGE_SLOTS if spaces.flatdim(setup.maker.observation_space) > _IMAGE_SIZE else _OTHER_SLOTS
 
 
 def _workers_that_pay(recipe: Recipe, episodes: int) -> int:
@@ -53,5 +57,5 @@ def _workers_that_pay(recipe: Recipe, episodes: int) -> int:
         return 1
     env = setup.maker.info
     longest = min(limit for limit in (env["time_limit"], env["max_steps"], _LONG_EPISODE) if limit)
-    work_s = episodes * longest * env["frame_skip"] * _STEP_S[setup.provenance["backend"]]
+    work_s = episodes * longest * env["frame_skip"] * (_CLASSIC_STEP_S if setup.maker.dynamics else _OTHER_STEP_S)
     return max(1, min(cpu_count(), int(work_s / _WORTH_A_WORKER_S[process_context().get_start_method()])))

@@ -8,7 +8,7 @@ import pytest
 import evalkit
 from evalkit.rollout import local
 from evalkit.rollout.processes import process_context
-from tests.toys import Failing, GloballySeeded, HoldsAFile, mlp
+from tests.toys import Counting, Failing, GloballySeeded, HoldsAFile, mlp
 
 SPREADS = [{"num_envs": 1, "workers": 1}, {"num_envs": 3, "workers": 2}, {"num_envs": "auto", "workers": 1}]
 
@@ -65,6 +65,12 @@ def test_auto_uses_workers_only_where_they_pay(monkeypatch):
     monkeypatch.setattr("evalkit.rollout.spread.cpu_count", lambda: 2)
     small, large = (evalkit.evaluate("random", "cartpole", episodes=n, workers="auto") for n in (100, 5000))
     assert (small.timing["workers"], large.timing["workers"]) == (1, 2)
+
+
+@pytest.mark.parametrize(("episodes", "side_by_side"), [(3, 4), (64, 64), (70, 70), (100, 50), (1000, 64)])
+def test_auto_fills_its_last_round_of_slots(episodes, side_by_side):
+    result = evalkit.evaluate("random", Counting, episodes=episodes, workers=2)
+    assert result.timing["num_envs"] == side_by_side
 
 
 @pytest.mark.parametrize(

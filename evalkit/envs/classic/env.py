@@ -31,7 +31,7 @@ _CHECKED_STEPS = 32
 class ClassicEnv(BatchedEnv):
     """All slots of a classic-control task in one set of arrays."""
 
-    vectorised = True
+    flat_cost = True
 
     def __init__(
         self, dynamics: Dynamics, slots: int, time_limit: int | None, array_device: torch.device | None = None
@@ -67,7 +67,7 @@ def matching_dynamics(model: Any) -> Dynamics | None:
     dynamics = cls(model)
     try:
         return dynamics if dynamics.supported() and _agrees(dynamics, copy.deepcopy(model)) else None
-    except (AttributeError, TypeError, ValueError):  # another Gymnasium, or arguments that aren't plain numbers
+    except (ArithmeticError, AttributeError, TypeError, ValueError):  # another Gymnasium, or unusual arguments
         return None
 
 

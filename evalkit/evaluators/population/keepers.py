@@ -50,7 +50,7 @@ class Keeper:
 
 
 class ArrayKeeper(Keeper):
-    """Classic control, whose state is a few numbers."""
+    """The vectorised tasks, whose state is a row of numbers."""
 
     method = "arrays"
 
@@ -66,7 +66,7 @@ class ArrayKeeper(Keeper):
 
 
 class MujocoKeeper(Keeper):
-    """Gymnasium's own MuJoCo tasks, unwrapped.
+    """Gymnasium's own MuJoCo tasks, unwrapped, where they are not vectorised.
 
     The simulator's state is not enough: Ant, Humanoid and others begin a step by reading body positions, which the
     last step left one integration behind. So those are saved too.
@@ -168,7 +168,7 @@ def keeper_for(maker: EnvMaker) -> Keeper:
     """The cheapest keeper that is exact for this environment."""
     if maker.info["perturb"].keys() - {"physics"}:  # noise and delays have state outside the environment
         return ReplayKeeper()
-    if maker.dynamics is not None:
+    if maker.backend == "vectorised":
         return ArrayKeeper()
     plain = maker.reusable and not maker.info["wrappers"]
     if plain and str(find_env(str(maker.settings.id)).entry_point).startswith("gymnasium.envs.mujoco."):  # type: ignore[union-attr]

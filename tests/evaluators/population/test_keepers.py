@@ -1,6 +1,7 @@
 import itertools
 
 import gymnasium
+import mujoco
 import numpy as np
 import pytest
 from torch import nn
@@ -85,14 +86,21 @@ def test_wrappers_frame_skip_and_perturbations_are_restored_too(env, tmp_path):
     assert sum(through_a_file(env, agent, tmp_path / "state.json")) == pytest.approx(whole.fitness[0], rel=1e-12)
 
 
-@pytest.mark.parametrize(("env_id", "parents"), [("HalfCheetah-v5", [0, 0]), ("BipedalWalker-v3", [1, 0])])
-def test_a_late_generation_of_one_episode_takes_no_more_steps_than_its_budget(env_id, parents, monkeypatch):
+@pytest.mark.parametrize(
+    ("env_id", "parents", "stepper"),
+    [
+        ("HalfCheetah-v5", [0, 0], (mujoco, "mj_step")),
+        ("Reacher-v5", [0, 0], (mujoco, "mj_step")),
+        ("BipedalWalker-v3", [1, 0], (SlotEnv, "step")),
+    ],
+)
+def test_a_late_generation_of_one_episode_takes_no_more_steps_than_its_budget(env_id, parents, stepper, monkeypatch):
     env = gymnasium.make(env_id)
     agents = seeded(lambda: nn.Linear(*env.observation_space.shape, *env.action_space.shape), 2)
     population = evalkit.Population(env_id, eval_num_steps=3, env_transfer=True)
     population.evaluate(agents, 1)
-    steps, step = itertools.count(), SlotEnv.step
-    monkeypatch.setattr(SlotEnv, "step", lambda *arguments: (next(steps), step(*arguments))[1])
+    steps, step = itertools.count(), getattr(*stepper)
+    monkeypatch.setattr(*stepper, lambda *arguments, **named: (next(steps), step(*arguments, **named))[1])
     assert not any("score" in population.evaluate(agents, g, parents=parents).log for g in range(2, 10))
     assert next(steps) == 8 * 2 * 3
 

@@ -1,0 +1,1 @@
+"""Gymnasium's six MuJoCo locomotion tasks, with observations and rewards worked out as arrays."""
