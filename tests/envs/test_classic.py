@@ -7,9 +7,9 @@ from hypothesis import given, settings, strategies as st
 from torchrl.envs.utils import check_env_specs
 
 from evalkit.envs.adapter import GymAdapter
-from evalkit.envs.classic.dynamics import pow2
 from evalkit.envs.classic.env import ClassicEnv
 from evalkit.envs.classic.seeding import first_uniforms
+from evalkit.envs.classic.squares import pow2
 from evalkit.envs.maker import EnvMaker
 from evalkit.settings.env import EnvSettings
 
@@ -34,7 +34,7 @@ def lively_actions(env, observation, random):
 
 @pytest.mark.parametrize(("env_id", "kwargs"), [(env_id, {}) for env_id in IDS] + VARIANTS)
 @settings(max_examples=3)
-@given(seeds=st.lists(st.integers(0, 2**31 - 1), min_size=9, max_size=9))
+@given(seeds=st.lists(st.integers(0, 2**31 - 1), min_size=13, max_size=13))
 def test_steps_match_gymnasium_bit_for_bit(env_id, kwargs, seeds):
     env = EnvMaker(EnvSettings(id=env_id, kwargs=kwargs)).batch(len(seeds))
     assert isinstance(env, ClassicEnv)
@@ -64,7 +64,9 @@ def test_batched_seeding_draws_what_numpy_draws(seeds):
 def test_squares_round_as_scalar_powers_do(dtype):
     random = np.random.default_rng(0)
     values = (random.uniform(-2, 2, 200_000) * 10.0 ** random.integers(-6, 1, 200_000)).astype(dtype)
-    assert np.array_equal(pow2(np, values), [value**2 for value in values])
+    expected = [value**2 for value in values]
+    assert np.array_equal(pow2(np, values), expected)
+    assert np.array_equal(pow2(np, values[:1000]), expected[:1000])
 
 
 @pytest.mark.parametrize("env_id", IDS)

@@ -1,17 +1,19 @@
 """Acrobot (Sutton, 1996), with the equations of Sutton and Barto's book."""
 
+import math
 from math import pi, tau
 from types import ModuleType
 from typing import Any
 
 import numpy as np
 
-from evalkit.envs.classic.dynamics import Dynamics, State, between, double, observe, pow2
+from evalkit.envs.classic.dynamics import Dynamics, State, between, double, observe
+from evalkit.envs.classic.squares import pow2
 from evalkit.spaces import Array
 
 _GRAVITY = 9.8
 # A run ends with its few longest episodes. For so few, the same equations are quicker on plain numbers.
-_FEW_SLOTS = 6
+_FEW_SLOTS = 10
 
 
 class Acrobot(Dynamics):
@@ -31,7 +33,7 @@ class Acrobot(Dynamics):
         model, torque = self.model, double(xp, action - 1)
         if xp is np and len(torque) <= _FEW_SLOTS:
             slots = zip(*(values.tolist() for values in (*state, torque)), strict=True)
-            moved: Any = np.array([self._integrate(np, own, own_torque) for *own, own_torque in slots]).T
+            moved: Any = np.array([self._integrate(math, own, own_torque) for *own, own_torque in slots]).T
         else:
             moved = self._integrate(xp, state, torque)
         shoulder, elbow, shoulder_spin, elbow_spin = moved

@@ -55,19 +55,3 @@ def observe(xp: ModuleType, columns: list[Array]) -> Array:
 def double(xp: ModuleType, values: Array) -> Array:
     """``values`` as float64."""
     return xp.asarray(values, dtype=xp.float64)
-
-
-def pow2(xp: ModuleType, values: Array) -> Array:
-    """What ``x**2`` gives for a scalar: libm's pow, which now and then differs from the x*x that arrays get."""
-    if isinstance(values, float):
-        return values**2
-    if xp is not np:
-        return values * values
-    if values.dtype == np.float64:
-        return np.float_power(values, 2)
-    # No array function is sure to call powf. It can only differ where the square lies close to a rounding tie.
-    exact = np.square(values, dtype=np.float64)
-    squares = exact.astype(np.float32)
-    for position in np.flatnonzero(np.abs(exact - squares) > 0.48 * np.spacing(np.nextafter(squares, 0))):
-        squares[position] = values[position] ** 2
-    return squares

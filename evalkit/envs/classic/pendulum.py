@@ -5,7 +5,8 @@ from types import ModuleType
 
 import numpy as np
 
-from evalkit.envs.classic.dynamics import Dynamics, State, between, double, observe, pow2
+from evalkit.envs.classic.dynamics import Dynamics, State, between, double, observe
+from evalkit.envs.classic.squares import pow2
 from evalkit.spaces import Array
 
 
