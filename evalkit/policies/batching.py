@@ -7,6 +7,7 @@ sizes, each checked against the others when the policy loads; other batches are 
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import lru_cache
 
 import torch
 from torch import Tensor
@@ -86,6 +87,12 @@ def _padded(inputs: Tree, start: int, count: int, size: int) -> Tree:
         rows = values if values.shape[0] == count else values[start : start + count]
         if count == size:
             return rows.clone(memory_format=torch.contiguous_format)
-        return torch.cat([rows, rows[:1].expand(size - count, *rows.shape[1:])]).contiguous()
+        return rows.index_select(0, _padding_order(count, size, rows.device)).contiguous()
 
     return map_tree(pad, inputs)
+
+
+@lru_cache(256)
+def _padding_order(count: int, size: int, device: torch.device) -> Tensor:
+    """The padding repeats real rows, as a network may refuse others."""
+    return torch.arange(size, device=device) % count

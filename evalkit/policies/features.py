@@ -9,6 +9,8 @@ from torch import Tensor, nn
 from evalkit.policies.heads import choice_counts
 from evalkit.spaces import Tree, leaves, map_tree
 
+_CHOICES = (spaces.Discrete, spaces.MultiDiscrete)
+
 
 class FlatFeatures(nn.Module):
     """One float32 vector [batch, size]: discrete values one-hot, all else flattened, in the space's order.
@@ -35,8 +37,8 @@ class FloatFeatures(nn.Module):
 
 
 def _flatten(space: Space, values: Tensor) -> Tensor:
-    columns = values.flatten(1) if values.dim() > 1 else values[:, None]
-    if not isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
+    columns = values if values.ndim == 2 else values.flatten(1) if values.ndim > 2 else values[:, None]
+    if not isinstance(space, _CHOICES):
         return columns.float()
     ranges = zip(np.ravel(space.start).tolist(), choice_counts(space), strict=True)
     one_hots = [

@@ -78,6 +78,7 @@ class Categorical(_LeafHead):
         self.counts = choice_counts(space)
         super().__init__(space, sum(self.counts), len(self.counts))
         self.register_buffer("start", torch.tensor(np.ravel(space.start)), persistent=False)  # type: ignore[attr-defined]
+        self._starts_at_zero = not self.start.any()
 
     def forward(self, output: Tensor, noise: Tensor | None, mask: Tensor | None) -> Tensor:
         if mask is not None:
@@ -87,7 +88,8 @@ class Categorical(_LeafHead):
             choices = [part.max(1).indices for part in parts]  # the first of equals, like argmax, and faster
         else:
             choices = [self._sample(part, noise[:, i : i + 1]) for i, part in enumerate(parts)]
-        return self._as_action((choices[0] if len(choices) == 1 else torch.stack(choices, 1)) + self.start)
+        chosen = choices[0] if len(choices) == 1 else torch.stack(choices, 1)
+        return self._as_action(chosen if self._starts_at_zero else chosen + self.start)
 
     def _probabilities(self, output: Tensor) -> Tensor:
         return output.softmax(1)

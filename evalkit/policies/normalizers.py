@@ -35,7 +35,7 @@ class Standardize(nn.Module):
             )
 
     def forward(self, observation: Tensor) -> Tensor:
-        return ((observation - self.mean) / self.scale).clamp_(-self.clip, self.clip).float()
+        return (observation - self.mean).div_(self.scale).clamp_(-self.clip, self.clip).float()
 
 
 class StandardizeKeys(nn.Module):

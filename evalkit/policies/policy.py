@@ -1,5 +1,6 @@
 """The one policy type that every checkpoint becomes."""
 
+from functools import cached_property
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -24,7 +25,7 @@ from evalkit.tensordicts import action_keys, key_list, observation_keys, read_tr
 
 Memory = dict[str, Tensor]
 
-_LARGE_PARAMETER_COUNT = 1_000_000
+_LARGE_WEIGHT_COUNT = 1_000_000
 _LARGE_OBSERVATION_SIZE = 1024
 _SAMPLES_INSIDE = (
     "The policy samples inside its own graph, so its actions may be random despite deterministic=true. "
@@ -90,7 +91,7 @@ class Policy(TensorDictModuleBase):
         self.batch_sizes: tuple[int, ...] | None = None
         self.samples_inside = False
 
-    @property
+    @cached_property
     def samples(self) -> bool:
         """Whether the head draws its actions."""
         return self.head.noise_size > 0 and (self.head.always_samples or not self.task.deterministic)
@@ -98,7 +99,7 @@ class Policy(TensorDictModuleBase):
     @property
     def noise_size(self) -> int:
         """How many uniform numbers ``act`` needs for each slot."""
-        return self.samples * self.head.noise_size + self.samples_inside
+        return (self.head.noise_size if self.samples else 0) + self.samples_inside
 
     def prepare(self, device: torch.device = CPU) -> Self:
         """Check that the parts fit the task, move to ``device``, and find the batch sizes that agree bit for bit.
@@ -108,7 +109,7 @@ class Policy(TensorDictModuleBase):
         """
         self.eval()
         if not self.foreign:
-            self.network = rewrite(self.network)
+            self.network = rewrite(self.network, fold_tanh=device == CPU)
         if device.type == "mps":
             self.float()  # Metal has no float64
         self.to(device)
@@ -225,8 +226,8 @@ class Policy(TensorDictModuleBase):
 
     def _is_large(self) -> bool:
         observation_size = spaces.flatdim(self.task.observation_space)
-        parameters = sum(parameter.numel() for parameter in self.network.parameters())
-        return observation_size > _LARGE_OBSERVATION_SIZE or parameters > _LARGE_PARAMETER_COUNT
+        weights = sum(tensor.numel() for tensor in (*self.network.parameters(), *self.network.buffers()))
+        return observation_size > _LARGE_OBSERVATION_SIZE or weights > _LARGE_WEIGHT_COUNT
 
     def _try_out(self, rows: int, sizes: tuple[int, ...]) -> dict[str, Tree]:
         """Sample inputs for the network, which has been shown to turn them into outputs that suit the head."""
