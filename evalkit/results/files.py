@@ -3,6 +3,7 @@
 import csv
 import json
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import fields
 from os import PathLike
 from pathlib import Path
@@ -58,22 +59,29 @@ def read_versioned_json(path: Path, kind: str, newest: int) -> dict[str, Any]:
     return data
 
 
+@contextmanager
+def output_file(path: str | PathLike[str], name: str, newest: int) -> Iterator[dict[str, Any]]:
+    """The contents of a JSON file, or of the one called ``name`` in a folder. A missing entry is an InputError."""
+    file, kind = Path(path).expanduser(), name.removesuffix(".json")
+    if file.is_dir():
+        file /= name
+    data = read_versioned_json(file, kind, newest)
+    try:
+        yield data
+    except (KeyError, TypeError, ValueError, OverflowError) as error:
+        raise InputError(
+            f"{file} is not a whole {kind} ({describe_exception(error)})", f"Give a {name} as evalkit wrote it."
+        ) from error
+
+
 def load_result(path: str | PathLike[str]) -> Result:
     """Read a result from its output folder or its result.json.
 
     Raises:
         InputError: The file is missing, damaged, not a result, or from a newer evalkit.
     """
-    file = Path(path).expanduser()
-    if file.is_dir():
-        file /= RESULT_FILE
-    data = read_versioned_json(file, "result", FORMAT_VERSION)
-    try:
+    with output_file(path, RESULT_FILE, FORMAT_VERSION) as data:
         episodes = Episodes.from_rows(data["episodes"])
         if not np.isfinite(episodes.returns).all():
             raise ValueError("a return is missing or not finite")
         return Result(episodes=episodes, **{name: data[name] for name in _HEADER_FIELDS})
-    except (KeyError, TypeError, ValueError, OverflowError) as error:
-        raise InputError(
-            f"{file} is not a whole result ({describe_exception(error)})", "Give a result.json as evalkit wrote it."
-        ) from error

@@ -8,9 +8,8 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, Literal, TypedDict
 
-from evalkit.errors import InputError, describe_exception
 from evalkit.files import csv_cell, plain, write_text
-from evalkit.results.files import read_versioned_json
+from evalkit.results.files import output_file
 from evalkit.results.result import Result, Status
 
 FORMAT_VERSION = 1
@@ -119,14 +118,6 @@ def load_sweep(path: str | PathLike[str]) -> Sweep:
     Raises:
         InputError: The file is missing, damaged, not a summary, or from a newer evalkit.
     """
-    file = Path(path).expanduser()
-    if file.is_dir():
-        file /= SUMMARY_FILE
-    data = read_versioned_json(file, "summary", FORMAT_VERSION)
-    try:
+    with output_file(path, SUMMARY_FILE, FORMAT_VERSION) as data:
         data["rows"] = [{name: row[name] for name in Row.__annotations__} for row in data["rows"]]
         return Sweep(**{field.name: data[field.name] for field in fields(Sweep)})
-    except (KeyError, TypeError) as error:
-        raise InputError(
-            f"{file} is not a whole summary ({describe_exception(error)})", "Give a summary.json as evalkit wrote it."
-        ) from error
