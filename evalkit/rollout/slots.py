@@ -1,7 +1,7 @@
 """The state of the episodes that are being played side by side, and one step of it."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from time import perf_counter
 from typing import Any
 
@@ -26,7 +26,7 @@ class Slots:
     Attributes:
         playing: The loop steps these slots. A schedule may clear an entry to pause a slot, and set it to go on.
         returns, length, terminated, truncated, capped, observation: Arrays of the environment's kind.
-        policy_s, env_s: Seconds spent in each.
+        policy_s, env_s: Seconds spent in each, which a step reads from ``clock``.
     """
 
     def __init__(self, env: BatchedEnv, policy: Policy, max_steps: int | None = None) -> None:
@@ -44,6 +44,7 @@ class Slots:
         self.terminated, self.truncated, self.capped = env.to_array(np.zeros((3, count), bool))
         self.running = env.to_array(np.zeros(count, bool))
         self.policy_s = self.env_s = 0.0
+        self.clock: Callable[[], float] = perf_counter
 
     def begin(
         self,
@@ -84,13 +85,13 @@ class Slots:
         env, policy, xp = self.env, self.policy, self.env.xp
         observation, length, running = _take(self.observation, rows), self.length[rows], self.running[rows]
         mask = env.action_masks(rows) if policy.needs_mask else None
-        started = perf_counter()
+        started = self.clock()
         noise = streams.uniform(self.noise_key[rows], length, policy.noise_size, xp) if policy.noise_size else None
         decision = self._decide(rows, observation, _take(self.memory, rows), noise, mask)
-        decided = perf_counter()
+        decided = self.clock()
         self.policy_s += decided - started
         step = self._checked_step(rows, decision)
-        self.env_s += perf_counter() - decided
+        self.env_s += self.clock() - decided
         ending = step.terminated | step.truncated
         if self.max_steps is not None:
             capped = (length + 1 >= self.max_steps) & ~ending

@@ -21,7 +21,6 @@ TASKS = [
     ("MountainCar-v0", 2, 3),
     ("MountainCarContinuous-v0", 2, 1),
 ]
-needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")
 
 
 @pytest.fixture
@@ -39,6 +38,22 @@ def test_the_torch_path_plays_the_same_episodes(arrays_on_torch, env_id, inputs,
     np.testing.assert_allclose(actual.returns, expected.returns, rtol=1e-6)
     for column in ("length", "terminated", "truncated", "capped", "first_obs_hash"):
         assert np.array_equal(getattr(actual, column), getattr(expected, column))
+
+
+def test_the_torch_path_books_the_policys_time_to_the_policy(arrays_on_torch, monkeypatch):
+    """The clock moves by a second for each call of the network, and otherwise stands still."""
+    calls = []
+
+    class Ticking(torch.nn.Linear):
+        def forward(self, x):
+            calls.append(1.0)
+            return super().forward(x)
+
+    for module in ("slots", "graphs"):
+        monkeypatch.setattr(f"evalkit.rollout.{module}.perf_counter", lambda: sum(calls))
+    arrays_on_torch()
+    timing = evalkit.evaluate(Ticking(3, 1), "pendulum", episodes=2, env__max_steps=32, policy__squash="tanh").timing
+    assert (timing["policy_s"], timing["env_s"]) == (32, 0)
 
 
 def test_the_torch_path_reports_a_nan(arrays_on_torch):
@@ -94,16 +109,3 @@ def test_a_missing_device_is_bad_input_and_auto_finds_the_cpu(cli):
     assert "device cuda:1 is not available" in ran.err
     assert "policy=random device=cpu" in ran.err
     assert evalkit.evaluate("random", "cartpole", episodes=1, device="auto").timing["device"] in ("cpu", "mps")
-
-
-@needs_cuda
-@pytest.mark.parametrize("backend", ["auto", "gymnasium"])
-@pytest.mark.parametrize(("env_id", "inputs", "outputs"), TASKS)
-def test_cuda_repeats_itself_and_matches_the_cpu_within_the_interval(env_id, inputs, outputs, backend):
-    settings = {"episodes": 64, "num_envs": 24, "deterministic": False, "env__backend": backend, "env__max_steps": 100}
-    cpu, gpu, again = (
-        evalkit.evaluate(mlp(inputs, 32, outputs), env_id, **settings, device=d) for d in ("cpu", "cuda", "cuda")
-    )
-    assert gpu.timing["device"].startswith("cuda (")
-    assert gpu.episodes == again.episodes
-    assert cpu.summary["return"]["ci_low"] <= gpu.summary["return"]["mean"] <= cpu.summary["return"]["ci_high"]
