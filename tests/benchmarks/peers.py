@@ -11,10 +11,11 @@ import gymnasium
 import torch
 from stable_baselines3.common.evaluation import evaluate_policy
 
-SAMPLE_S = 1.5
+SAMPLE_S = 3
 
 
-def sb3(agent, envs, threads, episodes, processes=False):
+def sb3(agent, envs, threads, episodes, processes=False, discarded=True):
+    """Without ``discarded``, only the steps of the episodes that it reports count, as for evalkit."""
     torch.set_num_threads(1)  # a child forked with two would hang
     env = agent.vector_env(envs, processes)
     torch.set_num_threads(threads)
@@ -27,10 +28,10 @@ def sb3(agent, envs, threads, episodes, processes=False):
 
     env.step = counting_step
     started = perf_counter()
-    evaluate_policy(agent.model, env, episodes)
+    _, lengths = evaluate_policy(agent.model, env, episodes, return_episode_rewards=True)
     elapsed = perf_counter() - started
     env.close()
-    return steps / elapsed
+    return (steps if discarded else sum(lengths)) / elapsed
 
 
 def envpool(agent, envs, threads, overlap=False):
