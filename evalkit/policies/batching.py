@@ -16,10 +16,10 @@ from evalkit.spaces import Tree, leaves, map_tree
 
 Forward = Callable[[Tree], tuple[Tensor, ...]]
 
-# Multiples of 32 leave no scalar tail in AVX-512 loops, and 2,048 rows of a small network stay in cache.
-SMALL_NETWORK_SIZES = (32, 64, 96, 128, 192, 256, 384, 512, 768, 1024, 1536, 2048)
+# Multiples of 32 leave no scalar tail in AVX-512 loops. One large call beats several that fit the L2 cache.
+_SMALL_NETWORK_SIZES = (32, 64, 96, 128, 192, 256, 384, 512, 768, 1024, 1536, 2048, 2560, 3072, 3584, 4096, 5120, 6144)
 # Padding is dear for a large network. The first size is the reference that the others must agree with.
-LARGE_NETWORK_SIZES = (4, 2, 1, 8, 16)
+_LARGE_NETWORK_SIZES = (4, 2, 1, 8, 16)
 _MIN_CHECKED_ROWS = 16
 
 
@@ -33,6 +33,13 @@ def run_batched(forward: Forward, inputs: Tree, sizes: Sequence[int]) -> tuple[T
         outputs = forward(batch)
         results.append(outputs if count in sizes else tuple(output[:count] for output in outputs))
     return results[0] if len(results) == 1 else tuple(map(torch.cat, zip(*results, strict=True)))
+
+
+def candidate_sizes(is_large: bool, most_rows: int) -> tuple[int, ...]:
+    """The batch sizes that are worth checking for up to ``most_rows`` at a time. More rows only take more calls."""
+    if is_large:
+        return _LARGE_NETWORK_SIZES
+    return _SMALL_NETWORK_SIZES[: bisect_left(_SMALL_NETWORK_SIZES, most_rows) + 1]
 
 
 def consistent_sizes(forward: Forward, samples: Tree, candidates: Sequence[int]) -> tuple[int, ...]:

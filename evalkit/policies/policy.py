@@ -101,8 +101,10 @@ class Policy(TensorDictModuleBase):
         """How many uniform numbers ``act`` needs for each slot."""
         return (self.head.noise_size if self.samples else 0) + self.samples_inside
 
-    def prepare(self, device: torch.device = CPU) -> Self:
+    def prepare(self, device: torch.device = CPU, most_rows: int = 2048) -> Self:
         """Check that the parts fit the task, move to ``device``, and find the batch sizes that agree bit for bit.
+
+        ``most_rows`` is how many it will usually get at once. It changes speed alone.
 
         Raises:
             MisfitError: The network cannot read the observations, or its output doesn't suit the actions.
@@ -115,7 +117,7 @@ class Policy(TensorDictModuleBase):
         self.to(device)
         self.compute_device = device
         with torch.no_grad():
-            self._choose_batch_sizes()
+            self._choose_batch_sizes(most_rows)
         return self
 
     def initial_memory(self, slots: int) -> Memory:
@@ -200,9 +202,9 @@ class Policy(TensorDictModuleBase):
             return self.network(inputs["features"], inputs["memory"])
         return (self.network(inputs["features"]),)
 
-    def _choose_batch_sizes(self) -> None:
+    def _choose_batch_sizes(self, most_rows: int) -> None:
         fixed: tuple[int, ...] = getattr(self.network, "batch_sizes", ())
-        candidates = fixed or (batching.LARGE_NETWORK_SIZES if self._is_large() else batching.SMALL_NETWORK_SIZES)
+        candidates = fixed or batching.candidate_sizes(self._is_large(), most_rows)
         fallback = fixed[:1] or (1,)
         generators = GeneratorStates.now(self.compute_device)
         samples = self._try_out(batching.sample_count(candidates), fallback)

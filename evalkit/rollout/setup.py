@@ -18,6 +18,7 @@ from evalkit.rollout.isolation import isolated
 from evalkit.rollout.recipe import Recipe
 from evalkit.settings.env import EnvSettings
 from evalkit.settings.parsing import parse
+from evalkit.settings.run import DEFAULT_EPISODES, RunSettings
 from evalkit.versions import loaded_versions, user_modules
 
 _NO_DISTRIBUTION = "deterministic=false changes nothing: this policy has no distribution to sample from."
@@ -47,7 +48,7 @@ def build_setup(recipe: Recipe) -> Setup:
         maker = EnvMaker(env, recipe.env)
         task = Task(maker.info["id"], maker.observation_space, maker.action_space, settings.deterministic)
         try:
-            policy = checkpoint.build(task).prepare(device)
+            policy = checkpoint.build(task).prepare(device, _most_episodes(settings))
         except MisfitError as error:
             raise _misfit(error, name, task, checkpoint) from error
         if policy.needs_mask:
@@ -72,6 +73,12 @@ def build_setup(recipe: Recipe) -> Setup:
         modules=user_modules(settings),
     )
     return Setup(checkpoint, maker, policy, device, provenance)
+
+
+def _most_episodes(settings: RunSettings) -> int:
+    if settings.episodes == "auto":
+        return settings.gate.max_episodes
+    return len(settings.env_seeds or ()) or settings.episodes or DEFAULT_EPISODES
 
 
 def _family(env_id: str) -> str:

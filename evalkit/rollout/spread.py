@@ -10,10 +10,11 @@ from evalkit.rollout.share import array_device_for
 
 # About how many slots each process gets under num_envs=auto. More would leave the cache, or unbalance workers.
 _CLASSIC_SLOTS = 4096
-_DEVICE_SLOTS = 2**18
 _OTHER_SLOTS = 32
 _IMAGE_SLOTS = 16
 _IMAGE_SIZE = 4096
+# A GPU gets 2**18 slots, or fewer for a wider network, so that one layer's output stays near 256 MB.
+_DEVICE_ACTIVATIONS, _DEVICE_WIDTH = 2**26, 256
 # A rough cost of one step, and the work in seconds that it takes for a further process to pay.
 _CLASSIC_STEP_S, _OTHER_STEP_S = 0.5e-6, 40e-6
 _WORTH_A_WORKER_S = {"fork": 0.15, "spawn": 20.0}
@@ -46,8 +47,11 @@ def choose_spread(recipe: Recipe, episodes: int, observed: bool) -> Spread:
 def auto_slots(recipe: Recipe, observed: bool) -> int:
     """How many slots one process does best with."""
     setup = recipe.setup
+    if array_device_for(setup, observed) is not None:
+        widths = [len(weight) for weight in setup.policy.network.state_dict().values() if weight.ndim > 1]
+        return _DEVICE_ACTIVATIONS // max([_DEVICE_WIDTH, *widths])
     if setup.maker.dynamics is not None:
-        return _CLASSIC_SLOTS if array_device_for(setup, observed) is None else _DEVICE_SLOTS
+        return _CLASSIC_SLOTS
     return _IMAGE_SLOTS if spaces.flatdim(setup.maker.observation_space) > _IMAGE_SIZE else _OTHER_SLOTS
 
 

@@ -8,10 +8,13 @@ from evalkit.envs.maker import EnvMaker
 from evalkit.policies.batching import treats_rows_apart
 from evalkit.policies.models import model_policy
 from evalkit.policies.task import Task
-from evalkit.rollout import share
+from evalkit.rollout import share, spread
 from evalkit.rollout.graphs import device_steps
+from evalkit.rollout.recipe import Recipe
 from evalkit.rollout.slots import Slots
 from evalkit.settings.env import EnvSettings
+from evalkit.settings.presets import from_keywords
+from evalkit.settings.run import RunSettings
 from tests.toys import mlp
 
 TASKS = [
@@ -54,6 +57,13 @@ def test_the_torch_path_books_the_policys_time_to_the_policy(arrays_on_torch, mo
     arrays_on_torch()
     timing = evalkit.evaluate(Ticking(3, 1), "pendulum", episodes=2, env__max_steps=32, policy__squash="tanh").timing
     assert (timing["policy_s"], timing["env_s"]) == (32, 0)
+
+
+@pytest.mark.parametrize(("width", "slots"), [(8, 2**18), (256, 2**18), (1024, 2**16)])
+def test_a_wide_network_gets_fewer_slots_on_a_device(monkeypatch, width, slots):
+    monkeypatch.setattr(spread, "array_device_for", lambda setup, observed: torch.device("cpu"))
+    recipe = Recipe(from_keywords(RunSettings, {"env": "cartpole"}), mlp(4, width, 2))
+    assert spread.auto_slots(recipe, observed=False) == slots
 
 
 def test_the_torch_path_reports_a_nan(arrays_on_torch):
