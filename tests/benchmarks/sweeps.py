@@ -12,6 +12,7 @@ import sys
 import time
 from contextlib import chdir
 from pathlib import Path
+from statistics import median
 from tempfile import TemporaryDirectory
 
 from evalkit.settings.presets import PRESETS
@@ -108,17 +109,22 @@ def workers(episodes=64, rounds=3):
     )
 
 
-def ray():
+def ray(rounds=3):
     if reason := why_not_possible():
         print(f"Skipped: {reason}", file=sys.stderr)
         return
     policy = f"policy={cheetah_checkpoint()}"
     episodes = round(MINUTE_S * 128 / run(policy, "episodes=128")[2]["timing"]["rollout_s"])
-    local_s, _, local = run(policy, f"episodes={episodes}")
     # Ray keeps its logs and its token in these.
     scratch = ("env", f"HOME={Path.cwd()}", f"RAY_TMPDIR={Path.cwd()}")
-    ray_s, _, remote = run(policy, f"episodes={episodes}", "executor=ray", wrap=lambda *c: cut_off(*scratch, *c))
-    assert remote["episodes"] == local["episodes"]
+
+    def both():
+        local_s, _, local = run(policy, f"episodes={episodes}")
+        ray_s, _, remote = run(policy, f"episodes={episodes}", "executor=ray", wrap=lambda *c: cut_off(*scratch, *c))
+        assert remote["episodes"] == local["episodes"]
+        return local_s, ray_s
+
+    local_s, ray_s = map(median, zip(*(both() for _ in range(rounds)), strict=True))
     yield (
         f"{episodes:,} HalfCheetah episodes",
         f"Ray {ray_s:.1f} s",

@@ -44,9 +44,8 @@ def test_records_are_identical_at_any_spread(policy_for, env_id, sizes, zoo_file
 
 def test_large_batches_change_nothing_on_a_chaotic_task():
     settings = {"episodes": 7000, "policy__squash": "tanh", "env__max_steps": 30}
-    first, *others = (
-        evalkit.evaluate(mlp(3, 64, 64, 1), "pendulum", **settings, num_envs=n) for n in (333, 3500, 7000)
-    )
+    network = mlp(3, 64, 64, 1)
+    first, *others = (evalkit.evaluate(network, "pendulum", **settings, num_envs=n) for n in (333, 3500, 7000))
     assert all(result.episodes == first.episodes for result in others)
     few = evalkit.evaluate(network, "pendulum", **settings | {"episodes": 20})
     assert few.episodes == first.episodes.select(slice(20))
