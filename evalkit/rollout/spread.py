@@ -49,7 +49,7 @@ def auto_slots(recipe: Recipe, observed: bool) -> int:
     setup = recipe.setup
     if array_device_for(setup, observed) is not None:
         widths = [len(weight) for weight in setup.policy.network.state_dict().values() if weight.ndim > 1]
-        return _DEVICE_ACTIVATIONS // max([_DEVICE_WIDTH, *widths])
+        return _DEVICE_ACTIVATIONS // max(_DEVICE_WIDTH, 2 * setup.policy.noise_size, *widths)  # noise is float64
     if setup.maker.dynamics is not None:
         return _CLASSIC_SLOTS
     return _IMAGE_SLOTS if spaces.flatdim(setup.maker.observation_space) > _IMAGE_SIZE else _OTHER_SLOTS

@@ -2,17 +2,14 @@ import numpy as np
 import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
 
 import evalkit
-from evalkit.envs.maker import EnvMaker
+from evalkit.envs.batched import BatchedEnv
 from evalkit.policies.batching import treats_rows_apart
-from evalkit.policies.models import model_policy
-from evalkit.policies.task import Task
 from evalkit.rollout import share, spread
-from evalkit.rollout.graphs import device_steps
 from evalkit.rollout.recipe import Recipe
 from evalkit.rollout.slots import Slots
-from evalkit.settings.env import EnvSettings
 from evalkit.settings.presets import from_keywords
 from evalkit.settings.run import RunSettings
 from tests.toys import mlp
@@ -74,35 +71,36 @@ def test_the_torch_path_reports_a_nan(arrays_on_torch):
         evalkit.evaluate(network, "cartpole", episodes=4)
 
 
-class Operations(TorchDispatchMode):
+class Devices(TorchDispatchMode):
+    """Notes where the tensors of every operation are."""
+
     def __init__(self):
         super().__init__()
-        self.names = set()
+        self.seen = set()
 
     def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
-        self.names.add(operation.overloadpacket.__name__)
-        return operation(*args, **(kwargs or {}))
+        result = operation(*args, **(kwargs or {}))
+        self.seen |= {leaf.device.type for leaf in tree_leaves((args, kwargs, result)) if torch.is_tensor(leaf)}
+        return result
 
 
+@pytest.mark.parametrize("kind", ["demo", "random", "recurrent"])
 @pytest.mark.parametrize(("env_id", "inputs", "outputs"), TASKS)
-def test_steps_on_a_device_neither_wait_for_the_host_nor_copy_from_it(env_id, inputs, outputs):
-    maker = EnvMaker(EnvSettings(id=env_id))
-    task = Task(env_id, maker.observation_space, maker.action_space, deterministic=False)
-    policy = model_policy(mlp(inputs, 8, outputs), task, "tanh").prepare()
-    slots = Slots(maker.batch(4, torch.device("cpu")), policy, max_steps=100)
+def test_steps_on_a_device_neither_wait_for_the_host_nor_copy_from_it(monkeypatch, env_id, inputs, outputs, kind):
+    """The meta device has no values, so reading one raises."""
+    keywords, model = {"env": env_id, "policy": kind, "deterministic": False}, None
+    if kind == "recurrent":
+        keywords |= {"policy": {"squash": "tanh", "normalizer": "online"}}
+        model = torch.nn.Sequential(torch.nn.GRU(inputs, 8), torch.nn.Linear(8, outputs))
+    setup, meta = Recipe(from_keywords(RunSettings, keywords), model).setup, torch.device("meta")
+    policy = setup.policy.to(meta)
+    policy.compute_device, policy.batch_sizes = meta, None
+    monkeypatch.setattr(BatchedEnv, "_set_specs", lambda self: None)  # TorchRL reads their bounds
+    slots = Slots(setup.maker.batch(4, meta), policy, max_steps=100)
     slots.begin(*[np.arange(4)] * 3)
-    with torch.no_grad(), Operations() as seen:
-        device_steps(slots)()
-    assert "linear" in seen.names
-    assert not seen.names & {
-        "_local_scalar_dense",
-        "item",
-        "is_nonzero",
-        "nonzero",
-        "equal",
-        "masked_select",
-        "lift_fresh",
-    }
+    with torch.no_grad(), Devices() as devices:
+        slots.step(slice(None))
+    assert devices.seen == {"meta"}
 
 
 @pytest.mark.parametrize(
