@@ -36,6 +36,8 @@ DEFAULT_MAX_STEPS = 10_000
 # A seeded reset of these leaves nothing of the last episode. Box2D's does, and anybody else's may.
 _CLEAN_RESETS = ("gymnasium.envs.classic_control.", "gymnasium.envs.toy_text.", "gymnasium.envs.mujoco.", "ale_py.")
 _CLEAN_WRAPPERS = "evalkit.envs.wrappers."
+# With these arguments MuJoCo may have state that it does not hand out, or a trial may take longer than timeout_s.
+_OTHER_SIMULATION = {"xml_file", "frame_skip"}
 
 
 class EnvMaker:
@@ -83,8 +85,7 @@ class EnvMaker:
             plain_spec = spec is not None and not self._wrappers and self._frame_skip == 1 and not settings.info_keys
             as_arrays = plain_spec and settings.backend == "auto" and self._kwargs.get("render_mode") != "human"
             self.dynamics = matching_dynamics(first.env.unwrapped) if as_arrays else None
-            # Only Gymnasium's own step gives an info. Another model may have state that MuJoCo does not hand out.
-            as_arrays = as_arrays and not settings.success_key and "xml_file" not in self._kwargs
+            as_arrays = as_arrays and not settings.success_key and not self._kwargs.keys() & _OTHER_SIMULATION
             self.locomotion = matching_locomotion(first.env.unwrapped) if as_arrays else None
         finally:
             self.dispose(first)

@@ -1,3 +1,5 @@
+import time
+
 import gymnasium
 import mujoco
 import numpy as np
@@ -18,7 +20,7 @@ NAMES = ["Ant", "HalfCheetah", "Hopper", "Humanoid", "Swimmer", "Walker2d"]
 ANY = {"exclude_current_positions_from_observation": False, "ctrl_cost_weight": 0.37, "reset_noise_scale": 0.02}
 ENDLESS = {"terminate_when_unhealthy": False, "healthy_reward": 3}
 VARIANTS = [
-    ("HalfCheetah-v5", ANY | {"forward_reward_weight": 1.7, "frame_skip": 3}),
+    ("HalfCheetah-v5", ANY | {"forward_reward_weight": 1.7}),
     ("Swimmer-v4", ANY),
     ("Hopper-v4", ENDLESS),
     ("Hopper-v5", {"healthy_state_range": [-6, 6]}),
@@ -86,14 +88,27 @@ def test_a_gymnasium_with_other_rules_falls_back_to_the_adapter(monkeypatch, nam
     assert isinstance(EnvMaker(EnvSettings(id="Hopper-v5")).batch(2), GymAdapter)
 
 
-def test_a_failing_simulator_names_the_episode(monkeypatch):
+def fail():
+    raise mujoco.FatalError("out of arena memory")
+
+
+@pytest.mark.parametrize(
+    ("trouble", "settings", "said"),
+    [(fail, {}, r", step 4\d: .*out of arena memory"), (lambda: time.sleep(60), {"timeout_s": 1}, ": .*timeout_s=1")],
+)
+def test_a_simulator_that_fails_or_hangs_names_the_episode(monkeypatch, trouble, settings, said):
     step = mujoco.mj_step
 
-    def failing(model, data, nstep):
-        if data.time > 2:
-            raise mujoco.FatalError("out of arena memory")
+    def troubled(model, data, nstep):
+        if data.time > 2:  # later than the trial goes
+            trouble()
         step(model, data, nstep)
 
-    monkeypatch.setattr(mujoco, "mj_step", failing)
-    with pytest.raises(evalkit.RunError, match=r"episode 0 \(env_seed 0\), step 4\d: .*out of arena memory"):
-        evalkit.evaluate("random", "HalfCheetah-v5", episodes=2)
+    monkeypatch.setattr(mujoco, "mj_step", troubled)
+    with pytest.raises(evalkit.RunError, match=rf"episode 0 \(env_seed 0\){said}"):
+        evalkit.evaluate("random", "HalfCheetah-v5", episodes=2, **settings)
+
+
+def test_an_argument_that_only_fails_later_is_reported_as_gymnasiums_own_step_would():
+    with pytest.raises(evalkit.RunError, match="the environment's step raised KeyError"):
+        evalkit.evaluate("random", "Ant-v5", episodes=1, env__kwargs={"main_body": "nope"})

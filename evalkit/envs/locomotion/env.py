@@ -41,6 +41,7 @@ class LocomotionEnv(BatchedEnv):
         self.task = task
         self.time_limit = time_limit or 2**62
         self.elapsed = np.zeros(slots, np.int64)
+        self._seeds = [0] * slots
         self._mujoco, self._parts = mujoco, int(mujoco.mjtState.mjSTATE_INTEGRATION)
         state = np.zeros((slots, self._size(self._parts) + 1))
         self.variables, self._physics, self._progress = list(state.T), list(state[:, :-1]), state[:, -1]
@@ -55,8 +56,11 @@ class LocomotionEnv(BatchedEnv):
     def reset_slots(self, rows: np.ndarray, seeds: np.ndarray) -> np.ndarray:
         observations = []
         for slot, seed in zip(rows.tolist(), seeds.tolist(), strict=True):
+            self._seeds[slot] = seed
+            self.on_call(seed)
             observations.append(self.task.env.reset(seed=seed)[0])
             self._save(slot)
+        self.on_call(None)
         self._progress[rows] = self.task.progress(self._read(rows))
         self.elapsed[rows] = 0
         return np.array(observations)
@@ -66,6 +70,7 @@ class LocomotionEnv(BatchedEnv):
         model, data, has_forces = env.model, env.data, "cfrc_ext" in task.derived
         self._readings["ctrl"][rows] = action
         for slot in np.arange(self.slots)[rows].tolist():
+            self.on_call(self._seeds[slot])
             mujoco.mj_setState(model, data, self._physics[slot], self._parts)
             try:
                 mujoco.mj_step(model, data, env.frame_skip)
@@ -74,6 +79,7 @@ class LocomotionEnv(BatchedEnv):
             if has_forces:
                 mujoco.mj_rnePostConstraint(model, data)
             self._save(slot)
+        self.on_call(None)
         readings = self._read(rows)
         progress = task.progress(readings)
         observation, reward, terminated = task.outcome(readings, (progress - self._progress[rows]) / env.dt, action)
@@ -99,7 +105,7 @@ def matching_locomotion(env: Any) -> type[Locomotion] | None:
     task = TASKS.get(type(env).__module__)
     try:
         return task if task is not None and _agrees(task(env)) else None
-    except (AttributeError, TypeError, ValueError, SlotError):  # another Gymnasium or MuJoCo, or unusual arguments
+    except Exception:  # another Gymnasium or MuJoCo, or bad arguments, which Gymnasium's own step will then report
         return None
 
 
