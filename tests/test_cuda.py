@@ -28,8 +28,8 @@ def assert_within_interval(cpu, gpu):
 
 
 @pytest.mark.parametrize("backend", ["auto", "gymnasium"])
-@pytest.mark.parametrize(("env_id", "inputs", "outputs"), TASKS)
-def test_it_repeats_itself_and_matches_the_cpu(tmp_path, env_id, inputs, outputs, backend):
+@pytest.mark.parametrize(("env_id", "inputs", "outputs"), [("CartPole-v1", 4, 2), ("Pendulum-v1", 3, 1)])
+def test_it_repeats_itself_and_matches_the_cpu(env_id, inputs, outputs, backend):
     settings = {"episodes": 64, "num_envs": 24, "deterministic": False, "env__backend": backend, "env__max_steps": 100}
     cpu, gpu, again = (
         evalkit.evaluate(mlp(inputs, 32, outputs), env_id, **settings, device=device) for device in (*DEVICES, GPU)

@@ -87,7 +87,7 @@ class _Filmed(EpisodeList):
 
 
 def _serve(recipe: Recipe, connection: Connection) -> None:
-    with isolated():
+    with isolated(recipe.setup.device.type):
         camera = Camera(recipe)
         slots = Slots(camera.env, recipe.setup.policy, recipe.setup.maker.info["max_steps"])
         connection.send(None)

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from functools import cache, partial
 from time import perf_counter
 
+import numpy as np
 import torch
 
 from evalkit.rollout.slots import Slots
@@ -21,6 +22,9 @@ def device_steps(slots: Slots) -> Callable[[], None]:
     device = slots.env.array_device
     assert device is not None
     clock, steps = partial(_when_idle, device), partial(_steps, slots, STEPS_PER_CHECK)
+    # Slots without an episode are stepped too, and a policy may refuse an observation of zeros.
+    rows = np.arange(slots.count)
+    slots.observation[:] = slots.env.to_array(slots.env.reset_slots(rows, np.zeros_like(rows)))
     policy_s, env_s = slots.policy_s, slots.env_s
     policy_share = _policy_share(slots, clock)
     # Somebody else's module may branch on its data, which a graph cannot follow.

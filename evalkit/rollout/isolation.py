@@ -1,8 +1,9 @@
 """Keeps an evaluation and its caller from disturbing each other."""
 
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
+from typing import Any
 
 import torch
 
@@ -11,16 +12,17 @@ from evalkit.importing import importable
 
 
 @contextmanager
-def isolated() -> Iterator[None]:
+def isolated(device: str = "cpu") -> Iterator[None]:
     """Run on one torch thread, since the count changes rounding, and put back every global generator's state.
 
-    The user's code can import from the working directory meanwhile.
+    The user's code can import from the working directory meanwhile. ``device`` is the setting of that name.
     """
     threads = torch.get_num_threads()
     gpus = range(torch.cuda.device_count()) if torch.cuda.is_initialized() else []
+    precision = nullcontext() if device == "cpu" else _exact_cudnn()
     torch.set_num_threads(1)
     try:
-        with generators_kept(), torch.random.fork_rng(gpus), importable(Path.cwd()), _exact_cudnn():
+        with generators_kept(), torch.random.fork_rng(gpus), importable(Path.cwd()), precision:
             yield
     finally:
         torch.set_num_threads(threads)
@@ -29,10 +31,19 @@ def isolated() -> Iterator[None]:
 @contextmanager
 def _exact_cudnn() -> Iterator[None]:
     """By default cuDNN keeps 10 bits of each factor in convolutions and recurrent layers, and may vary its kernels."""
-    with ExitStack() as stack:
-        if torch.cuda.is_initialized():
-            # torch refuses these flags once the caller has set a precision through its newer ones, which then stands.
-            with suppress(RuntimeError):
-                cudnn = torch.backends.cudnn
-                stack.enter_context(cudnn.flags(cudnn.enabled, benchmark=False, deterministic=True, allow_tf32=False))
+    cudnn: Any = torch.backends.cudnn
+
+    # cudnn.flags does this, but raises once the caller has used fp32_precision, the newer name of allow_tf32.
+    def choose(deterministic: bool, benchmark: bool, allow_tf32: bool, conv: str, rnn: str) -> None:
+        cudnn.deterministic, cudnn.benchmark, cudnn.allow_tf32 = deterministic, benchmark, allow_tf32
+        cudnn.conv.fp32_precision, cudnn.rnn.fp32_precision = conv, rnn
+
+    allow_tf32 = True  # its default
+    with suppress(RuntimeError):
+        allow_tf32 = cudnn.allow_tf32
+    before = cudnn.deterministic, cudnn.benchmark, allow_tf32, cudnn.conv.fp32_precision, cudnn.rnn.fp32_precision
+    choose(True, False, False, "ieee", "ieee")
+    try:
         yield
+    finally:
+        choose(*before)

@@ -33,9 +33,9 @@ def run_loop(slots: Slots, schedule: Schedule, observers: Sequence[Observer] = (
     Raises:
         RunError: The environment or the policy failed, or gave a NaN. The message names the episode.
     """
-    on_device = None if slots.env.array_device is None else device_steps(slots)
-    assert not (on_device and observers)
     try:
+        on_device = None if slots.env.array_device is None else device_steps(slots)
+        assert not (on_device and observers)
         while True:
             schedule.refill(slots)
             rows = slots.playing.nonzero()[0]

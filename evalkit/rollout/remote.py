@@ -14,11 +14,10 @@ from evalkit.rollout.cluster import RETRIES, Cluster
 from evalkit.rollout.plan import Plan
 from evalkit.rollout.recipe import Recipe
 from evalkit.rollout.share import Message, Report
-from evalkit.rollout.spread import Spread, auto_slots
+from evalkit.rollout.spread import Spread, auto_slots, device_slots
 
 # A chunk fills a task's slots at most this often. More would idle fewer slots, but lose more when a node dies.
 _MOST_FILLS = 4
-_CLASSIC_GPU_SLOTS = 2**18
 
 
 class RemotePlay:
@@ -39,7 +38,7 @@ class RemotePlay:
         settings = recipe.settings
         self._device = self.device_label = cluster.task_device(device)
         on_gpu = self._is_classic and self._device == "cuda" and not observers
-        self._slots = _CLASSIC_GPU_SLOTS if on_gpu else auto_slots(recipe, bool(observers))
+        self._slots = device_slots(recipe.setup.policy) if on_gpu else auto_slots(recipe, bool(observers))
         if settings.num_envs != "auto":
             self._slots = settings.num_envs
         there = replace(settings, device=replace(settings.device, name=self._device), workers=1, num_envs=self._slots)

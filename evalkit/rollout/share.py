@@ -72,7 +72,7 @@ class Share:
         ranges = [_OutputRange()] if _may_lack_scaling(setup) else []
         observers: list[Observer] = [*taps, *ranges]
         schedule = EpisodeList(claim, send)
-        with isolated():
+        with isolated(setup.device.type):
             env = setup.maker.batch(self.slots, array_device)
             env.on_call = on_call
             slots = Slots(env, setup.policy, setup.maker.info["max_steps"])

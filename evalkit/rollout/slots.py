@@ -132,9 +132,9 @@ class Slots:
                 return self.policy.act(*inputs)
         except Exception as error:
             slots = np.arange(self.count)[rows]
-            for row in range(len(slots) if len(slots) > 1 else 0):  # find the episode that it fails on
-                alone = slice(row, row + 1)
-                self._decide(slots[alone], *(part if part is None else _take(part, alone) for part in inputs))
+            middle = len(slots) // 2
+            for half in (slice(middle), slice(middle, None)) if middle else ():  # find the episode that it fails on
+                self._decide(slots[half], *(part if part is None else _take(part, half) for part in inputs))
             raise SlotError(slots[0], f"the policy raised {describe_exception(error)}") from error
 
     def _checked_step(self, rows: Rows, decision: Decision) -> Step:

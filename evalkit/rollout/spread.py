@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from gymnasium import spaces
 
+from evalkit.policies.policy import Policy
 from evalkit.rollout.processes import cpu_count, process_context
 from evalkit.rollout.recipe import Recipe
 from evalkit.rollout.share import array_device_for
@@ -48,11 +49,16 @@ def auto_slots(recipe: Recipe, observed: bool) -> int:
     """How many slots one process does best with."""
     setup = recipe.setup
     if array_device_for(setup, observed) is not None:
-        widths = [len(weight) for weight in setup.policy.network.state_dict().values() if weight.ndim > 1]
-        return _DEVICE_ACTIVATIONS // max(_DEVICE_WIDTH, 2 * setup.policy.noise_size, *widths)  # noise is float64
+        return device_slots(setup.policy)
     if setup.maker.dynamics is not None:
         return _CLASSIC_SLOTS
     return _IMAGE_SLOTS if spaces.flatdim(setup.maker.observation_space) > _IMAGE_SIZE else _OTHER_SLOTS
+
+
+def device_slots(policy: Policy) -> int:
+    """How many slots an environment on a GPU gets."""
+    widths = [len(weight) for weight in (*policy.network.parameters(), *policy.network.buffers()) if weight.ndim > 1]
+    return _DEVICE_ACTIVATIONS // max(_DEVICE_WIDTH, 2 * policy.noise_size, *widths)  # noise is float64
 
 
 def _workers_that_pay(recipe: Recipe, episodes: int) -> int:

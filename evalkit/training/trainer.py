@@ -99,7 +99,7 @@ def run_training(
         RunError: The environment failed, or training diverged.
     """
     # One thread, so that the weights don't depend on how many cores there are.
-    with isolated(), torch.enable_grad():
+    with isolated(settings.device.name), torch.enable_grad():
         return _Trainer(settings, source).run(logger, progress)
 
 

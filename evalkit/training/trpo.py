@@ -54,10 +54,13 @@ class Trpo:
             ratio = (new.log_prob(experience.draws) - old_log_prob).exp()
             return -(ratio * advantages).mean(), old.kl_to(new).mean()
 
-        with torch.backends.cudnn.flags(enabled=False):  # its GRU has no second derivative
+        cudnn_was_on, torch.backends.cudnn.enabled = torch.backends.cudnn.enabled, False  # it has no second derivative
+        try:
             loss, kl = loss_and_kl()
             initial = finite(loss.item(), "the policy's loss")
             direction, step_size = self._full_step(loss, kl)
+        finally:
+            torch.backends.cudnn.enabled = cudnn_was_on
         logs = {"step_size": step_size, "loss_initial": initial}
         return logs | self._search(step_size * direction, initial, loss_and_kl)
 

@@ -1,3 +1,6 @@
+from functools import partial
+from operator import attrgetter
+
 import numpy as np
 import pytest
 import torch
@@ -8,6 +11,7 @@ import evalkit
 from evalkit.envs.batched import BatchedEnv
 from evalkit.policies.batching import treats_rows_apart
 from evalkit.rollout import share, spread
+from evalkit.rollout.isolation import isolated
 from evalkit.rollout.recipe import Recipe
 from evalkit.rollout.slots import Slots
 from evalkit.settings.presets import from_keywords
@@ -26,7 +30,12 @@ TASKS = [
 @pytest.fixture
 def arrays_on_torch(monkeypatch):
     """Makes the rollout take the GPU's path, with tensors on the CPU."""
-    return lambda: monkeypatch.setattr(share, "array_device_for", lambda setup, observed: torch.device("cpu"))
+
+    def switch():
+        for module in (share, spread):
+            monkeypatch.setattr(module, "array_device_for", lambda setup, observed: torch.device("cpu"))
+
+    return switch
 
 
 @pytest.mark.parametrize(("env_id", "inputs", "outputs"), TASKS)
@@ -57,10 +66,41 @@ def test_the_torch_path_books_the_policys_time_to_the_policy(arrays_on_torch, mo
 
 
 @pytest.mark.parametrize(("width", "slots"), [(8, 2**18), (256, 2**18), (1024, 2**16)])
-def test_a_wide_network_gets_fewer_slots_on_a_device(monkeypatch, width, slots):
-    monkeypatch.setattr(spread, "array_device_for", lambda setup, observed: torch.device("cpu"))
+def test_a_wide_network_gets_fewer_slots_on_a_device(arrays_on_torch, width, slots):
+    arrays_on_torch()
     recipe = Recipe(from_keywords(RunSettings, {"env": "cartpole"}), mlp(4, width, 2))
     assert spread.auto_slots(recipe, observed=False) == slots
+
+
+class Fussy(torch.nn.Linear):
+    def forward(self, x):
+        assert x.abs().sum(1).all(), "an observation of zeros"
+        return super().forward(x)
+
+    def get_extra_state(self):
+        return {"no": "tensor"}
+
+
+def test_a_device_warms_up_on_real_observations(arrays_on_torch):
+    arrays_on_torch()
+    assert len(evalkit.evaluate(Fussy(4, 2), "cartpole", episodes=3).episodes) == 3
+
+
+@pytest.mark.parametrize("chosen", ["", "torch.backends", "torch.backends.cudnn.conv"])
+def test_cudnn_keeps_full_precision_for_a_gpu_and_the_callers_choice_comes_back(request, chosen):
+    cudnn = torch.backends.cudnn
+    if chosen:
+        owner = attrgetter(chosen.removeprefix("torch."))(torch)
+        request.addfinalizer(partial(setattr, owner, "fp32_precision", owner.fp32_precision))
+        owner.fp32_precision = "ieee" if owner is cudnn.conv else "tf32"
+
+    def state():
+        return cudnn.deterministic, cudnn.conv.fp32_precision, cudnn.rnn.fp32_precision
+
+    before = state()
+    with isolated("cuda"):
+        assert (*state(), cudnn.allow_tf32) == (True, "ieee", "ieee", False)
+    assert state() == before
 
 
 def test_the_torch_path_reports_a_nan(arrays_on_torch):

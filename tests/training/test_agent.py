@@ -148,7 +148,8 @@ def test_on_the_cpu_one_actor_shares_the_live_weights_until_an_update():
     learner = Learner("cartpole", **SMALL)
     agent, actor = learner.agent, learner.agent.actor
     assert agent.actor is actor
-    assert [id(weight) for weight in actor.network.parameters()] == list(map(id, agent.policy.network.parameters()))
+    live = [weight.data_ptr() for weight in agent.policy.network.parameters()]
+    assert [weight.data_ptr() for weight in actor.network.buffers()] == live
     learner.learn(1)
     assert agent.actor is not actor
 

@@ -57,7 +57,7 @@ class Scorer:
         self.rules = settings.evaluator
         self.agents = Agents(settings, env, self.rules.standardize)
         self.state = State()
-        self._seed = settings.seed or 0
+        self._seed, self._device = settings.seed or 0, settings.device.name
         self._env: BatchedEnv | None = None
         self._keeper: Keeper | None = None
 
@@ -66,7 +66,7 @@ class Scorer:
         """See ``Population.evaluate``."""
         started = perf_counter()
         before = succession.start_of(generation, self.state, self.rules)
-        with isolated():
+        with isolated(self._device):
             names, batches = self._load(agents, weights)
             lineages, warnings = succession.inherit(before, names, succession.parent_names(parents, names))
             env_seed = (self._seed * SEEDS_PER_RUN + generation) % SEED_LIMIT
@@ -98,7 +98,7 @@ class Scorer:
     def test(self, agents: Any, num_tests: int, weights: Any = None) -> np.ndarray:
         """See ``Population.test``."""
         rules, state = FitnessSettings(mem_transfer=self.rules.mem_transfer), self.state
-        with isolated():
+        with isolated(self._device):
             names, batches = self._load(agents, weights)
             lineages = succession.lineages_of(state.after, names) if state.generation else [Lineage()] * len(names)
             with self.agents.frozen_statistics():
