@@ -21,7 +21,7 @@ lint: $(VENV)/.dev
 	$(BIN)/lint-imports
 
 # BENCH names the modules of tests/benchmarks to run.
-BENCH ?= speed commands gpu
+BENCH ?= speed acrobot commands gpu
 bench: $(VENV)/.bench
 	for name in $(BENCH); do $(BIN)/python -m tests.benchmarks.$$name || exit; done
 

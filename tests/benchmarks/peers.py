@@ -14,8 +14,7 @@ from stable_baselines3.common.evaluation import evaluate_policy
 SAMPLE_S = 3
 
 
-def sb3(agent, envs, threads, episodes, processes=False, discarded=True):
-    """Without ``discarded``, only the steps of the episodes that it reports count, as for evalkit."""
+def sb3(agent, envs, threads, episodes, processes=False):
     torch.set_num_threads(1)  # a child forked with two would hang
     env = agent.vector_env(envs, processes)
     torch.set_num_threads(threads)
@@ -28,10 +27,10 @@ def sb3(agent, envs, threads, episodes, processes=False, discarded=True):
 
     env.step = counting_step
     started = perf_counter()
-    _, lengths = evaluate_policy(agent.model, env, episodes, return_episode_rewards=True)
+    evaluate_policy(agent.model, env, episodes)
     elapsed = perf_counter() - started
     env.close()
-    return (steps if discarded else sum(lengths)) / elapsed
+    return steps / elapsed
 
 
 def envpool(agent, envs, threads, overlap=False):

@@ -37,7 +37,6 @@ def either_vector_env(episodes, in_one_process):
 
 BIG_ENVPOOL = peers.envpool, grid(envs=(1024, 4096), threads=(1, 2), overlap=(False, True))
 # Each case's environment and episodes, and for each peer how to measure it, its settings, and the target ratio.
-# A name in place of the settings stands for that peer's best.
 CASES = {
     "CartPole": (
         "CartPole-v1",
@@ -51,11 +50,7 @@ CASES = {
     "Acrobot": (
         "Acrobot-v1",
         10_000,
-        {
-            "SB3": (*sb3_grid(256, envs=(256,)), 100),
-            "SB3 on the same work": (partial(peers.sb3, episodes=10_000, discarded=False), "SB3", 100),
-            "EnvPool + torch": (*BIG_ENVPOOL, 2),
-        },
+        {"SB3": (*sb3_grid(256, envs=(256,)), 100), "EnvPool + torch": (*BIG_ENVPOOL, 2)},
     ),
     "HalfCheetah": (
         "HalfCheetah-v4",
@@ -88,7 +83,6 @@ def measure(agent, episodes, rivals, runs):
         OURS_ALONE: partial(ours, agent, episodes, 1, []),
     }
     for name, (speed, settings, _) in rivals.items():
-        settings = [best[settings]] if isinstance(settings, str) else settings
         best[name] = max(settings, key=lambda each, speed=speed: speed(agent, **each)) if settings[1:] else settings[0]
         contenders[name] = partial(speed, agent, **best[name])
     samples = [{name: speed() for name, speed in contenders.items()} for _ in range(runs)]
