@@ -21,6 +21,8 @@ _SMALL_NETWORK_SIZES = (32, 64, 96, 128, 192, 256, 384, 512, 768, 1024, 1536, 20
 # Padding is dear for a large network. The first size is the reference that the others must agree with.
 _LARGE_NETWORK_SIZES = (4, 2, 1, 8, 16)
 _MIN_CHECKED_ROWS = 16
+# A network that mixes rows only shows it when a row meets other rows, and not just the same ones in another order.
+_MIN_CHECKED_BATCHES = 4
 
 
 def run_batched(forward: Forward, inputs: Tree, sizes: Sequence[int]) -> tuple[Tensor, ...]:
@@ -75,7 +77,7 @@ def treats_rows_apart(forward: Forward, samples: Tree) -> bool:
 
 def sample_count(candidates: Sequence[int]) -> int:
     """How many sample rows it takes to check these batch sizes."""
-    return max(*candidates, _MIN_CHECKED_ROWS)
+    return max(*candidates, _MIN_CHECKED_ROWS, _MIN_CHECKED_BATCHES * candidates[0])
 
 
 def take_rows(batch: Tree, rows: Tensor | slice) -> Tree:
@@ -94,7 +96,9 @@ def _padded(inputs: Tree, start: int, count: int, size: int) -> Tree:
         rows = values if values.shape[0] == count else values[start : start + count]
         if count == size:
             return rows.clone(memory_format=torch.contiguous_format)
-        return rows.index_select(0, _padding_order(count, size, rows.device)).contiguous()
+        order = _padding_order(count, size, rows.device)
+        # index_select is three times as fast, but on vectors it lacks the wider unsigned types.
+        return (rows.index_select(0, order) if rows.ndim > 1 else rows[order]).contiguous()
 
     return map_tree(pad, inputs)
 

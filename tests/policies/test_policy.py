@@ -14,6 +14,7 @@ from evalkit.envs.maker import EnvMaker
 from evalkit.policies.heads import Bernoulli, Categorical, EpsilonGreedy, Gaussian, usual_head
 from evalkit.policies.normalizers import Standardize
 from evalkit.policies.policy import Policy
+from evalkit.policies.random import random_policy
 from evalkit.policies.recurrent import Recurrent, RecurrentNetwork
 from evalkit.policies.task import Task
 from evalkit.settings.env import EnvSettings
@@ -202,3 +203,23 @@ def test_an_object_that_keeps_state_is_reported():
             return int(self.calls > 10**6)
 
     assert any("changes when it is called" in text for text in evalkit.evaluate(Holds(), "cartpole").warnings)
+
+
+class ScalesByItsBatch(nn.Linear):
+    """Written for one observation at a time. In a batch, its rows may come in any order."""
+
+    def forward(self, x):
+        return super().forward(x / x.abs().max())
+
+
+@pytest.mark.parametrize("most_rows", [5, 40, 2048])
+def test_a_network_that_mixes_rows_takes_each_alone_however_short_the_run(most_rows):
+    task = box_task(4, 1)
+    policy = Policy(task, ScalesByItsBatch(4, 1), usual_head(task.action_space), foreign=True)
+    assert policy.prepare(most_rows=most_rows).batch_sizes == (1,)
+
+
+@pytest.mark.parametrize("dtype", [np.uint16, np.uint32, np.uint64, np.bool_])
+def test_a_short_batch_of_any_type_is_padded(dtype):
+    task = Task("Test-v0", spaces.Box(0, 1, (), dtype), spaces.Discrete(2))
+    assert random_policy(task).prepare().act(np.ones(3, dtype), {}, np.full((3, 1), 0.9)).action.tolist() == [1] * 3
