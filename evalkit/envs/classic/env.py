@@ -74,8 +74,7 @@ def matching_dynamics(model: Any) -> Dynamics | None:
 def _agrees(dynamics: Dynamics, reference: Any) -> bool:
     starts, first_observations = dynamics.start(first_uniforms(_CHECKED_SEEDS, dynamics.draws))
     reference.action_space.seed(0)
-    for seed in range(len(_CHECKED_SLOTS)):
-        copies = _CHECKED_SLOTS[seed]
+    for seed, copies in enumerate(_CHECKED_SLOTS):
         state = [values[seed].repeat(copies) for values in starts]
         if not np.array_equal(reference.reset(seed=seed)[0], first_observations[seed]):
             return False

@@ -78,6 +78,7 @@ def test_an_agent_and_its_copy_both_go_on_exactly(env_id):
         {"id": "HalfCheetah-v5", "wrappers": [{"_target_": "gymnasium.wrappers.NormalizeObservation"}]},
         {"id": "Pendulum-v1", "perturb": {"action_delay": 2, "observation_noise": 0.1}},
         {"id": "Pendulum-v1", "backend": "gymnasium", "max_steps": 124},
+        {"id": "Humanoid-v5", "backend": "gymnasium", "kwargs": {"terminate_when_unhealthy": False}},
     ],
 )
 def test_wrappers_frame_skip_and_perturbations_are_restored_too(env, tmp_path):
