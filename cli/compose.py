@@ -17,9 +17,10 @@ from omegaconf.errors import OmegaConfBaseException
 from evalkit.errors import InputError, did_you_mean
 from evalkit.files import existing, read_text, require_exists
 from evalkit.jobs.limits import require_few_enough
+from evalkit.settings.command import is_path
 from evalkit.settings.parsing import merge, nested, parse
 from evalkit.settings.presets import PRESETS, SHORTHANDS, preset_names, shorthand
-from evalkit_cli.overrides import PATH_KEYS, read_overrides
+from evalkit_cli.overrides import read_overrides
 
 T = TypeVar("T")
 
@@ -58,7 +59,7 @@ class Composer:
         require_few_enough(math.prod(len(axis.values) for axis in axes))
         for values in itertools.product(*(axis.values for axis in axes)):
             given = {axis.key: value for axis, value in zip(axes, values, strict=True)}
-            paths = {key: value for key, value in given.items() if key in PATH_KEYS and "${" in str(value)}
+            paths = {key: value for key, value in given.items() if "${" in str(value) and is_path(key)}
             # A preset that the arguments choose replaces the file's, and is not laid over it.
             kept = {key: value for key, value in self._file.items() if key not in given or isinstance(value, dict)}
             data = _resolve(merge(self._layer(kept), self._layer({k: v for k, v in given.items() if k not in paths})))
@@ -73,7 +74,7 @@ class Composer:
         for key, value in given.items():
             if not self.presets(key) or value is None or isinstance(value, Mapping | list):
                 values.append(nested(key, value))
-            elif str(value) in self.presets(key) and not (key in PATH_KEYS and _is_file(str(value))):
+            elif str(value) in self.presets(key) and not (is_path(key) and _is_file(str(value))):
                 choices.append((key, str(value)))
             else:
                 self._refuse_misspelt_preset(key, str(value))

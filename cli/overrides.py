@@ -14,11 +14,7 @@ from hydra.errors import HydraException
 from evalkit.errors import InputError
 from evalkit.files import existing
 from evalkit.jobs.limits import MAX_JOBS
-
-# Hydra's grammar would reject or misread many a real file name: "epoch=3.ckpt", "model (1).zip", "a,b.pt", "1e5".
-PATH_KEYS = frozenset(
-    {"policy", "policy.path", "policy.weights", "policy.normalizer", "baseline", "out", "suite", "evaluator.state"}
-)
+from evalkit.settings.command import is_path
 
 _WORDS_FOR_VALUES = {"yes": "true", "on": "true", "no": "false", "off": "false", "none": "null"}
 _ASSIGNMENT = re.compile(r"\+{0,2}([A-Za-z_][\w.-]*)=(.*)", re.DOTALL)
@@ -36,7 +32,7 @@ class Axis:
 def key_of(argument: str) -> str | None:
     """The setting that an argument assigns, or None if it is a bare path."""
     match = _ASSIGNMENT.fullmatch(argument)
-    return match[1] if match and (match[1] in PATH_KEYS or not existing(argument)) else None
+    return match[1] if match and (is_path(match[1]) or not existing(argument)) else None
 
 
 def read_overrides(arguments: Sequence[str], multirun: bool, presets: Callable[[str], list[str]]) -> list[Axis]:
@@ -66,7 +62,7 @@ def _bare_policy(argument: str, presets: Callable[[str], list[str]]) -> str:
 
 
 def _axis(key: str, text: str, multirun: bool, presets: Callable[[str], list[str]]) -> Axis:
-    if key in PATH_KEYS:
+    if is_path(key):
         return _path_axis(key, text, multirun, presets)
     if ".kwargs." in key and (meant := _WORDS_FOR_VALUES.get(text.lower())):
         hint = f"It would be passed on as text, which counts as true. For the text, write \"{key}='{text}'\". Or:"

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import evalkit
 from evalkit.files import sha256_of
+from evalkit.settings.marks import Mark, texts_in, walk
 from evalkit.settings.run import RunSettings
 
 _ALWAYS = ("torch", "torchrl", "tensordict", "gymnasium", "numpy", "scipy")
@@ -72,6 +73,6 @@ def _holds_installed_packages(folder: str) -> bool:
 
 
 def _named_packages(settings: RunSettings) -> set[str]:
-    references = [name for name in (settings.env.id, settings.policy.path) if name and ":" in name]
-    references += [wrapper["_target_"] for wrapper in settings.env.wrappers or []]
+    texts = (pair for name, value, marks in walk(settings) if marks & Mark.CODE for pair in texts_in(name, value))
+    references = [text for name, text in texts if ":" in text or name.endswith("._target_")]
     return {re.split(r"[.:]", reference)[0] for reference in references} - _NOT_THE_USERS

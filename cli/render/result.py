@@ -15,16 +15,15 @@ from evalkit.results.files import EPISODES_FILE, RESULT_FILE
 from evalkit.results.numbers import decimals, number
 from evalkit.results.result import Result
 from evalkit.results.wording import counted
+from evalkit.settings.marks import Mark, marked
+from evalkit.settings.run import RunSettings
 from evalkit_cli.render.console import has_unicode, say, show, table, text
 from evalkit_cli.render.messages import command_with
 
 _BINS = 40
 _VERDICT_STYLES = {"pass": "bold green", "fail": "bold red", "inconclusive": "bold yellow"}
 # What a replay of one episode does without.
-_NOT_REPLAYED = (
-    *("episodes", "seed", "gate", "baseline", "out", "overwrite", "record", "evaluator", "executor", "suite"),
-    *("num_envs", "workers", "-m", "--multirun", "--json", "--quiet", "-q"),
-)
+_NOT_REPLAYED = (*marked(RunSettings, Mark.VERDICT | Mark.NO_NUMBER), "-m", "--multirun", "--json", "--quiet", "-q")
 
 
 def show_result(result: Result, out: str, arguments: Sequence[str]) -> None:

@@ -5,7 +5,6 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import fields
 from pathlib import Path
-from typing import Any
 
 from rich.text import Text
 
@@ -14,6 +13,7 @@ from evalkit.results.files import load_result
 from evalkit.results.ranking import leaderboards
 from evalkit.results.sweep import SUMMARY_CSV, SUMMARY_FILE, Row, Sweep, row_name
 from evalkit.results.wording import counted
+from evalkit.settings.command import assignment
 from evalkit.settings.run import RunSettings
 from evalkit_cli.render.console import say, show, table, text
 from evalkit_cli.render.messages import command_with, show_warnings
@@ -122,12 +122,4 @@ def _show_replay(best: Row, folder: Path, arguments: Sequence[str]) -> None:
 def _as_settings(row: Row) -> list[str]:
     """The arguments that pick this job. A study also tells its jobs apart by labels that are no settings."""
     known = {field.name for field in fields(RunSettings)} - {"suite"}
-    return [f"{key}={_as_typed(value)}" for key, value in row["settings"].items() if key.partition(".")[0] in known]
-
-
-def _as_typed(value: Any) -> str:
-    if isinstance(value, dict):
-        return "{" + ",".join(f"{key}:{_as_typed(item)}" for key, item in value.items()) + "}"
-    if isinstance(value, list):
-        return f"[{','.join(map(_as_typed, value))}]"
-    return "null" if value is None else str(value)
+    return [assignment(key, value) for key, value in row["settings"].items() if key.partition(".")[0] in known]

@@ -1,7 +1,6 @@
 """CleanRL's Atari networks: the Nature CNN on four stacked frames, scaled to [0, 1]."""
 
 import torch
-import yaml
 from torch import Tensor, nn
 
 from evalkit.checkpoints.checkpoint import Checkpoint
@@ -11,7 +10,6 @@ from evalkit.checkpoints.sb3 import zoo
 from evalkit.checkpoints.weights import Weights
 from evalkit.checkpoints.whole_models import describe_model, parameter_count, twin
 from evalkit.errors import InputError
-from evalkit.files import read_text
 from evalkit.policies.heads import Categorical, EpsilonGreedy, usual_head
 from evalkit.policies.layers import ACTIVATIONS, linear
 from evalkit.policies.policy import Policy
@@ -19,6 +17,7 @@ from evalkit.policies.recurrent import RecurrentNetwork
 from evalkit.policies.task import MisfitError, Task
 from evalkit.settings.policy import PolicySettings
 from evalkit.settings.presets import PRESETS
+from evalkit.yaml_files import read_yaml
 
 _SIDE = 84
 _STRIDES = (4, 2, 1)
@@ -70,7 +69,7 @@ def read(weights: Weights, settings: PolicySettings) -> Checkpoint | None:
             policy.assumptions.append("frames are stacked as the environment does it; CleanRL repeats the first one")
         return policy
 
-    preset = yaml.safe_load(read_text(PRESETS / "env" / "atari.yaml"))
+    preset = read_yaml(PRESETS / "env" / "atari.yaml")
     wrappers = [
         each | {"frames": frames} if each["_target_"] == zoo.FRAME_STACK else each for each in preset["wrappers"]
     ]

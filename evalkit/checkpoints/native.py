@@ -24,6 +24,7 @@ from evalkit.policies.normalizers import Standardize, StandardizeKeys
 from evalkit.policies.policy import Policy
 from evalkit.policies.task import MisfitError, Task
 from evalkit.settings.env import EnvSettings
+from evalkit.settings.marks import Mark, marked
 from evalkit.settings.policy import PolicySettings, Squash
 from evalkit.settings.presets import from_keywords
 from evalkit.settings.run import RunSettings
@@ -32,7 +33,7 @@ from evalkit.spaces import describe_space, leaves
 FORMAT = "evalkit"
 FORMAT_VERSION = 1
 
-_RECORDED_ENV_SETTINGS = ("id", "kwargs", "wrappers", "frame_skip")
+_RECORDED_ENV_SETTINGS = marked(EnvSettings, Mark.RECORDABLE)
 _VALUE_SPACE = spaces.Box(-np.inf, np.inf, (1,))
 
 

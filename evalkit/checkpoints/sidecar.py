@@ -4,19 +4,16 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-import yaml
-
-from evalkit.checkpoints import archives
 from evalkit.checkpoints.discovery import sidecar_path
 from evalkit.errors import InputError, did_you_mean
-from evalkit.files import read_text
 from evalkit.settings.env import EnvSettings
+from evalkit.settings.marks import Mark, marked
 from evalkit.settings.parsing import parse
 from evalkit.settings.policy import PolicySettings
+from evalkit.yaml_files import read_yaml
 
-MAX_SIDECAR_BYTES = 2**16
-
-_KEYS = {"policy": ("activation", "squash", "key", "normalizer"), "env": ("id", "kwargs", "wrappers", "frame_skip")}
+_KEYS = {"policy": marked(PolicySettings, Mark.RECORDABLE), "env": marked(EnvSettings, Mark.RECORDABLE)}
+_EXAMPLE = "Write it like: policy: {activation: relu}"
 
 
 @dataclass(frozen=True)
@@ -34,7 +31,7 @@ def read_sidecar(checkpoint: Path, typed: PolicySettings) -> Sidecar:
     path = sidecar_path(checkpoint)
     if not path.is_file():
         return Sidecar(typed)
-    data = _read_yaml(path)
+    data = read_yaml(path, _EXAMPLE) or {}
     try:
         policy, env = _sections(data, typed.trust)
         policy = {key: value for key, value in policy.items() if value is not None and getattr(typed, key) is None}
@@ -52,27 +49,9 @@ def read_sidecar(checkpoint: Path, typed: PolicySettings) -> Sidecar:
     return Sidecar(replace(typed, **used), {key: getattr(parsed_env, key) for key in env}, (path,), assumptions)
 
 
-def _read_yaml(path: Path) -> Any:
-    if path.stat().st_size > MAX_SIDECAR_BYTES:
-        raise InputError(f"{path} is past the limit of {MAX_SIDECAR_BYTES:,} bytes", "Keep only settings in it.")
-    text = read_text(path)
-    try:
-        depth = 0
-        for event in yaml.parse(text):
-            depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
-            if depth > archives.MAX_NESTING:
-                raise archives.too_deep(path)
-            if isinstance(event, yaml.AliasEvent):
-                raise InputError(f"{path} uses a YAML alias, which it may not", "Write the value itself.")
-        return yaml.safe_load(text) or {}
-    except (yaml.YAMLError, ValueError) as error:
-        problem = " ".join(str(error).split())
-        raise InputError(f"{path} is not valid YAML: {problem}", "Write it like: policy: {activation: relu}") from error
-
-
 def _sections(data: Any, trust: bool) -> tuple[dict[str, Any], dict[str, Any]]:
     if not isinstance(data, dict):
-        raise InputError("it holds no settings", "Write it like: policy: {activation: relu}")
+        raise InputError("it holds no settings", _EXAMPLE)
     given: dict[str, Any] = {}
     for name, value in data.items():
         if isinstance(value, dict) and name in _KEYS:

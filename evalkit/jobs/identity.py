@@ -1,45 +1,34 @@
 """What a repeat must share with a stored run to reuse its episodes. Imports no torch."""
 
 from collections.abc import Mapping
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 from evalkit.checkpoints.discovery import is_checkpoint_folder, side_file_candidates
 from evalkit.errors import InputError
-from evalkit.files import existing, plain, sha256_of
+from evalkit.files import existing, sha256_of
 from evalkit.results.result import Provenance
-from evalkit.settings.parsing import dotted
+from evalkit.settings.marks import CHANGES_RECORDS, Mark, input_files, values_of
 from evalkit.settings.run import RunSettings
 from evalkit.versions import version_of
 
 Identity = dict[str, dict[str, Any]]
 """Under "settings" the value of each that can change a record, and under "files" the hash of each input."""
 
-_NAMING_FILES = ("policy.path", "policy.weights", "policy.normalizer")
-_CHANGING_NO_RECORD = ("env.backend", "env.info_keys", "env.success_return", "policy.trust")
-
 
 def identity_of(settings: RunSettings) -> Identity:
     """Files count by content, so the same checkpoint under another path is the same run."""
-    on_gpu = settings.device.name != "cpu"
-    values = {
-        **dotted(plain(asdict(settings.env)), "env."),
-        **dotted(plain(asdict(settings.policy)), "policy."),
-        "device": settings.device.name,
-        "deterministic": settings.deterministic,
-        "seed": settings.seed or 0,
-        "num_envs": settings.num_envs if on_gpu else None,
-    }
-    files = {}
-    for name in _NAMING_FILES:
-        if path := _local_file(values[name]):
-            files[name] = _hash(path)
-            del values[name]
-            if name == "policy.path":
-                sides = [side for side in side_file_candidates(path) if side.is_file()]
-                files |= {f"side file {side.name}": _hash(side) for side in sides}
-    return {"settings": {name: values[name] for name in values if name not in _CHANGING_NO_RECORD}, "files": files}
+    values = values_of(settings, CHANGES_RECORDS)
+    values["device"] = device = values.pop("device.name")
+    # A folder holds one seed's episodes. On a GPU, rounding depends on the size of the batch.
+    values |= {"seed": settings.seed or 0, "num_envs": None if device == "cpu" else settings.num_envs}
+    files = input_files(settings)
+    if checkpoint := _checkpoint(settings.policy.path):
+        files["policy.path"] = checkpoint
+        files |= {f"side file {side.name}": side for side in side_file_candidates(checkpoint) if side.is_file()}
+    paths = files.keys() & values_of(settings, Mark.PATH)
+    values = {name: value for name, value in values.items() if name not in paths}
+    return {"settings": values, "files": {name: _hash(path) for name, path in files.items()}}
 
 
 def setting_changes(stored: Identity, current: Identity) -> list[str]:
@@ -79,7 +68,7 @@ def code_changes(provenance: Provenance) -> list[str]:
     return versions + _changed_files("module", provenance["modules"])
 
 
-def _local_file(name: str | None) -> Path | None:
+def _checkpoint(name: str | None) -> Path | None:
     if name is not None and name.startswith("hf://"):
         from evalkit.checkpoints.hub import fetch
 

@@ -4,6 +4,7 @@ import itertools
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,8 @@ from evalkit.evaluators.study import Findings, Job, SuiteEntry
 from evalkit.results.files import load_result
 from evalkit.results.sweep import Row, settings_name
 from evalkit.results.wording import counted
-from evalkit.settings.env import EnvSettings
+from evalkit.settings.env import EnvSettings, resolve_env
+from evalkit.settings.marks import Mark, with_texts
 from evalkit.settings.presets import from_keywords
 from evalkit.settings.run import RunSettings
 from evalkit.settings.suite import SuiteSettings, TaskSettings, read_suite
@@ -48,25 +50,13 @@ def expand_suites(jobs: Iterable[Job], env_named: Callable[[str], EnvSettings] =
         suite = read_suite(settings.suite)
         agent = settings_name(job.swept) or str(settings.policy.path)
         for task in suite.tasks:
-            on_task = _on_task(settings, task.env, env_named(task.env))
+            on_task = replace(settings, suite=SuiteSettings(), env=resolve_env(settings.env, env_named(task.env)))
+            on_task = with_texts(on_task, Mark.PATH, partial(_filled, name=task.env))
+            on_task = replace(on_task, out=settings.out)  # which all the tasks share
             swept = {"env": task.env, **job.swept}
             if "policy" in swept:
                 swept["policy"] = _filled(swept["policy"], task.env)
             yield replace(job, settings=on_task, swept=swept, entry=SuiteEntry(suite, task, agent))
-
-
-def _on_task(settings: RunSettings, name: str, env: EnvSettings) -> RunSettings:
-    """The user's own ``env.*`` settings go over the task's."""
-    default = vars(EnvSettings())
-    own = {key: value for key, value in vars(settings.env).items() if value != default[key]}
-    paths = {key: _filled(getattr(settings.policy, key), name) for key in ("path", "weights", "normalizer")}
-    return replace(
-        settings,
-        suite=SuiteSettings(),
-        env=replace(replace(env, **own), kwargs=env.kwargs | settings.env.kwargs),
-        policy=replace(settings.policy, **paths),
-        baseline=_filled(settings.baseline, name),
-    )
 
 
 def _filled(path: Any, name: str) -> Any:

@@ -9,6 +9,7 @@ import numpy as np
 
 from evalkit.errors import InputError
 from evalkit.files import plain
+from evalkit.results.result import env_conditions
 from evalkit.results.scores import Scores
 from evalkit.results.summary import unseen_failures
 from evalkit.results.wording import counted, what_would_settle, with_interval
@@ -18,8 +19,6 @@ from evalkit.stats.intervals import CONFIDENCE, Estimate
 from evalkit.stats.planning import size_to_settle
 
 _REGRESSIONS_KEPT = 5
-# The entries of a result's env that change what an episode is.
-_ENV_SETTINGS = ("perturb", "kwargs", "wrappers", "time_limit", "max_steps", "frame_skip", "raw_rewards")
 
 
 class PairingError(InputError):
@@ -180,7 +179,7 @@ def pair(baseline: Scores, candidate: Scores) -> Pairs:
 
 def env_differences(baseline: Mapping[str, Any], candidate: Mapping[str, Any]) -> str:
     """The env settings that both sides know and that differ, in words; "" when there are none."""
-    both = [name for name in _ENV_SETTINGS if name in baseline and name in candidate]
+    both = [name for name in env_conditions(baseline) if name in candidate]
     ours, theirs = (dotted({name: plain(env[name]) for name in both}, "env.") for env in (baseline, candidate))
     return "; ".join(
         f"{name} differs ({ours.get(name, 'unset')} in the baseline, {theirs.get(name, 'unset')} in the other)"

@@ -1,5 +1,6 @@
 """The one result type: one policy under one environment setting. Its parts mirror result.json."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal, NotRequired, TypedDict
 
@@ -22,6 +23,11 @@ class EnvInfo(TypedDict):
     raw_rewards: bool
     perturb: dict[str, Any]  # the env.perturb.* settings that are in use
     reward_threshold: float | None  # the return that the environment calls solved, unless its episodes are cut short
+
+
+def env_conditions(env: Mapping[str, Any]) -> dict[str, Any]:
+    """What makes an episode what it is, of as much of an ``EnvInfo`` as is known."""
+    return {name: value for name, value in env.items() if name != "reward_threshold"}
 
 
 class PolicyInfo(TypedDict):

@@ -22,6 +22,7 @@ from evalkit.errors import InputError, describe_exception
 from evalkit.files import existing, require_exists
 from evalkit.importing import importable
 from evalkit.rollout.recipe import Recipe
+from evalkit.settings.marks import Mark, input_files, texts_in, walk, with_texts
 from evalkit.settings.run import RunSettings
 from evalkit.versions import user_modules
 
@@ -104,39 +105,23 @@ def _portable(recipe: Recipe) -> tuple[RunSettings, dict[str, str]]:
     settings, checkpoint = recipe.settings, recipe.setup.checkpoint
     if checkpoint.path and str(settings.policy.path).startswith("hf://"):
         settings = replace(settings, policy=replace(settings.policy, path=str(checkpoint.path)))
-    outside = {
-        name: os.path.abspath(path)  # noqa: PTH100 - side files lie beside a link, not beside its target
-        for name, path in _named_files(settings).items()
-        if path.is_absolute() or ".." in path.parts
-    }
-    return settings, outside
+    files = input_files(settings) | {"policy.path": existing(settings.policy.path or "")}
+    texts = dict(pair for name, value, _ in walk(settings) for pair in texts_in(name, value))
+    outside = {name: path for name, path in files.items() if path and (path.is_absolute() or ".." in path.parts)}
+    # Side files lie beside a link, not beside its target.
+    return settings, {texts[name]: os.path.abspath(path) for name, path in outside.items()}  # noqa: PTH100
 
 
 def _landed_recipe(settings: RunSettings, outside: dict[str, str], model: Any, env: Any) -> Recipe:
-    def landed(values: dict[str, Any]) -> dict[str, Any]:
-        return {
-            key: str(_landed(outside[value])) if isinstance(value, str) and value in outside else value
-            for key, value in values.items()
-        }
+    def landed(text: str) -> str:
+        return str(_landed(outside[text])) if text in outside else text
 
-    policy = replace(replace(settings.policy, **landed(vars(settings.policy))), kwargs=landed(settings.policy.kwargs))
-    env_settings = replace(settings.env, kwargs=landed(settings.env.kwargs))
-    return Recipe(replace(settings, policy=policy, env=env_settings), model, env)
-
-
-def _named_files(settings: RunSettings) -> dict[str, Path]:
-    """The policy's own, and any file that an argument of the policy or the environment names."""
-    policy = settings.policy
-    own = [name for name in (policy.path, policy.weights, policy.normalizer) if name]
-    arguments = [value for value in (*policy.kwargs.values(), *settings.env.kwargs.values()) if isinstance(value, str)]
-    found = {name: path for name in (*own, *arguments) if (path := existing(name))}
-    return {name: path for name, path in found.items() if path.is_file() or name == policy.path}
+    return Recipe(with_texts(settings, Mark.PATH | Mark.ARGUMENTS, landed), model, env)
 
 
 def _inputs(recipe: Recipe) -> Iterator[Path]:
     checkpoint, settings = recipe.setup.checkpoint, recipe.settings
-    named = [path for path in _named_files(settings).values() if path.is_file()]
-    for path in filter(None, [checkpoint.path, *checkpoint.side_files, *named]):
+    for path in filter(None, [checkpoint.path, *checkpoint.side_files, *input_files(settings).values()]):
         yield from _files_in(path)
     for name in settings.executor.files:
         yield from _files_in(require_exists(name))

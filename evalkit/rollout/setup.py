@@ -16,7 +16,7 @@ from evalkit.results.result import PolicyInfo, Provenance
 from evalkit.rollout.devices import device_label, find_device
 from evalkit.rollout.isolation import isolated
 from evalkit.rollout.recipe import Recipe
-from evalkit.settings.env import EnvSettings
+from evalkit.settings.env import EnvSettings, resolve_env
 from evalkit.settings.parsing import parse
 from evalkit.settings.run import DEFAULT_EPISODES, RunSettings
 from evalkit.versions import loaded_versions, user_modules
@@ -96,24 +96,15 @@ def _with_recorded(env: EnvSettings, checkpoint: Checkpoint, name: str) -> tuple
         raise InputError(
             f"{name} does not say which environment it plays", "Name it with env=, such as:", ["env=cartpole"]
         )
-    same_task = env.id is None or recorded.id is None or _family(env.id) == _family(recorded.id)
-    kwargs = {key: value for key, value in recorded.kwargs.items() if same_task and key not in env.kwargs}
-    wrappers = recorded.wrappers if env.wrappers is None else None
-    frame_skip = env.frame_skip or recorded.frame_skip
+    if env.id and recorded.id and _family(env.id) != _family(recorded.id):
+        recorded = replace(recorded, kwargs={})
+    merged = resolve_env(env, recorded)
     applied = [
-        *(f"env.kwargs.{key}={value}" for key, value in kwargs.items()),
-        *(f"wrapper {wrapper['_target_'].rpartition('.')[2]}" for wrapper in wrappers or []),
-        *([f"env.frame_skip={frame_skip}"] if frame_skip != env.frame_skip else []),
+        *(f"env.kwargs.{key}={value}" for key, value in recorded.kwargs.items() if key not in env.kwargs),
+        *(f"wrapper {each['_target_'].rpartition('.')[2]}" for each in merged.wrappers or [] if env.wrappers is None),
+        *([f"env.frame_skip={merged.frame_skip}"] if merged.frame_skip != env.frame_skip else []),
     ]
-    notes = [f"as the checkpoint records: {', '.join(applied)}"] if applied else []
-    merged = replace(
-        env,
-        id=env.id or recorded.id,
-        kwargs=kwargs | env.kwargs,
-        wrappers=wrappers or env.wrappers,
-        frame_skip=frame_skip,
-    )
-    return merged, notes
+    return merged, [f"as the checkpoint records: {', '.join(applied)}"] if applied else []
 
 
 def _other_env(checkpoint: Checkpoint, task: Task) -> list[str]:

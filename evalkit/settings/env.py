@@ -1,9 +1,10 @@
 """The ``env.*`` settings."""
 
 import math
-from dataclasses import asdict, dataclass, field
-from typing import Any, Literal
+from dataclasses import asdict, dataclass, field, replace
+from typing import Annotated, Any, Literal
 
+from evalkit.settings.marks import Alike, Mark
 from evalkit.settings.parsing import require
 
 MAX_ACTION_DELAY = 1000
@@ -50,25 +51,25 @@ class EnvSettings:
     """Which environment to play, and how to measure it."""
 
     # A Gymnasium id, module:Id or module:factory. None: the one that the checkpoint records.
-    id: str | None = None
+    id: Annotated[str | None, Mark.CODE | Mark.RECORDABLE] = None
     # Arguments of the environment's constructor.
-    kwargs: dict[str, Any] = field(default_factory=dict)
+    kwargs: Annotated[dict[str, Any], Mark.ARGUMENTS | Mark.RECORDABLE] = field(default_factory=dict)
     # {_target_: dotted.Class, ...kwargs} each, innermost first. None: those that the checkpoint records.
-    wrappers: list[dict[str, Any]] | None = None
+    wrappers: Annotated[list[dict[str, Any]] | None, Mark.ARGUMENTS | Mark.CODE | Mark.RECORDABLE] = None
     # "auto" steps classic control as arrays; "gymnasium" always steps Gymnasium's own code.
-    backend: Literal["auto", "gymnasium"] = "auto"
+    backend: Annotated[Literal["auto", "gymnasium"], Alike({"auto", "gymnasium"})] = "auto"
     # Our own step limit; episodes that reach it are "capped". None: a default, if the environment has no limit.
     max_steps: int | None = None
     # Repeat each action this many times and sum the rewards. None: as the checkpoint records, or else once.
-    frame_skip: int | None = None
+    frame_skip: Annotated[int | None, Mark.RECORDABLE] = None
     # Entries of the step's info to keep, for recordings.
-    info_keys: list[str] = field(default_factory=list)
+    info_keys: Annotated[list[str], Mark.NO_NUMBER] = field(default_factory=list)
     # Score the rewards beneath all wrappers, over whole games. False: what the outermost wrapper gives.
     raw_rewards: bool = True
     # The info entry that tells success on the last step. None: "is_success" or "success".
-    success_key: str | None = None
+    success_key: Annotated[str | None, Mark.RECORD] = None
     # Count an episode as a success when its return reaches this, whatever its info says.
-    success_return: float | None = None
+    success_return: Annotated[float | None, Mark.VERDICT] = None
     perturb: PerturbSettings = field(default_factory=PerturbSettings)
 
     def __post_init__(self) -> None:
@@ -77,3 +78,10 @@ class EnvSettings:
         for wrapper in self.wrappers or []:
             valid = isinstance(wrapper.get("_target_"), str)
             require(valid, "each of env.wrappers", "like {_target_: gymnasium.wrappers.ClipAction}", wrapper)
+
+
+def resolve_env(given: EnvSettings, beneath: EnvSettings) -> EnvSettings:
+    """The user's settings over those of a checkpoint or a suite, which fill in whatever is at its default."""
+    defaults = vars(EnvSettings())
+    own = {name: value for name, value in vars(given).items() if value != defaults[name]}
+    return replace(replace(beneath, **own), kwargs=beneath.kwargs | given.kwargs)

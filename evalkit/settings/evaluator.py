@@ -39,3 +39,7 @@ class EvaluatorSettings:
             raise InputError(f"unknown evaluator {name!r}", did_you_mean(name, EVALUATORS) or choices)
         module, _, attribute = EVALUATORS[name].partition(":")
         return getattr(import_module(f"evalkit.settings.{module}"), attribute)
+
+    @classmethod
+    def built_in(cls) -> list[type]:
+        return [cls.variant({"name": name}) for name in EVALUATORS]

@@ -1,10 +1,11 @@
 """The settings of ``evaluator=fitness``."""
 
 from dataclasses import dataclass, field
-from typing import ClassVar
+from typing import Annotated, ClassVar
 
 from evalkit.errors import InputError
 from evalkit.settings.evaluator import EvaluatorSettings
+from evalkit.settings.marks import Mark
 from evalkit.settings.parsing import require
 
 MAX_GENERATION = 10**9
@@ -19,7 +20,7 @@ class FitnessSettings(EvaluatorSettings):
     # Counted from 1. It seeds the environment, so all agents get the same start.
     generation: int = 1
     # The file that carries the agents' state from one call to the next.
-    state: str | None = None
+    state: Annotated[str | None, Mark.PATH] = None
     # Selection, before scoring: each agent named on the left takes a copy of the state of the one on the right.
     parents: dict[str, str] = field(default_factory=dict)
     # The most steps that an agent takes in a generation. 0: until its episode ends.

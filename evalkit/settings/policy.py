@@ -1,7 +1,9 @@
 """The ``policy.*`` settings."""
 
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
+
+from evalkit.settings.marks import Mark
 
 Activation = Literal["relu", "tanh", "elu", "leaky_relu", "gelu", "silu", "selu", "mish", "sigmoid", "softplus", "none"]
 Squash = Literal["tanh", "clip", "clip_scale", "none"]
@@ -12,19 +14,19 @@ class PolicySettings:
     """Which policy to play, and whatever its file cannot tell. None always means "what the file says"."""
 
     # A file or folder, "random", "demo", module:factory or hf://owner/repo/file.
-    path: str | None = None
+    path: Annotated[str | None, Mark.PATH | Mark.CODE] = None
     # The activation between hidden layers.
-    activation: Activation | None = None
+    activation: Annotated[Activation | None, Mark.RECORDABLE] = None
     # From network output to Box action. tanh: then scaled to the bounds; clip: to the bounds;
     # clip_scale: to [-1, 1], then scaled; none: as it is.
-    squash: Squash | None = None
+    squash: Annotated[Squash | None, Mark.RECORDABLE] = None
     # Which network acts when the file holds several, its layers in order (fc1+act+fc2), or a whole model's output.
-    key: str | None = None
+    key: Annotated[str | None, Mark.RECORDABLE] = None
     # Observation statistics: a file, "none", or "online" to estimate them afresh in each episode.
-    normalizer: str | None = None
+    normalizer: Annotated[str | None, Mark.PATH | Mark.RECORDABLE] = None
     # A state dict to load into the module that module:factory returns.
-    weights: str | None = None
+    weights: Annotated[str | None, Mark.PATH] = None
     # Arguments of module:factory.
-    kwargs: dict[str, Any] = field(default_factory=dict)
+    kwargs: Annotated[dict[str, Any], Mark.ARGUMENTS] = field(default_factory=dict)
     # Allow loading to run code from the file.
-    trust: bool = False
+    trust: Annotated[bool, Mark.NO_NUMBER] = False

@@ -7,10 +7,9 @@ from os import PathLike, fspath
 from pathlib import Path
 from typing import Any, TypeVar
 
-import yaml
-
 from evalkit.errors import InputError, did_you_mean
 from evalkit.settings.parsing import merge, nested, parse
+from evalkit.yaml_files import read_yaml
 
 T = TypeVar("T")
 
@@ -39,7 +38,7 @@ def from_keywords(cls: type[T], keywords: Mapping[str, Any]) -> T:
     for key, value in sorted(keywords.items(), key=lambda item: "__" in item[0] or "." in item[0]):
         presets = preset_names(key)
         if presets and isinstance(value, str) and value in presets:
-            layers.append({key: yaml.safe_load((PRESETS / key / f"{value}.yaml").read_text(encoding="utf-8"))})
+            layers.append({key: read_yaml(PRESETS / key / f"{value}.yaml")})
         elif presets and isinstance(value, str | PathLike):
             layers.append(shorthand(key, fspath(value), presets))
         elif value is not None or not presets:

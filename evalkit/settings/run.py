@@ -2,12 +2,13 @@
 
 import re
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Annotated, Literal
 
 from evalkit.settings.env import EnvSettings
 from evalkit.settings.evaluator import EvaluatorSettings
 from evalkit.settings.executor import ExecutorSettings
 from evalkit.settings.gate import MAX_EPISODES, GateSettings
+from evalkit.settings.marks import Mark
 from evalkit.settings.parsing import require
 from evalkit.settings.policy import PolicySettings
 from evalkit.settings.record import RecordSettings
@@ -38,30 +39,30 @@ class RunSettings:
     env: EnvSettings = field(default_factory=EnvSettings)
     policy: PolicySettings = field(default_factory=PolicySettings)
     device: DeviceSettings = field(default_factory=DeviceSettings)
-    evaluator: EvaluatorSettings = field(default_factory=EvaluatorSettings)
-    executor: ExecutorSettings = field(default_factory=ExecutorSettings)
-    suite: SuiteSettings = field(default_factory=SuiteSettings)
+    evaluator: Annotated[EvaluatorSettings, Mark.VERDICT] = field(default_factory=EvaluatorSettings)
+    executor: Annotated[ExecutorSettings, Mark.NO_NUMBER] = field(default_factory=ExecutorSettings)
+    suite: Annotated[SuiteSettings, Mark.NO_NUMBER] = field(default_factory=SuiteSettings)
     # How many episodes. None: as many as env_seeds or a baseline result has, or else DEFAULT_EPISODES.
-    episodes: int | Literal["auto"] | None = None
+    episodes: Annotated[int | Literal["auto"] | None, Mark.VERDICT] = None
     # Episode i resets with (seed * 1_000_000 + i) mod 2**31. None: a baseline result's seeds, or else 0.
-    seed: int | None = None
+    seed: Annotated[int | None, Mark.VERDICT] = None
     # The reset seeds themselves, to replay episodes.
-    env_seeds: list[int] | None = None
+    env_seeds: Annotated[list[int] | None, Mark.VERDICT] = None
     # Take the most likely action; False samples one.
     deterministic: bool = True
     # How many episodes play side by side, and in how many processes. Neither changes a number.
-    num_envs: int | Literal["auto"] = "auto"
-    workers: int | Literal["auto"] = "auto"
+    num_envs: Annotated[int | Literal["auto"], Mark.NO_NUMBER] = "auto"
+    workers: Annotated[int | Literal["auto"], Mark.NO_NUMBER] = "auto"
     # Fail the run when one reset or step takes longer than this.
-    timeout_s: float | None = None
+    timeout_s: Annotated[float | None, Mark.NO_NUMBER] = None
     # A checkpoint or result that gate.max_drop compares with.
-    baseline: str | None = None
-    gate: GateSettings = field(default_factory=GateSettings)
-    record: RecordSettings = field(default_factory=RecordSettings)
+    baseline: Annotated[str | None, Mark.VERDICT | Mark.PATH] = None
+    gate: Annotated[GateSettings, Mark.VERDICT] = field(default_factory=GateSettings)
+    record: Annotated[RecordSettings, Mark.NO_NUMBER] = field(default_factory=RecordSettings)
     # The output folder. None: a new one under results/ on the command line, and no files from Python.
-    out: str | None = None
+    out: Annotated[str | None, Mark.NO_NUMBER | Mark.PATH] = None
     # Replace another run's results in that folder.
-    overwrite: bool = False
+    overwrite: Annotated[bool, Mark.NO_NUMBER] = False
 
     def __post_init__(self) -> None:
         if self.evaluator.samples_actions:

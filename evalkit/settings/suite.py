@@ -3,16 +3,16 @@
 import math
 from collections import Counter
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Annotated, Any
 
 import yaml
 
 from evalkit.errors import InputError
-from evalkit.files import read_text, require_exists
+from evalkit.files import require_exists
+from evalkit.settings.marks import Mark
 from evalkit.settings.parsing import parse, require
 from evalkit.settings.presets import preset_names
-
-MAX_SUITE_BYTES = 2**18
+from evalkit.yaml_files import read_yaml
 
 _EXAMPLE = "Write a line for each task, like: - {env: CartPole-v1, low: 22, high: 500}"
 
@@ -40,7 +40,7 @@ class SuiteSettings:
     """Environments whose returns are put on one scale and summed up."""
 
     # A YAML file that holds the other settings, or just the list of tasks.
-    path: str | None = None
+    path: Annotated[str | None, Mark.PATH] = None
     name: str | None = None
     # Where the reference returns come from.
     source: str | None = None
@@ -61,14 +61,12 @@ def read_suite(settings: SuiteSettings) -> SuiteSettings:
     if settings.path is None:
         return settings
     path = require_exists(settings.path, preset_names("suite"))
-    if path.stat().st_size > MAX_SUITE_BYTES:
-        raise InputError(f"{path} is past a suite's limit of {MAX_SUITE_BYTES:,} bytes", "Check the path.")
-    text = read_text(path)
+    # Every value is read as text, since YAML 1.1 takes 1e3 for a word and 010 for eight.
+    data = read_yaml(path, _EXAMPLE, yaml.BaseLoader) or []
+    data = data if isinstance(data, dict) else {"tasks": data}
     try:
-        data = _load_yaml(text)
-        suite = parse(SuiteSettings, data if isinstance(data, dict) else {"tasks": data}, "suite.")
-    except (yaml.YAMLError, RecursionError) as error:
-        raise InputError(f"{path} is not valid YAML: {' '.join(str(error).split())}", _EXAMPLE) from error
+        _convert_returns(data.get("tasks", []))
+        suite = parse(SuiteSettings, data, "suite.")
     except InputError as error:
         raise InputError(f"{path}: {error.message}", error.hint or _EXAMPLE) from error
     if not suite.tasks:
@@ -76,12 +74,7 @@ def read_suite(settings: SuiteSettings) -> SuiteSettings:
     return replace(suite, path=settings.path, name=suite.name or path.stem)
 
 
-def _load_yaml(text: str) -> Any:
-    if any(isinstance(event, yaml.AliasEvent) for event in yaml.parse(text)):
-        raise InputError("it uses a YAML alias", "Write the value itself.")
-    # Every value is read as text, since YAML 1.1 takes 1e3 for a word and 010 for eight.
-    data = yaml.load(text, yaml.BaseLoader) or []
-    tasks = data.get("tasks", []) if isinstance(data, dict) else data
+def _convert_returns(tasks: Any) -> None:
     if not isinstance(tasks, list) or not all(isinstance(task, dict) for task in tasks):
         raise InputError("it is not a list of tasks, each with env, low and high")
     for task in tasks:
@@ -90,4 +83,3 @@ def _load_yaml(text: str) -> Any:
                 task[key] = float(task[key])
             except (TypeError, ValueError):
                 raise InputError(f"{key} for {task.get('env')} must be a number, but got {task[key]!r}") from None
-    return data

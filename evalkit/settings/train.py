@@ -4,11 +4,12 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import reduce
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 from evalkit.errors import InputError, did_you_mean
 from evalkit.settings.env import EnvSettings
 from evalkit.settings.gate import MAX_EPISODES
+from evalkit.settings.marks import Mark
 from evalkit.settings.parsing import merge, parse, require
 from evalkit.settings.presets import from_keywords, preset_names
 from evalkit.settings.run import MAX_WORKERS, SEED_LIMIT, DeviceSettings
@@ -141,9 +142,9 @@ class LoopSettings:
     """The ``train.*`` settings: batches, evaluations and when to stop."""
 
     # Stop after the batch that reaches this many environment steps.
-    steps: int = 1_000_000
+    steps: Annotated[int, Mark.VERDICT] = 1_000_000
     # Stop once an evaluation's mean return reaches this. "solved" is the environment's own threshold, if it has one.
-    threshold: float | Literal["solved"] | None = "solved"
+    threshold: Annotated[float | Literal["solved"] | None, Mark.VERDICT] = "solved"
     # The environment's discount.
     gamma: float = 0.99
     # A batch stops at the first episode end from min_steps on, or slack_steps later. None: 1%, within 5 to 1,000.
@@ -157,8 +158,8 @@ class LoopSettings:
     eval_freq: int = 50_000
     eval_episodes: int = 20
     # How many fresh episodes the best checkpoint plays at the end.
-    rescore_episodes: int = 100
-    logger: Literal["csv", "tensorboard"] | None = "csv"
+    rescore_episodes: Annotated[int, Mark.VERDICT] = 100
+    logger: Annotated[Literal["csv", "tensorboard"] | None, Mark.NO_NUMBER] = "csv"
 
     def __post_init__(self) -> None:
         _require_positive(self, "train", "steps", "eval_freq")
@@ -186,15 +187,15 @@ class TrainSettings:
     network: NetworkSettings = field(default_factory=NetworkSettings)
     train: LoopSettings = field(default_factory=LoopSettings)
     # Where the updates run. Acting is always on the CPU.
-    device: DeviceSettings = field(default_factory=DeviceSettings)
+    device: Annotated[DeviceSettings, Mark.NO_NUMBER] = field(default_factory=DeviceSettings)
     # Decides the first weights, and the training episodes.
     seed: int = 0
     # How many processes the streams are spread over. It never changes a weight.
-    workers: int = 1
+    workers: Annotated[int, Mark.NO_NUMBER] = 1
     # The output folder. None: a new one under runs/.
-    out: str | None = None
+    out: Annotated[str | None, Mark.NO_NUMBER] = None
     # Replace another training run in that folder.
-    overwrite: bool = False
+    overwrite: Annotated[bool, Mark.NO_NUMBER] = False
 
     def __post_init__(self) -> None:
         require(0 <= self.seed < SEED_LIMIT, "seed", "from 0 to 2**31 - 1", self.seed)

@@ -3,7 +3,6 @@
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -11,20 +10,15 @@ import torch
 
 from evalkit.checkpoints.native import write_payload
 from evalkit.errors import InputError, RunError
-from evalkit.files import plain
 from evalkit.results.files import write_result
 from evalkit.results.result import Result
-from evalkit.settings.parsing import dotted
+from evalkit.settings.marks import Mark, values_of
 from evalkit.settings.train import TrainSettings
 
 STATE_VERSION = 1
 BEST, LAST, SERIES, LOGS, RESCORE = "best.pt", "last.pt", "steps", "logs", "rescore"
 
 _OUTPUTS = (BEST, LAST, f"{SERIES}/step_*.pt", f"{LOGS}/scalars/**/*.csv", f"{LOGS}/events.out.tfevents.*")
-_CHANGING_NO_UPDATE = (
-    *("out", "overwrite", "workers", "device.name", "env.backend", "env.info_keys", "env.success_key"),
-    *("env.success_return", "train.steps", "train.threshold", "train.rescore_episodes", "train.logger"),
-)
 
 
 class RunFolder:
@@ -40,9 +34,9 @@ class RunFolder:
     def __init__(self, settings: TrainSettings, env_id: str) -> None:
         assert settings.out is not None
         self.path = Path(os.path.expanduser(settings.out))  # noqa: PTH111 - pathlib raises for an unknown ~user
-        self._identity = _identity(settings) | {"env.id": env_id}
+        self._identity = values_of(settings, Mark.PLAY) | {"env.id": env_id}
         # A setting that is newer than the stored run was, in effect, at its default.
-        self._defaults = _identity(TrainSettings(algo=type(settings.algo)(), critic=type(settings.critic)()))
+        self._defaults = values_of(TrainSettings(algo=type(settings.algo)(), critic=type(settings.critic)()), Mark.PLAY)
         self.stored = None if settings.overwrite else self._read()
 
     def begin(self) -> None:
@@ -108,7 +102,3 @@ class RunFolder:
             raise RunError(
                 f"cannot write to {self.path}: {error.strerror}", "Make room, then repeat the command to resume it."
             ) from error
-
-
-def _identity(settings: TrainSettings) -> dict[str, Any]:
-    return {name: value for name, value in dotted(plain(asdict(settings))).items() if name not in _CHANGING_NO_UPDATE}

@@ -177,7 +177,7 @@ def test_a_sidecar_may_name_the_environment(with_sidecar, cli):
         ("policy: !!python/name:os.getcwd", "not valid YAML"),
         ("policy: &a [*a]", "alias"),
         ("[" * 200, "nested past the limit"),
-        ("#" * 70_000, "past the limit"),
+        ("#" * 300_000, "past the limit"),
     ],
     ids=lambda value: value[:30],
 )

@@ -8,9 +8,10 @@ from gymnasium import spaces
 from gymnasium.spaces import Space
 
 from evalkit.checkpoints.sb3.saved import SavedModel
-from evalkit.checkpoints.sb3.zoo import ATARI, FRAME_STACK, TIME_FEATURE, wrappers_setting
+from evalkit.checkpoints.sb3.zoo import ATARI, FRAME_STACK, TIME_FEATURE
 from evalkit.envs.wrappers.frame_stack import is_image
 from evalkit.policies.task import MisfitError, Task
+from evalkit.settings.command import assignment
 from evalkit.spaces import describe_space, leaves
 
 Wrappers = list[dict[str, Any]]
@@ -32,7 +33,7 @@ def check_fit(saved: SavedModel, task: Task, any_bounds: bool) -> None:
         wrappers = _missing_wrappers(own, task) if actions_fit else []
         if wrappers:
             hint = "It looks trained behind these wrappers, which a zip does not record. They go after any of your own."
-            raise MisfitError(misfit.message, hint, [wrappers_setting(wrappers)])
+            raise MisfitError(misfit.message, hint, [assignment("env.wrappers", wrappers)])
         raise misfit
     for part, given_part in _pairs(own, given):
         if is_image(part) and given_part.dtype != np.uint8:
@@ -74,7 +75,7 @@ def _check_bounds(own: spaces.Box, given: Any) -> None:
     raise MisfitError(
         f"  its actions range from {own.low} to {own.high}, and the environment's from {given.low} to {given.high}",
         "Add the wrapper that it was trained behind, or set policy.squash to use the environment's bounds.",
-        [wrappers_setting([{"_target_": "gymnasium.wrappers.RescaleAction", **rescale}])] if uniform else [],
+        [assignment("env.wrappers", [{"_target_": "gymnasium.wrappers.RescaleAction", **rescale}])] if uniform else [],
     )
 
 

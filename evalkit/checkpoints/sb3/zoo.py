@@ -8,14 +8,10 @@ from typing import Any
 
 import yaml
 
-from evalkit.checkpoints.archives import MAX_NESTING
 from evalkit.checkpoints.sb3.side_files import SideFiles
-from evalkit.errors import InputError, describe_exception
-from evalkit.files import read_text
-
-MAX_BYTES = 100_000
-# Aliases of aliases multiply, so a short file could otherwise stand for a huge value.
-MAX_ALIASES = 20
+from evalkit.errors import InputError
+from evalkit.settings.command import assignment
+from evalkit.yaml_files import read_yaml
 
 ATARI, FRAME_STACK, TIME_FEATURE = (f"evalkit.envs.wrappers.{name}" for name in ("Atari", "FrameStack", "TimeFeature"))
 
@@ -69,11 +65,6 @@ def read_zoo_run(files: SideFiles) -> ZooRun:
     return run
 
 
-def wrappers_setting(wrappers: list[dict[str, Any]]) -> str:
-    """``env.wrappers=...`` as it is typed on the command line."""
-    return f"env.wrappers={_typed(wrappers)}"
-
-
 @dataclass(frozen=True)
 class _PythonObject:
     """Stands for a value that only running Python could make."""
@@ -99,19 +90,7 @@ def _read_yaml(path: Path | None) -> dict[str, Any]:
     if path is None:
         return {}
     hint = "It tells how the agent's environment was set up. Repair it, or move it away and give the env.* settings."
-    if path.stat().st_size > MAX_BYTES:
-        raise InputError(f"{path} is larger than {MAX_BYTES:,} bytes", hint)
-    text = read_text(path)
-    try:
-        depth = aliases = 0
-        for event in yaml.parse(text):
-            depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
-            aliases += isinstance(event, yaml.AliasEvent)
-            if depth > MAX_NESTING or aliases > MAX_ALIASES:
-                raise InputError(f"{path} is past the limit of {MAX_NESTING} levels or {MAX_ALIASES} aliases", hint)
-        content = yaml.load(text, _Loader)
-    except (yaml.YAMLError, AttributeError, LookupError, TypeError, ValueError) as error:
-        raise InputError(f"cannot read {path}: {describe_exception(error)}", hint) from error
+    content = read_yaml(path, hint, _Loader)
     if not isinstance(content, dict):
         raise InputError(f"{path} does not hold a mapping of settings", hint)
     return content
@@ -151,7 +130,7 @@ def _wrappers(config: dict[str, Any], file: Path | None) -> list[dict[str, Any]]
             f"{file} asks for {', '.join(refused)}, which evalkit has not built in, or not with those arguments",
             "A checkpoint's files cannot make evalkit run code. If you trust the wrapper and have it, name it "
             "yourself; if it only changes rewards, leave it out of the list.",
-            [wrappers_setting([wrapper for wrapper in wrappers if wrapper])],
+            [assignment("env.wrappers", [wrapper for wrapper in wrappers if wrapper])],
         )
     return wrappers
 
@@ -188,12 +167,3 @@ def _is_plain(value: Any) -> bool:
     except (TypeError, ValueError, RecursionError):
         return False
     return "${" not in text and '"_target_"' not in text
-
-
-def _typed(value: Any) -> str:
-    if isinstance(value, dict):
-        return "{" + ",".join(f"{key}:{_typed(item)}" for key, item in value.items()) + "}"
-    if isinstance(value, list):
-        return "[" + ",".join(map(_typed, value)) + "]"
-    is_name = isinstance(value, str) and re.fullmatch(r"[A-Za-z_]\w*(\.\w+)+", value)
-    return value if is_name else json.dumps(value, ensure_ascii=False)

@@ -18,6 +18,7 @@ from evalkit.evaluators.population.budget import Played, Round, play
 from evalkit.evaluators.population.keepers import Keeper, keeper_for
 from evalkit.evaluators.population.state import Lineage, Snapshot, State
 from evalkit.results.episodes import Episodes
+from evalkit.results.result import env_conditions
 from evalkit.rollout.isolation import isolated
 from evalkit.rollout.plan import SEEDS_PER_RUN
 from evalkit.settings.fitness import FitnessSettings
@@ -131,7 +132,7 @@ class Scorer:
         env = self.agents.setup.maker.info
         return {
             **{f"evaluator.{name}": is_on for name, is_on in self.rules.switches.items()},
-            **{f"env.{name}": value for name, value in env.items() if name != "reward_threshold"},
+            **{f"env.{name}": value for name, value in env_conditions(env).items()},
             "the form of paused episodes": self._keeper and self._keeper.method,
         }
 

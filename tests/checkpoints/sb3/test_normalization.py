@@ -11,7 +11,7 @@ from stable_baselines3.common.callbacks import CheckpointCallback
 from stable_baselines3.common.vec_env import DummyVecEnv, VecFrameStack, VecNormalize
 
 from evalkit.checkpoints.load import load_checkpoint
-from evalkit.envs.wrappers import FrameStack
+from evalkit.envs.wrappers.frame_stack import FrameStack
 from evalkit.errors import InputError
 from evalkit.settings.policy import PolicySettings
 from evalkit.spaces import map_tree

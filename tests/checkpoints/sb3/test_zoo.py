@@ -133,11 +133,11 @@ def test_a_config_saved_on_windows_reads_the_same(encoding, tmp_path):
 @pytest.mark.parametrize(
     "text, problem",
     [
-        ("a: [", "cannot read"),
+        ("a: [", "not valid YAML"),
         ("a: " + "[" * 5000 + "]" * 5000, "levels"),
         ("", "mapping"),
-        ("#" * 200_000, "larger than"),
-        ("a: &a [1]\nb: [" + "*a," * 30 + "]", "aliases"),
+        ("#" * 300_000, "past the limit"),
+        ("a0: &a0 [1]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(30)), "aliases"),
     ],
     ids=["cut off", "deep", "empty", "large", "aliases"],
 )

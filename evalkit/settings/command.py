@@ -1,0 +1,63 @@
+"""Writes settings as the command line reads them."""
+
+import re
+import shlex
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict, is_dataclass
+from typing import Any
+
+from evalkit.settings.evaluator import EvaluatorSettings
+from evalkit.settings.marks import Mark, marked
+from evalkit.settings.presets import SHORTHANDS
+from evalkit.settings.run import RunSettings
+
+_DEFAULTS = RunSettings()
+_BARE = re.compile(r"(?!(null|true|false|inf|nan)$)[a-z_][\w.:/-]*|[\d.]+%", re.IGNORECASE | re.ASCII)
+
+
+def is_path(key: str) -> bool:
+    """Whether the command line takes this setting's value as typed.
+
+    Hydra's grammar would reject or misread many a real file name: "epoch=3.ckpt", "model (1).zip", "a,b.pt", "1e5".
+    """
+    group, _, name = (f"{key}.{SHORTHANDS[key]}" if key in SHORTHANDS else key).rpartition(".")
+    if group == "evaluator":
+        return any(name in marked(kind, Mark.PATH) for kind in EvaluatorSettings.built_in())
+    owner = type(getattr(_DEFAULTS, group, None) if group else _DEFAULTS)
+    return is_dataclass(owner) and name in marked(owner, Mark.PATH)
+
+
+def assignment(key: str, value: Any) -> str:
+    """``key=value``, not yet quoted for a shell."""
+    return f"{key}={value if isinstance(value, str) and is_path(key) else _typed(value)}"
+
+
+def command_for(config: Mapping[str, Any], effects: Mark, *more: str) -> str:
+    """The command that gives those settings of a result's ``config`` that have these effects, and ``more``."""
+    given = {key: config[key] for key in marked(RunSettings, effects) if key in config}
+    return shlex.join(["evalkit", "run", *_arguments(given, asdict(_DEFAULTS)), *more])
+
+
+def _arguments(given: Mapping[str, Any], defaults: Mapping[str, Any], group: str = "") -> Iterator[str]:
+    """An assignment for each setting that is not at its default."""
+    for name, value in given.items():
+        key = group if SHORTHANDS.get(group) == name else f"{group}.{name}" if group else name
+        if isinstance(value, dict) and defaults.get(name):
+            yield from _arguments(value, defaults[name], key)
+        elif value != defaults.get(name):
+            yield assignment(key, value)
+
+
+def _typed(value: Any) -> str:
+    """``value`` in Hydra's override grammar."""
+    if isinstance(value, dict):
+        return "{" + ",".join(f"{key}:{_typed(item)}" for key, item in value.items()) + "}"
+    if isinstance(value, list):
+        return f"[{','.join(map(_typed, value))}]"
+    if not isinstance(value, str):
+        return "null" if value is None else str(value).lower()
+    if _BARE.fullmatch(value):
+        return value
+    # Backslashes are doubled only where they would escape something: an interpolation, a quote or the closing quote.
+    literal = re.sub(r"(\\*)\$\{", r"\1\1\\${", value)
+    return '"' + re.sub(r'(\\*)("|\Z)', lambda match: 2 * match[1] + (match[2] and '\\"'), literal) + '"'
