@@ -28,6 +28,7 @@ class Step(NamedTuple):
     reward: Array  # float64
     terminated: Array
     truncated: Array
+    measures: Array | None = None  # float64 [rows, metrics], if the environment has any
 
 
 class SlotError(Exception):
@@ -47,6 +48,7 @@ class BatchedEnv(EnvBase):
     Attributes:
         xp: The library of this env's arrays: NumPy, or torch when it runs on ``array_device``.
         flat_cost: A call costs about the same for few slots as for many.
+        metrics: What each step measures besides its reward, and the name of each one's reducer.
         warnings: What it noticed about the environment so far.
         on_call: Told the episode's seed before each call of somebody else's reset or step, and None after the last
             of a batch, so that a hang or a crash can be traced to its episode.
@@ -62,6 +64,7 @@ class BatchedEnv(EnvBase):
         self.observation_space = observation_space
         self.action_space = action_space
         self.array_device = array_device
+        self.metrics: dict[str, str] = {}
         self.warnings: set[str] = set()
         self.on_call: Callable[[int | None], None] = lambda seed: None
         self._observation_places = observation_keys(observation_space)
@@ -143,7 +146,7 @@ class BatchedEnv(EnvBase):
         action = map_tree(
             lambda values: self.to_array(values.cpu().numpy()), read_tree(tensordict, self._action_places)
         )
-        observation, reward, terminated, truncated = self.step_slots(slice(None), action)
+        observation, reward, terminated, truncated, _ = self.step_slots(slice(None), action)
         return self._tensordict(
             observation, reward=reward, terminated=terminated, truncated=truncated, done=terminated | truncated
         )

@@ -16,7 +16,7 @@ from evalkit.evaluators.evaluation import Evaluation
 from evalkit.files import plain
 from evalkit.results.comparison import require_comparable
 from evalkit.results.files import RESULT_FILE, load_result
-from evalkit.results.gates import drop_check
+from evalkit.results.gates import change_checks
 from evalkit.results.scores import Scores
 from evalkit.rollout.plan import Plan
 from evalkit.settings.gate import GateSettings
@@ -48,15 +48,13 @@ class Baseline(ABC):
         baseline = self._foreseen(first_look)
         candidate = _unplayed("this run", first_look, self._candidate.provenance["env"])
         require_comparable(baseline, candidate)
-        if gate.max_drop is None:
-            return
-        paired = drop_check(gate.max_drop, baseline, candidate).episodes
-        if settings.episodes == "auto" and paired < gate.min_episodes:
-            raise InputError(
-                f"episodes=auto needs gate.min_episodes={gate.min_episodes} paired episodes, and {self._name} "
-                f"supplies {paired:,}",
-                "Evaluate the baseline on more episodes, give its checkpoint, or lower gate.min_episodes.",
-            )
+        for check in change_checks(gate, baseline, candidate):
+            if settings.episodes == "auto" and check.episodes < gate.min_episodes:
+                raise InputError(
+                    f"episodes=auto needs gate.min_episodes={gate.min_episodes} paired episodes, and {self._name} "
+                    f"supplies {check.episodes:,}",
+                    "Evaluate the baseline on more episodes, give its checkpoint, or lower gate.min_episodes.",
+                )
 
     @abstractmethod
     def scores(self, plan: Plan) -> Scores:
@@ -92,7 +90,7 @@ class _Finished(Baseline):
         if settings.env_seeds is not None or not len(seeds):
             return plan
         count = len(seeds) if settings.episodes is None else len(plan)
-        if settings.episodes == "auto" and settings.gate.max_drop is not None:
+        if settings.episodes == "auto" and any(bar.against_baseline for bar in settings.gate.bars()):
             count = min(count, len(seeds))  # Further episodes would have no partner.
         if settings.seed is not None:
             return self._candidate.plan(count)

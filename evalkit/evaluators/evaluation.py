@@ -211,12 +211,17 @@ class Evaluation:
             except SlotError as error:
                 raise RunError(f"while checking the stored episodes, {error}") from error
         if len(differing := sample.env_seed[starts != sample.first_obs_hash]):
-            raise InputError(
-                f"cannot resume: env_seed {differing[0]} no longer gives the first observation that its stored "
-                "episode had, so the environment has changed or ignores its seed",
-                "Choose another out, or replace what is there:",
-                ["overwrite=true"],
+            reason = (
+                f"env_seed {differing[0]} no longer gives the first observation that its stored episode had, so the "
+                "environment has changed or ignores its seed"
             )
+        elif env.metrics.keys() != sample.metrics.keys():
+            reason = f"the stored episodes have the metrics {list(sample.metrics)}, and new ones {list(env.metrics)}"
+        else:
+            return
+        raise InputError(
+            f"cannot resume: {reason}", "Choose another out, or replace what is there:", ["overwrite=true"]
+        )
 
     def _receive(self, taps: list[Tap], kept: set[int], message: "Message") -> None:
         from evalkit.rollout.share import Observed
@@ -225,8 +230,8 @@ class Evaluation:
             assert self._plan is not None
             self._played.append(message)
             if self._store:
-                is_new = np.array([seed not in kept for seed in message.env_seed.tolist()]) if kept else slice(None)
-                self._store.append(message.select(is_new))
+                is_new = np.array([seed not in kept for seed in message.env_seed.tolist()] if kept else [])
+                self._store.append(message.select(is_new) if kept else message)
             self._finished += len(message)
             self.progress(self._finished, len(self._plan))
         elif isinstance(message, Observed):

@@ -5,7 +5,7 @@ from typing import Any
 from evalkit.evaluators.baseline import Baseline, open_baseline
 from evalkit.evaluators.evaluation import Evaluation
 from evalkit.results.comparison import compare
-from evalkit.results.gates import judge, return_bar, run_checks
+from evalkit.results.gates import judge, require_judgeable, run_checks
 from evalkit.results.result import Result
 from evalkit.results.scores import Scores
 from evalkit.results.sequential import StoppingRule
@@ -19,8 +19,7 @@ def run(evaluation: Evaluation) -> Result:
     baseline = open_baseline(evaluation)
     plan, rule = _plan_and_rule(evaluation, baseline)
     env = evaluation.provenance["env"]
-    # A gate that cannot be judged is refused before anything is played.
-    return_bar(gate, env)
+    require_judgeable(gate, env)
     if baseline:
         baseline.require_usable(plan.select(slice(rule.looks[0])))
 

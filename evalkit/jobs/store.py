@@ -16,7 +16,7 @@ from evalkit.results.result import Provenance
 from evalkit.results.sweep import SUMMARY_CSV, SUMMARY_FILE
 from evalkit.settings.run import RunSettings
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # 1: the journal does not state its layout, and files that arguments name are not hashed
 RESUME_FOLDER = "resume"
 
 _RUN_FILE = "run.json"
@@ -80,6 +80,10 @@ class FolderStore:
             if not self._comparable or stored["identity"] is None:
                 raise self._refusal("already holds results; a run with a live Python object cannot be resumed")
             provenance = stored["provenance"]
+            if stored["format_version"] == 1:
+                files = self._identity["files"]
+                named = {name: sha for name, sha in files.items() if name.startswith(("env.kwargs.", "env.wrappers."))}
+                stored["identity"]["files"] |= named
             changes = setting_changes(stored["identity"], self._identity) + code_changes(provenance)
             changed_files = file_changes(stored["identity"], self._identity, provenance)
         except (KeyError, TypeError, AttributeError) as error:

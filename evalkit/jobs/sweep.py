@@ -18,7 +18,7 @@ from evalkit.jobs.pool import row_of, run_jobs, run_jobs_on
 from evalkit.jobs.store import FolderStore, clear_outputs, holds_a_run, write_failure
 from evalkit.jobs.suite import sum_up
 from evalkit.results.files import RESULT_FILE
-from evalkit.results.gates import return_bar
+from evalkit.results.gates import require_judgeable
 from evalkit.results.ranking import rank, shared_statistics
 from evalkit.results.result import Status
 from evalkit.results.sweep import SUMMARY_FILE, Row, Sweep, empty_row, load_sweep, settings_name, write_sweep
@@ -188,7 +188,7 @@ def _check_settings(jobs: Sequence[Job], cluster: Cluster | None) -> None:
 
     infos = {key: EnvMaker(env).info for key, env in envs.items()}
     for job in (job for job in jobs if job.settings.env.id):
-        return_bar(job.settings.gate, infos[repr(job.settings.env)])
+        require_judgeable(job.settings.gate, infos[repr(job.settings.env)])
     for job in {repr((job.settings.env, job.settings.record)): job for job in jobs}.values():
         if job.settings.record.is_on:
             from evalkit.evaluators.recorded import require_recordable

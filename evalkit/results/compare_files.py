@@ -8,7 +8,7 @@ from evalkit.errors import InputError
 from evalkit.files import plain
 from evalkit.results.comparison import compare
 from evalkit.results.files import RESULT_FILE, load_result
-from evalkit.results.gates import drop_check, judge
+from evalkit.results.gates import change_checks, judge
 from evalkit.results.score_csv import read_score_csv
 from evalkit.results.scores import Scores
 from evalkit.settings.gate import GateSettings
@@ -35,7 +35,7 @@ def compare_files(paths: Sequence[str], gate: GateSettings, column: str | None =
     comparisons = []
     for candidate in candidates:
         comparison = compare(baseline, candidate, confidence)
-        checks = [] if gate.max_drop is None else [drop_check(gate.max_drop, baseline, candidate, confidence)]
+        checks = change_checks(gate, baseline, candidate, confidence)
         comparisons.append(comparison.as_dict() | {"gate": judge(gate, checks)})
         warnings += comparison.warnings
     return {

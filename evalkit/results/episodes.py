@@ -1,14 +1,14 @@
 """Episode records, held as one array per column."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Self
 
 import numpy as np
 
 UNKNOWN_SUCCESS = -1
 
-# Each column's name in files, and its attribute and type in memory.
+# The columns that every episode has: each one's name in files, and its attribute and type in memory.
 COLUMNS: dict[str, tuple[str, Any]] = {
     "index": ("index", np.int64),
     "env_seed": ("env_seed", np.int64),
@@ -38,6 +38,7 @@ class Episodes:
         capped: That limit was evalkit's and not the environment's.
         success: 1, 0, or -1 when nothing tells.
         first_obs_hash: 16 hex digits that identify the first observation.
+        metrics: A float64 column for each further thing that was measured, by name.
     """
 
     index: np.ndarray
@@ -49,41 +50,68 @@ class Episodes:
     capped: np.ndarray
     success: np.ndarray
     first_obs_hash: np.ndarray
+    metrics: dict[str, np.ndarray] = field(default_factory=dict)
+
+    @classmethod
+    def from_columns(cls, columns: Mapping[str, Any]) -> Self:
+        """The inverse of ``named``."""
+        fixed = {attribute: np.asarray(columns[name], dtype) for name, (attribute, dtype) in COLUMNS.items()}
+        return cls(**fixed, metrics={name: np.asarray(columns[name], float) for name in columns if name not in COLUMNS})
 
     @classmethod
     def from_rows(cls, rows: Sequence[Mapping[str, Any]]) -> Self:
         """The inverse of ``rows``. Unknown keys are ignored."""
-        columns = {name: [row[name] for row in rows] for name in COLUMNS}
+        names = rows[0].get("metrics", ()) if rows else ()
+        columns = {name: [row["metrics"][name] for row in rows] for name in names}
+        columns |= {name: [row[name] for row in rows] for name in COLUMNS}
         columns["success"] = [UNKNOWN_SUCCESS if value is None else value for value in columns["success"]]
-        return cls(*(np.array(columns[name], dtype) for name, (_, dtype) in COLUMNS.items()))
+        return cls.from_columns(columns)
 
     @classmethod
     def concatenate(cls, parts: Iterable[Self]) -> Self:
-        """All the episodes of ``parts``, in that order."""
-        columns = zip(*(part.columns() for part in (cls.from_rows([]), *parts)), strict=True)
-        return cls(*map(np.concatenate, columns))
+        """All the episodes of ``parts``, in that order. Those that hold any must have the same metrics."""
+        tables = [part.named() for part in parts if len(part)] or [cls.from_rows([]).named()]
+        if any(table.keys() != tables[0].keys() for table in tables):
+            raise ValueError("episodes with different metrics cannot be joined")
+        return cls.from_columns({name: np.concatenate([table[name] for table in tables]) for name in tables[0]})
+
+    def named(self) -> dict[str, np.ndarray]:
+        """Every array under its name in episodes.csv, the metrics last."""
+        return {name: getattr(self, attribute) for name, (attribute, _) in COLUMNS.items()} | self.metrics
 
     def columns(self) -> list[np.ndarray]:
         """The arrays, in the order of the files' columns."""
-        return [getattr(self, attribute) for attribute, _ in COLUMNS.values()]
+        return list(self.named().values())
 
     def select(self, which: np.ndarray | slice) -> Self:
         """The episodes that a mask, an array of positions or a slice picks."""
-        return type(self)(*(column[which] for column in self.columns()))
+        return self.from_columns({name: column[which] for name, column in self.named().items()})
 
     def sorted(self) -> Self:
         """The same episodes by ascending index."""
         return self.select(np.argsort(self.index, kind="stable"))
 
+    def cells(self) -> Iterator[tuple[Any, ...]]:
+        """Each episode's plain values, in the order of the columns."""
+        for start in range(0, len(self), _ROWS_AT_ONCE):
+            columns = {name: column[start : start + _ROWS_AT_ONCE].tolist() for name, column in self.named().items()}
+            columns["success"] = map(_SUCCESS_VALUES.get, columns["success"])
+            columns["first_obs_hash"] = map(bytes.decode, columns["first_obs_hash"])
+            yield from zip(*columns.values(), strict=True)
+
     def rows(self) -> Iterator[dict[str, Any]]:
         """One plain dict per episode, as result.json has them."""
-        for start in range(0, len(self), _ROWS_AT_ONCE):
-            *numbers, success, hashes = (column[start : start + _ROWS_AT_ONCE].tolist() for column in self.columns())
-            values = zip(*numbers, map(_SUCCESS_VALUES.get, success), map(bytes.decode, hashes), strict=True)
-            yield from (dict(zip(COLUMNS, row, strict=True)) for row in values)
+        for cells in self.cells():
+            row = dict(zip(COLUMNS, cells, strict=False))
+            if self.metrics:
+                row["metrics"] = dict(zip(self.metrics, cells[len(COLUMNS) :], strict=True))
+            yield row
 
     def __len__(self) -> int:
         return len(self.index)
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Episodes) and all(map(np.array_equal, self.columns(), other.columns()))
+        if not isinstance(other, Episodes) or self.metrics.keys() != other.metrics.keys():
+            return False
+        theirs = other.named()
+        return all(np.array_equal(column, theirs[name]) for name, column in self.named().items())

@@ -13,7 +13,7 @@ import numpy as np
 
 from evalkit.errors import InputError, describe_exception
 from evalkit.files import atomic_path, csv_cell, plain, read_text
-from evalkit.results.episodes import COLUMNS, Episodes
+from evalkit.results.episodes import Episodes
 from evalkit.results.result import FORMAT_VERSION, Result
 
 RESULT_FILE = "result.json"
@@ -37,8 +37,8 @@ def write_result(result: Result, folder: Path) -> None:
     """Write both files, each atomically. result.json comes last, so its presence means that both are whole."""
     with atomic_path(folder / EPISODES_FILE) as scratch, scratch.open("w", encoding="utf-8", newline="") as file:
         writer = csv.writer(file, lineterminator="\n")
-        writer.writerow(COLUMNS)
-        writer.writerows(map(csv_cell, row.values()) for row in result.episodes.rows())
+        writer.writerow(map(csv_cell, result.episodes.named()))
+        writer.writerows(map(csv_cell, cells) for cells in result.episodes.cells())
     with atomic_path(folder / RESULT_FILE) as scratch, scratch.open("w", encoding="utf-8") as file:
         file.writelines(result_json(result))
 
@@ -82,6 +82,7 @@ def load_result(path: str | PathLike[str]) -> Result:
     """
     with output_file(path, RESULT_FILE, FORMAT_VERSION) as data:
         episodes = Episodes.from_rows(data["episodes"])
-        if not np.isfinite(episodes.returns).all():
-            raise ValueError("a return is missing or not finite")
+        for name, values in {"return": episodes.returns, **episodes.metrics}.items():
+            if not np.isfinite(values).all():
+                raise ValueError(f"a {name} is missing or not finite")
         return Result(episodes=episodes, **{name: data[name] for name in _HEADER_FIELDS})

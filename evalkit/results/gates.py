@@ -10,9 +10,9 @@ from evalkit.files import plain
 from evalkit.results.comparison import PairingError, pair, require_comparable
 from evalkit.results.episodes import Episodes
 from evalkit.results.scores import Scores
-from evalkit.results.summary import success_rate, unseen_failures
+from evalkit.results.summary import mean_of, unseen_failures
 from evalkit.results.wording import counted, what_would_settle, with_interval
-from evalkit.settings.gate import GateSettings, in_return_units
+from evalkit.settings.gate import Bar, GateSettings, in_return_units
 from evalkit.stats import intervals
 from evalkit.stats.intervals import CONFIDENCE, Estimate
 from evalkit.stats.planning import size_to_settle
@@ -21,7 +21,7 @@ Verdict = Literal["pass", "fail", "inconclusive"]
 
 _EXIT_CODES = {"pass": 0, "fail": 1, "inconclusive": 4}
 _OPENINGS = {"pass": "Passed", "fail": "Failed", "inconclusive": "Inconclusive"}
-_RELATIONS = {"pass": "meets", "fail": "is below", "inconclusive": "is too close to call against"}
+_RELATIONS = {"pass": "meets", "inconclusive": "is too close to call against"}
 
 
 @dataclass(frozen=True)
@@ -32,6 +32,7 @@ class Check:
         setting: The gate setting that asked for it.
         subject: What was estimated, in words.
         origin: Where the bar comes from, if the setting is not the bar itself, and what qualifies it.
+        direction: As in ``Bar``.
     """
 
     setting: str
@@ -41,20 +42,23 @@ class Check:
     episodes: int
     bar: float
     origin: str = ""
+    direction: int = 1
 
     def verdict(self, gate: GateSettings) -> Verdict:
         value, low, high = self.estimate
         if gate.statistic == "mean":
             low = high = value
-        if low >= self.bar:
+        worst, best = (self.direction * (end - self.bar) for end in (low, high)[:: self.direction])
+        if worst >= 0:
             return "pass"
-        return "fail" if high < self.bar else "inconclusive"
+        return "fail" if best < 0 else "inconclusive"
 
     def clause(self, gate: GateSettings) -> str:
         verdict = self.verdict(gate)
         estimate = with_interval(self.estimate, self.confidence, self.bar)
         bar = f"the bar of {self.bar + 0:g} ({self.origin})" if self.origin else f"the bar of {self.bar + 0:.12g}"
-        clause = f"{self.subject} {estimate} over {counted(self.episodes, 'episodes')} {_RELATIONS[verdict]} {bar}"
+        relation = _RELATIONS.get(verdict, "is below" if self.direction > 0 else "is above")
+        clause = f"{self.subject} {estimate} over {counted(self.episodes, 'episodes')} {relation} {bar}"
         if math.isnan(self.estimate.low):
             return f"{clause}, and one episode gives no interval"
         if verdict == "inconclusive":
@@ -65,20 +69,25 @@ class Check:
         return clause
 
 
-def return_bar(gate: GateSettings, env: Mapping[str, Any]) -> float | None:
-    """``gate.min_return`` as a number.
+def level_of(bar: Bar, env: Mapping[str, Any]) -> float:
+    """The level of a bar that needs no baseline, as a number.
 
     Raises:
         InputError: It is "solved", and the environment has no threshold.
     """
-    if not isinstance(gate.min_return, str):
-        return gate.min_return
-    if env["reward_threshold"] is None:
+    if bar.level == "solved" and env["reward_threshold"] is None:
         raise InputError(
-            f"gate.min_return=solved needs a reward threshold, and {env['id']} registers none for these episodes",
-            "Give gate.min_return a number. A registered threshold doesn't hold under a shorter step limit.",
+            f"{bar.setting}=solved needs a reward threshold, and {env['id']} registers none for these episodes",
+            f"Give {bar.setting} a number. A registered threshold doesn't hold under a shorter step limit.",
         )
-    return float(env["reward_threshold"])
+    return float(env["reward_threshold"] if bar.level == "solved" else bar.level)
+
+
+def require_judgeable(gate: GateSettings, env: Mapping[str, Any]) -> None:
+    """Refuse, before anything is played, a gate that could not be judged."""
+    for bar in gate.bars():
+        if not bar.against_baseline:
+            level_of(bar, env)
 
 
 def run_checks(
@@ -94,26 +103,37 @@ def run_checks(
         InputError: The episodes cannot answer one of them.
     """
     checks = []
-    if (bar := return_bar(gate, env)) is not None:
-        mean = intervals.mean(episodes.returns, confidence)
-        origin = "solved" if gate.min_return == "solved" else ""
-        if capped := int(episodes.capped.sum()):
-            origin = f"{origin}{origin and '; '}{capped:,} episodes were cut at {env['max_steps']:,} steps"
-        checks.append(Check("gate.min_return", "mean return", mean, confidence, len(episodes), bar, origin))
-    if gate.min_success is not None:
-        rate = success_rate(episodes, confidence)
-        if math.isnan(rate.value):
-            raise InputError(
-                f"gate.min_success needs a success flag, and no episode of {env['id']} ended with one",
-                "Name the info entry with env.success_key, or the return that counts with env.success_return.",
-            )
-        checks.append(Check("gate.min_success", "success rate", rate, confidence, len(episodes), gate.min_success))
-    if gate.max_drop is not None and baseline is not None:
-        checks.append(drop_check(gate.max_drop, baseline, Scores.of_episodes("this run", episodes, env), confidence))
+    for bar in gate.bars():
+        if not bar.against_baseline:
+            checks.append(level_check(bar, episodes, env, confidence))
+        elif baseline is not None:
+            checks.append(change_check(bar, baseline, Scores.of_episodes("this run", episodes, env), confidence))
     return checks
 
 
-def drop_check(max_drop: float | str, baseline: Scores, candidate: Scores, confidence: float = CONFIDENCE) -> Check:
+def level_check(bar: Bar, episodes: Episodes, env: Mapping[str, Any], confidence: float = CONFIDENCE) -> Check:
+    """A metric's mean against a fixed level."""
+    mean, notes = mean_of(episodes, bar.metric, confidence), ["solved"] if bar.level == "solved" else []
+    if bar.metric == "success" and math.isnan(mean.value):
+        raise InputError(
+            f"{bar.setting} needs a success flag, and no episode of {env['id']} ended with one",
+            "Name the info entry with env.success_key, or the return that counts with env.success_return.",
+        )
+    if bar.metric != "success" and (capped := int(episodes.capped.sum())):
+        notes.append(f"{capped:,} episodes were cut at {env['max_steps']:,} steps")
+    subject = "success rate" if bar.metric == "success" else f"mean {bar.metric}"
+    level = level_of(bar, env)
+    return Check(bar.setting, subject, mean, confidence, len(episodes), level, "; ".join(notes), bar.direction)
+
+
+def change_checks(
+    gate: GateSettings, baseline: Scores, candidate: Scores, confidence: float = CONFIDENCE
+) -> list[Check]:
+    """A check for each bar that is set against the baseline."""
+    return [change_check(bar, baseline, candidate, confidence) for bar in gate.bars() if bar.against_baseline]
+
+
+def change_check(bar: Bar, baseline: Scores, candidate: Scores, confidence: float = CONFIDENCE) -> Check:
     """The paired non-inferiority test.
 
     Raises:
@@ -127,10 +147,10 @@ def drop_check(max_drop: float | str, baseline: Scores, candidate: Scores, confi
     except PairingError as error:
         raise unpairable(baseline.name, candidate.name, error.message) from error
     mean = intervals.mean(pairs.baseline).value
-    origin = f"{max_drop} of the baseline's mean, {mean:g}" if isinstance(max_drop, str) else ""
-    change = intervals.mean(pairs.differences, confidence)
-    bar = -in_return_units(max_drop, mean)
-    return Check("gate.max_drop", "change from the baseline", change, confidence, len(pairs.env_seed), bar, origin)
+    origin = f"{bar.level} of the baseline's mean, {mean:g}" if isinstance(bar.level, str) else ""
+    change, count = intervals.mean(pairs.differences, confidence), len(pairs.env_seed)
+    level = -bar.direction * in_return_units(bar.level, mean)
+    return Check(bar.setting, "change from the baseline", change, confidence, count, level, origin, bar.direction)
 
 
 def require_complete(side: Scores) -> None:

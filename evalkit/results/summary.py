@@ -19,17 +19,14 @@ _EPISODES_PER_SQUARED_SKEW = 8
 def summarise(episodes: Episodes) -> dict[str, Any]:
     """The "summary" of result.json. Whatever the episodes are too few to give is None."""
     returns = episodes.returns
-    mean = intervals.mean(returns)
+    metrics = {name: _mean_and_spread(values) for name, values in episodes.metrics.items()}
     return plain(
         {
             "episodes": len(episodes),
             "confidence": CONFIDENCE,
             "intervals_cover": "episodes",
             "return": {
-                "mean": mean.value,
-                **_spread(returns),
-                "ci_low": mean.low,
-                "ci_high": mean.high,
+                **_mean_and_spread(returns),
                 **_entries("median", intervals.median(returns)),
                 **_entries("iqm", intervals.iqm(returns)),
                 **_entries("worst_10pct", intervals.worst_tenth_mean(returns)),
@@ -37,8 +34,16 @@ def summarise(episodes: Episodes) -> dict[str, Any]:
             "length": {"mean": intervals.mean(episodes.length).value, **_spread(episodes.length)},
             **_entries("success_rate", success_rate(episodes)),
             **_entries("truncation_rate", intervals.rate(int(episodes.truncated.sum()), len(episodes))),
+            **({"metrics": metrics} if metrics else {}),
         }
     )
+
+
+def mean_of(episodes: Episodes, metric: str, confidence: float = CONFIDENCE) -> Estimate:
+    """The mean of the column that episodes.csv calls ``metric``."""
+    if metric == "success":
+        return success_rate(episodes, confidence)
+    return intervals.mean(episodes.named()[metric], confidence)
 
 
 def success_rate(episodes: Episodes, confidence: float = CONFIDENCE) -> Estimate:
@@ -100,6 +105,11 @@ def all_equal(values: np.ndarray) -> bool:
 
 def _entries(name: str, estimate: Estimate) -> dict[str, float]:
     return {name: estimate.value, f"{name}_ci_low": estimate.low, f"{name}_ci_high": estimate.high}
+
+
+def _mean_and_spread(values: np.ndarray) -> dict[str, float]:
+    mean = intervals.mean(values)
+    return {"mean": mean.value, **_spread(values), "ci_low": mean.low, "ci_high": mean.high}
 
 
 def _spread(values: np.ndarray) -> dict[str, float]:

@@ -11,6 +11,7 @@ import torch
 from evalkit import streams
 from evalkit.envs.batched import BatchedEnv, Rows, SlotError, Step
 from evalkit.errors import describe_exception
+from evalkit.metrics.reducers import Tally
 from evalkit.policies.policy import Decision, Policy
 from evalkit.results.episodes import Episodes
 from evalkit.rollout.hashing import observation_hashes
@@ -43,6 +44,7 @@ class Slots:
         self.returns = env.to_array(np.zeros(count))
         self.terminated, self.truncated, self.capped = env.to_array(np.zeros((3, count), bool))
         self.running = env.to_array(np.zeros(count, bool))
+        self.tally = Tally(env.metrics, count, env.to_array)
         self.policy_s = self.env_s = 0.0
         self.clock: Callable[[], float] = perf_counter
 
@@ -72,6 +74,7 @@ class Slots:
         self.returns[at] = self.length[at] = 0
         self.terminated[at] = self.truncated[at] = self.capped[at] = False
         self.running[at] = True
+        self.tally.begin(at)
 
     def clear_memory(self, rows: np.ndarray) -> None:
         """Give these slots the policy's memory at the start of an episode."""
@@ -100,6 +103,7 @@ class Slots:
         if observers:
             self._notify(observers, rows, observation, noise, mask, decision, step)
         self.returns[rows] += xp.where(running, step.reward, 0.0)
+        self.tally.add(xp, rows, step.measures, running)
         self.length[rows] = length + running
         self.terminated[rows] |= step.terminated & running
         self.truncated[rows] |= step.truncated & running
@@ -122,9 +126,13 @@ class Slots:
         )
         if not np.isfinite(returns).all():
             raise SlotError(rows[~np.isfinite(returns)][0], "an action or a reward was NaN, infinite or illegal")
+        metrics = map_tree(self.env.to_numpy, self.tally.totals(at, self.length[at]))
+        for name, values in metrics.items():
+            if not np.isfinite(values).all():
+                raise SlotError(rows[~np.isfinite(values)][0], f"the metric {name} was NaN or infinite")
         successes = self.env.successes(rows)
         index, seeds, hashes = self.index[rows], self.env_seed[rows], self.first_obs_hash[rows]
-        return Episodes(index, seeds, returns, length, terminated, truncated, capped, successes, hashes)
+        return Episodes(index, seeds, returns, length, terminated, truncated, capped, successes, hashes, metrics)
 
     def _decide(self, rows: Rows, *inputs: Tree) -> Decision:
         try:

@@ -3,7 +3,7 @@
 import math
 import re
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from evalkit.settings.parsing import require
 
@@ -11,6 +11,21 @@ MAX_EPISODES = 1_000_000
 DEFAULT_CI_WIDTH = "5%"
 
 _PERCENTAGE = re.compile(r"(\d+\.?\d*|\.\d+) *%")
+
+
+class Bar(NamedTuple):
+    """What one gate setting asks of the mean of one metric.
+
+    Attributes:
+        direction: 1 if the mean must be at least ``level``, and -1 if at most.
+        against_baseline: ``level`` is how far the mean may be on the wrong side of the baseline's.
+    """
+
+    setting: str
+    metric: str
+    direction: Literal[1, -1]
+    level: float | str
+    against_baseline: bool = False
 
 
 @dataclass(frozen=True)
@@ -47,10 +62,19 @@ class GateSettings:
         rule = f"from gate.min_episodes ({self.min_episodes:,}) to {MAX_EPISODES:,}"
         require(self.min_episodes <= self.max_episodes <= MAX_EPISODES, "gate.max_episodes", rule, self.max_episodes)
 
+    def bars(self) -> list[Bar]:
+        """All that a run must clear."""
+        known = [("min_return", "return", False), ("min_success", "success", False), ("max_drop", "return", True)]
+        return [
+            Bar(f"gate.{name}", metric, 1, level, against_baseline)
+            for name, metric, against_baseline in known
+            if (level := getattr(self, name)) is not None
+        ]
+
     @property
     def has_bar(self) -> bool:
         """Whether there is anything to pass or fail."""
-        return any(bar is not None for bar in (self.min_return, self.min_success, self.max_drop))
+        return bool(self.bars())
 
 
 def in_return_units(amount: float | str, mean: float) -> float:

@@ -44,7 +44,7 @@ def test_steps_match_gymnasium_bit_for_bit(env_id, kwargs, seeds):
     assert np.array_equal(observation, [each.reset(seed=seed)[0] for each, seed in zip(references, seeds, strict=True)])
     while len(rows):
         actions = lively_actions(env, observation, random)
-        step = env.step_slots(rows, actions)
+        step = env.step_slots(rows, actions)[:4]
         expected = zip(
             *(references[row].step(action)[:4] for row, action in zip(rows, actions, strict=True)), strict=True
         )
@@ -79,8 +79,8 @@ def test_torch_dynamics_follow_numpys(env_id):
     for _ in range(60):
         actions = lively_actions(on_numpy, observation, random)
         expected, actual = (
-            on_numpy.step_slots(slice(None), actions),
-            on_torch.step_slots(slice(None), torch.tensor(actions)),
+            on_numpy.step_slots(slice(None), actions)[:4],
+            on_torch.step_slots(slice(None), torch.tensor(actions))[:4],
         )
         for ours, theirs in zip(actual, expected, strict=True):
             assert ours.numpy().dtype == theirs.dtype

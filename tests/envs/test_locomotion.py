@@ -51,7 +51,7 @@ def test_steps_match_gymnasium_bit_for_bit(env_id, kwargs):
         actions = random.uniform(-1.2, 1.2, (len(rows), *env.action_space.shape)).astype(np.float32)
         step = env.step_slots(rows, np.asfortranarray(actions))
         expected = [references[row].step(action)[:4] for row, action in zip(rows, actions, strict=True)]
-        for ours, theirs in zip(step, zip(*expected, strict=True), strict=True):
+        for ours, theirs in zip(step[:4], zip(*expected, strict=True), strict=True):
             assert np.array_equal(ours, theirs)
         ended = rows[step.terminated | step.truncated]
         endings += len(ended)

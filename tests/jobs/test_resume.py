@@ -15,7 +15,7 @@ from tests.toys import mlp
 
 RUN = ("run", ENV, "policy=random", "episodes=12", *SERIAL, "out=out")
 MODEL = ("run", "policy=model.pt", "episodes=5", "out=out")
-SAMPLE = Path(__file__).parent.parent / "samples" / "resume-v1"
+SAMPLES = Path(__file__).parent.parent / "samples"
 
 
 def unbroken(episodes=12):
@@ -61,7 +61,8 @@ def test_a_disk_that_fills_up_loses_only_the_torn_record(cli):
     assert exit_code(forked(on_a_small_disk)) == 3
     assert not list(Path("out").glob(".*.*"))
     resumed = cli(*command, "--json").json
-    assert resumed["timing"]["episodes_reused"] == 20_011 // 60
+    header = Path("out/resume/episodes.bin").read_bytes().index(b"\n") + 1
+    assert resumed["timing"]["episodes_reused"] == (20_011 - header) // 60
     assert cli(*command, "out=whole", "--json").json["episodes"] == resumed["episodes"]
     assert cli(*command, "--json").json["timing"]["episodes_reused"] == 400
 
@@ -225,9 +226,10 @@ def test_repeating_a_finished_run_sweep_or_suite_imports_neither_torch_nor_ray(c
     assert repeat.stdout.count("reused") == 3
 
 
-def test_a_version_1_resume_folder_is_still_extended(cli, monkeypatch):
-    shutil.copytree(SAMPLE, "out/resume")
-    versions = json.loads((SAMPLE / "run.json").read_text())["provenance"]["versions"]
+@pytest.mark.parametrize("sample", ["resume-v1", "resume-v2"])
+def test_a_resume_folder_of_each_version_is_still_extended(cli, monkeypatch, sample):
+    shutil.copytree(SAMPLES / sample, "out/resume")
+    versions = json.loads((SAMPLES / sample / "run.json").read_text())["provenance"]["versions"]
     monkeypatch.setattr("evalkit.jobs.identity.version_of", versions.get)
     result = cli("run", "env=cartpole", "policy=random", "episodes=8", "out=out", "--json").json
     assert result["timing"]["episodes_reused"] == 5

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from evalkit.errors import InputError
-from evalkit.results.gates import judge, run_checks
-from evalkit.settings.gate import GateSettings
+from evalkit.results.gates import judge, level_check, run_checks
+from evalkit.settings.gate import Bar, GateSettings
 from evalkit.settings.parsing import parse
 from tests.records import ENV, episodes_of, scores_of
 
@@ -93,3 +93,11 @@ def test_a_drop_is_measured_against_the_absolute_mean_of_negative_returns(drop, 
 def test_a_gate_that_cannot_be_judged_is_refused(arguments, message):
     with pytest.raises(InputError, match=message):
         gate_of(AROUND_480, **arguments)
+
+
+@pytest.mark.parametrize(("level", "verdict"), [(11, "pass"), (10, "inconclusive"), (9, "fail")])
+def test_a_bar_may_be_an_upper_one_on_any_metric(level, verdict):
+    episodes = replace(episodes_of(np.zeros(100)), metrics={"cost": np.tile([9.0, 11.0], 50)})
+    check = level_check(Bar("gate.max.cost", "cost", -1, level), episodes, ENV)
+    assert check.verdict(GateSettings()) == verdict
+    assert ("is above the bar" in check.clause(GateSettings())) == (verdict == "fail")

@@ -120,6 +120,6 @@ def _agrees(task: Locomotion) -> bool:
     ours.reset_slots(np.arange(_CHECKED_SLOTS), np.arange(_CHECKED_SLOTS)[::-1])
     for action, theirs in expected:
         step = ours.step_slots(slice(None), np.array([action] * _CHECKED_SLOTS))
-        if not all(map(np.array_equal, (values[-1] for values in step), theirs)):
+        if not all(map(np.array_equal, (values[-1] for values in step[:3]), theirs)):
             return False
     return True
