@@ -13,7 +13,7 @@ from gymnasium.spaces import Space
 from torch import Tensor, nn
 
 from evalkit.checkpoints.checkpoint import Checkpoint, Critic
-from evalkit.envs.maker import EnvMaker
+from evalkit.envs.opening import open_env
 from evalkit.errors import InputError, describe_exception
 from evalkit.files import atomic_path, plain
 from evalkit.policies.features import FloatFeatures
@@ -87,8 +87,8 @@ def save_policy(
         InputError: The network has other layers, or doesn't fit the environment.
     """
     settings = from_keywords(RunSettings, {"env": env, "policy__squash": squash})
-    maker = EnvMaker(settings.env)
-    if squash is None and any(isinstance(leaf, spaces.Box) for leaf in leaves(maker.action_space)):
+    backend = open_env(settings.env)
+    if squash is None and any(isinstance(leaf, spaces.Box) for leaf in leaves(backend.action_space)):
         raise InputError(
             "a policy with Box actions needs squash", "Pass squash='tanh', 'clip', 'clip_scale' or 'none'."
         )
@@ -96,8 +96,8 @@ def save_policy(
         raise InputError(f"normalizer has the keys {list(normalizer)}", "Give mean, std and, if you like, clip.")
     contents = Contents(
         env=settings.env,
-        observation_space=maker.observation_space,
-        action_space=maker.action_space,
+        observation_space=backend.observation_space,
+        action_space=backend.action_space,
         network=network,
         flat=not any(isinstance(layer, nn.Conv2d) for layer in network.modules()),
         squash=squash or "clip",
@@ -106,7 +106,7 @@ def save_policy(
         step=step,
     )
     payload = to_payload(contents)
-    task = Task(maker.info["id"], maker.observation_space, maker.action_space)
+    task = Task(backend.info["id"], backend.observation_space, backend.action_space)
     try:
         read(payload, PolicySettings()).build(task).prepare()
     except MisfitError as error:

@@ -1,20 +1,19 @@
 """The batched environment over any Gymnasium or Gym-like one."""
 
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any
+from functools import partial
+from typing import Any
 
 import numpy as np
 from tensordict import TensorDictBase
 
-from evalkit.envs.batched import BatchedEnv, Rows, SlotError, Step
+from evalkit.envs.batched import BatchedEnv, Detached, Rows, SlotError, Step
 from evalkit.envs.info import InfoReader
+from evalkit.envs.maker import EnvMaker
 from evalkit.envs.slot import SlotEnv
 from evalkit.errors import describe_exception
 from evalkit.results.episodes import UNKNOWN_SUCCESS
 from evalkit.spaces import Array, Tree, describe_space, empty_batch, map_tree
-
-if TYPE_CHECKING:
-    from evalkit.envs.maker import EnvMaker
 
 _SUCCESS_KEYS = ("is_success", "success")
 
@@ -22,7 +21,7 @@ _SUCCESS_KEYS = ("is_success", "success")
 class GymAdapter(BatchedEnv):
     """Steps one environment per slot, in turn."""
 
-    def __init__(self, maker: "EnvMaker", slots: int) -> None:
+    def __init__(self, maker: EnvMaker, slots: int) -> None:
         super().__init__(maker.observation_space, maker.action_space, slots)
         self.slot_envs: dict[int, SlotEnv] = {}
         self._maker = maker
@@ -87,6 +86,15 @@ class GymAdapter(BatchedEnv):
                 raise SlotError(slot, f"reading the action mask raised {describe_exception(error)}") from error
         return np.stack(masks)
 
+    def detach(self, slot: int) -> Detached:
+        env = self.slot_envs.pop(slot)
+        return Detached(env, partial(self._maker.dispose, env))
+
+    def attach(self, slot: int, detached: Detached) -> None:
+        if slot in self.slot_envs:
+            self._maker.dispose(self.slot_envs[slot])
+        self.slot_envs[slot] = detached.env
+
     def close(self, *, raise_if_closed: bool = True) -> None:
         while self.slot_envs:
             self._retire(self.slot_envs.popitem()[1])
@@ -119,6 +127,37 @@ class GymAdapter(BatchedEnv):
         for reader in self._readers:
             tensordict.update(reader.tensors(infos))
         return tensordict
+
+
+class MujocoAdapter(GymAdapter):
+    """Over Gymnasium's own MuJoCo environments, unwrapped, whose state can be saved.
+
+    The simulator's state is not enough: Ant, Humanoid and others begin a step by reading body positions, which the
+    last step left one integration behind. So those are saved too.
+    """
+
+    def save(self, count: int) -> list[list[np.ndarray]]:
+        import mujoco
+
+        states, parts = [], mujoco.mjtState.mjSTATE_INTEGRATION
+        for env in map(self._simulation, range(count)):
+            physics = np.empty(mujoco.mj_stateSize(env.model, parts))
+            mujoco.mj_getState(env.model, env.data, physics, parts)
+            states.append([physics, env.data.xpos.copy(), env.data.xipos.copy()])
+        return states
+
+    def restore(self, rows: list[int], seeds: list[int], steps: list[int], states: list[list[np.ndarray]]) -> None:
+        import mujoco
+
+        for slot, seed, taken, state in zip(rows, seeds, steps, states, strict=True):
+            self.reset_slots(np.array([slot]), np.array([seed]))
+            env = self._simulation(slot)
+            physics, env.data.xpos, env.data.xipos = state
+            mujoco.mj_setState(env.model, env.data, physics.copy(), mujoco.mjtState.mjSTATE_INTEGRATION)
+            self.slot_envs[slot].env.set_wrapper_attr("_elapsed_steps", taken * self._maker.info["frame_skip"])
+
+    def _simulation(self, slot: int) -> Any:
+        return self.slot_envs[slot].env.unwrapped
 
 
 def _write_row(batch: Tree, row: int, observation: Any) -> None:

@@ -31,6 +31,13 @@ class Step(NamedTuple):
     measures: Array | None = None  # float64 [rows, metrics], if the environment has any
 
 
+class Detached(NamedTuple):
+    """A slot's environment, taken out of its batch in the middle of an episode."""
+
+    env: Any
+    close: Callable[[], None]
+
+
 class SlotError(Exception):
     """One slot's environment failed. The loop knows which episode that was."""
 
@@ -99,6 +106,22 @@ class BatchedEnv(EnvBase):
 
     def action_masks(self, rows: Rows) -> np.ndarray:
         """[rows, choices], true where an action is legal now."""
+        raise NotImplementedError
+
+    def save(self, count: int) -> list[list[np.ndarray]]:
+        """The state of each of the first ``count`` slots. Only for a backend with the trait ``snapshots``."""
+        raise NotImplementedError
+
+    def restore(self, rows: list[int], seeds: list[int], steps: list[int], states: list[list[np.ndarray]]) -> None:
+        """Put ``rows`` in the states that were saved after so many steps of the episodes with these seeds."""
+        raise NotImplementedError
+
+    def detach(self, slot: int) -> Detached | None:
+        """Take a slot's environment out, if all that its episode needs to go on is in there."""
+        return None
+
+    def attach(self, slot: int, detached: Detached) -> None:
+        """Let a slot go on with what ``detach`` gave, in this batch or in another of its backend."""
         raise NotImplementedError
 
     def to_array(self, values: np.ndarray) -> Array:

@@ -1,24 +1,18 @@
 """Makes the environments that ``env.*`` describes."""
 
 import copy
-from collections.abc import Mapping
-from contextlib import ExitStack
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import gymnasium
-import torch
 from gymnasium.envs.registration import EnvSpec
 from torchrl.envs import EnvBase
 
-from evalkit.envs.adapter import GymAdapter
-from evalkit.envs.batched import BatchedEnv
 from evalkit.envs.bridge import TorchRLBridge
-from evalkit.envs.classic.env import ClassicEnv, matching_dynamics
 from evalkit.envs.engines import quiet_construction
-from evalkit.envs.locomotion.env import LocomotionEnv, matching_locomotion
-from evalkit.envs.perturbed import PerturbedAdapter, PerturbedClassicEnv, PerturbedLocomotionEnv, require_chances
 from evalkit.envs.physics import scale_physics
 from evalkit.envs.registry import find_env
 from evalkit.envs.slot import SlotEnv
@@ -36,12 +30,10 @@ DEFAULT_MAX_STEPS = 10_000
 # A seeded reset of these leaves nothing of the last episode. Box2D's does, and anybody else's may.
 _CLEAN_RESETS = ("gymnasium.envs.classic_control.", "gymnasium.envs.toy_text.", "gymnasium.envs.mujoco.", "ale_py.")
 _CLEAN_WRAPPERS = "evalkit.envs.wrappers."
-# With these arguments MuJoCo may have state that it does not hand out, or a trial may take longer than timeout_s.
-_OTHER_SIMULATION = {"xml_file", "frame_skip"}
 
 
 class EnvMaker:
-    """A checked recipe for one kind of environment.
+    """Makes instances of one environment, which it has checked.
 
     Args:
         source: A caller's own factory or environment, in place of ``settings.id``.
@@ -50,14 +42,13 @@ class EnvMaker:
         shared: ``source`` is one live environment, so episodes must take turns on it.
         is_familiar: It is known to follow its seed, and to keep nothing across resets.
         reusable: One instance may play several episodes.
-        dynamics: The array form of a classic-control task, if it is known to match.
-        locomotion: Likewise of a MuJoCo task.
-        runs_on_device: ``batch`` takes an ``array_device``.
+        kind: The class of the innermost environment.
+        is_bare: It is a registered id, with no wrapper and no frame skip of ours.
         close_failures: A warning for each way in which ``dispose`` has failed, which spoils no episode.
     """
 
     def __init__(self, settings: EnvSettings, source: Any = None) -> None:
-        self.settings = settings
+        self.settings, self.source = settings, source
         self._source = find_env(str(settings.id)) if source is None else source
         self.shared = hasattr(self._source, "step") and not isinstance(self._source, type)
         spec = self._source if isinstance(self._source, EnvSpec) else None
@@ -82,23 +73,25 @@ class EnvMaker:
             self.action_space = supported_space(first.env.action_space)
             self.info = self._describe(first.env, spec)
             self.is_familiar = self._resets_cleanly(first.env)
-            plain_spec = spec is not None and not self._wrappers and self._frame_skip == 1 and not settings.info_keys
-            as_arrays = plain_spec and settings.backend == "auto" and self._kwargs.get("render_mode") != "human"
-            self.dynamics = matching_dynamics(first.env.unwrapped) if as_arrays else None
-            as_arrays = as_arrays and not settings.success_key and not self._kwargs.keys() & _OTHER_SIMULATION
-            self.locomotion = matching_locomotion(first.env.unwrapped) if as_arrays else None
+            self.kind = type(first.env.unwrapped)
         finally:
             self.dispose(first)
-        self.backend = "vectorised" if self.dynamics or self.locomotion else "gymnasium"
+        self.is_bare = spec is not None and not self._wrappers and self._frame_skip == 1
         self.reusable = self.shared or self.is_familiar
-        self._is_disturbed = bool(settings.perturb.active().keys() - {"physics"})
-        self.runs_on_device = self.dynamics is not None and not self._is_disturbed
-        require_chances(settings.perturb, self.observation_space, self.action_space)
         self._require_effective_physics()
 
-    def make(self, **kwargs: Any) -> SlotEnv:
-        """An environment that has not been played, built with these further arguments. Give it back to ``dispose``."""
-        return self._make(self.settings.perturb.physics, kwargs)
+    def make(self) -> SlotEnv:
+        """An environment that has not been played. Give it back to ``dispose``."""
+        return self._make(self.settings.perturb.physics)
+
+    @contextmanager
+    def trial(self, physics: Mapping[str, float] | None = None) -> Iterator[SlotEnv]:
+        """An environment for the length of a block, perhaps with other physics than the settings'."""
+        env = self.make() if physics is None else self._make(physics)
+        try:
+            yield env
+        finally:
+            self.dispose(env)
 
     def dispose(self, env: SlotEnv) -> None:
         """Close an environment, unless it is the caller's."""
@@ -111,26 +104,10 @@ class EnvMaker:
         except Exception as error:
             self.close_failures.add(f"Closing the environment raised {describe_exception(error)}.")
 
-    def batch(self, slots: int, array_device: torch.device | None = None) -> BatchedEnv:
-        """A batched environment. ``array_device`` is only for one that ``runs_on_device``."""
-        perturb = self.settings.perturb
-        if self.locomotion is not None:
-            arguments = self.locomotion(self.make().env.unwrapped), slots, self._time_limit
-            return PerturbedLocomotionEnv(perturb, *arguments) if self._is_disturbed else LocomotionEnv(*arguments)
-        if self.dynamics is None:
-            return PerturbedAdapter(perturb, self, slots) if self._is_disturbed else GymAdapter(self, slots)
-        if self._is_disturbed:
-            return PerturbedClassicEnv(perturb, self.dynamics, slots, self._time_limit)
-        return ClassicEnv(self.dynamics, slots, self._time_limit, array_device)
-
     def has_effect(self, parameter: str, factor: float) -> bool:
         """Whether multiplying this physics parameter, and no other, changes a trial with random actions."""
-        with ExitStack() as stack:
-            envs = []
-            for physics in ({}, {parameter: factor}):
-                envs.append(self._make(physics, {}))
-                stack.callback(self.dispose, envs[-1])
-            return not behave_alike(envs[0], envs[1], self.action_space)
+        with self.trial({}) as plain, self.trial({parameter: factor}) as changed:
+            return not behave_alike(plain, changed, self.action_space)
 
     def _require_effective_physics(self) -> None:
         for name, factor in self.settings.perturb.physics.items():
@@ -141,8 +118,8 @@ class EnvMaker:
                     "set this one through env.kwargs.",
                 )
 
-    def _make(self, physics: Mapping[str, float], kwargs: dict[str, Any]) -> SlotEnv:
-        base = self._source if self.shared else self._create({**copy.deepcopy(self._kwargs), **kwargs})
+    def _make(self, physics: Mapping[str, float]) -> SlotEnv:
+        base = self._source if self.shared else self._create(copy.deepcopy(self._kwargs))
         if physics:
             scale_physics(getattr(base, "unwrapped", base), physics)
         if isinstance(base, EnvBase):

@@ -12,10 +12,7 @@ from gymnasium.spaces import Space
 from scipy.special import ndtri
 
 from evalkit import streams
-from evalkit.envs.adapter import GymAdapter
 from evalkit.envs.batched import BatchedEnv, Rows, Step
-from evalkit.envs.classic.env import ClassicEnv
-from evalkit.envs.locomotion.env import LocomotionEnv
 from evalkit.settings.env import PerturbSettings
 from evalkit.settings.parsing import require
 from evalkit.spaces import Tree, empty_batch, leaves, map_tree
@@ -65,10 +62,13 @@ class Noise:
 
 
 class Perturbed(BatchedEnv):
-    """Goes ahead of a batched environment's class. An action is delayed, then made noisy, and may then stick."""
+    """Wraps any batch on the host. An action is delayed, then made noisy, and may then stick."""
 
-    def __init__(self, settings: PerturbSettings, *arguments: Any) -> None:
-        super().__init__(*arguments)
+    def __init__(self, inner: BatchedEnv, settings: PerturbSettings) -> None:
+        super().__init__(inner.observation_space, inner.action_space, inner.slots)
+        self.inner = inner
+        self.flat_cost, self.metrics, self.warnings = inner.flat_cost, inner.metrics, inner.warnings
+        inner.on_call = lambda seed: self.on_call(seed)
         self._perturb = settings
         self._observation_noise = Noise(self.observation_space, settings.observation_noise, is_action=False)
         self._action_noise = Noise(self.action_space, settings.action_noise, is_action=True)
@@ -82,7 +82,7 @@ class Perturbed(BatchedEnv):
         for name, keys in self._keys.items():
             keys[rows] = streams.stream_keys(f"perturb {name}", seeds)
         self._steps[rows] = 0
-        return self._sensed(rows, super().reset_slots(rows, seeds))
+        return self._sensed(rows, self.inner.reset_slots(rows, seeds))
 
     def step_slots(self, rows: Rows, action: Tree) -> Step:
         slots = np.arange(self.slots)[rows]
@@ -92,9 +92,22 @@ class Perturbed(BatchedEnv):
         action = self._action_noise.add(action, self._keys["action"][slots], steps)
         if self._perturb.sticky_actions:
             action = self._stuck(slots, steps, action)
-        step = super().step_slots(rows, action)
+        step = self.inner.step_slots(rows, action)
         self._steps[slots] += 1
         return step._replace(observation=self._sensed(slots, step.observation))
+
+    def infos(self, rows: Rows) -> list[dict[str, Any]] | None:
+        return self.inner.infos(rows)
+
+    def successes(self, rows: np.ndarray) -> np.ndarray:
+        return self.inner.successes(rows)
+
+    def action_masks(self, rows: Rows) -> np.ndarray:
+        return self.inner.action_masks(rows)
+
+    def close(self, *, raise_if_closed: bool = True) -> None:
+        self.inner.close()
+        super().close()
 
     def _sensed(self, slots: np.ndarray, observation: Tree) -> Tree:
         return self._observation_noise.add(observation, self._keys["observation"][slots], self._steps[slots])
@@ -119,18 +132,6 @@ class Perturbed(BatchedEnv):
             return executed[slots]
 
         return map_tree(update, self._executed, action)
-
-
-class PerturbedAdapter(Perturbed, GymAdapter):
-    """``GymAdapter``, perturbed."""
-
-
-class PerturbedClassicEnv(Perturbed, ClassicEnv):
-    """``ClassicEnv`` on NumPy, perturbed."""
-
-
-class PerturbedLocomotionEnv(Perturbed, LocomotionEnv):
-    """``LocomotionEnv``, perturbed."""
 
 
 def require_chances(settings: PerturbSettings, observation_space: Space, action_space: Space) -> None:

@@ -23,20 +23,14 @@ SHARED_LEAKS_STATE = (
 
 def probe_seeding(maker: EnvMaker, seed: int) -> list[str]:
     """Warnings from playing the start of seeds A, B and A on one environment, and of A on a fresh one."""
-    env = maker.make()
-    try:
+    with maker.trial() as env:
         first, _, again = (_opening(maker, env, each) for each in (seed, seed + 1, seed))
-    finally:
-        maker.dispose(env)
     repeats = _same(first, again)
     if maker.shared:
         return [] if repeats else [SHARED_LEAKS_STATE]
-    fresh = maker.make()
-    try:
+    with maker.trial() as fresh:
         if not _same(first, _opening(maker, fresh, seed)):
             return [IGNORES_SEEDS]
-    finally:
-        maker.dispose(fresh)
     return [] if repeats else [LEAKS_STATE]
 
 

@@ -36,14 +36,16 @@ def action_differences(baseline: Evaluation, candidate: Recipe, plan: Plan) -> d
     A step's difference is the largest over the action's parts. None if the candidate cannot read those steps.
     """
     ours, theirs = baseline.recipe.setup, candidate.setup
-    same_spaces = all(getattr(ours.maker, s) == getattr(theirs.maker, s) for s in ("observation_space", "action_space"))
+    same_spaces = all(
+        getattr(ours.backend, s) == getattr(theirs.backend, s) for s in ("observation_space", "action_space")
+    )
     if not same_spaces or (theirs.policy.needs_mask and not ours.policy.needs_mask):
         return None
     tallies: list[_Tally] = []
     steps = int(baseline.play(plan, [Tap(partial(_Shadow, candidate, len(plan)), tallies.append)]).length.sum())
     firsts = {index: first for tally in tallies for index, first in tally.first.items()}
     # The numbers of discrete choices are only labels, so their distance means nothing.
-    continuous = all(isinstance(leaf, spaces.Box) for leaf in leaves(ours.maker.action_space))
+    continuous = all(isinstance(leaf, spaces.Box) for leaf in leaves(ours.backend.action_space))
     found = {
         "episodes": len(plan),
         "steps": steps,

@@ -205,7 +205,7 @@ class Evaluation:
 
         # Last first, or an environment that counts its resets would pass.
         sample = self._stored.select(slice(-1, -1 - _STARTS_CHECKED, -1))
-        with isolated(), closing(self.recipe.setup.maker.batch(len(sample))) as env:
+        with isolated(), closing(self.recipe.setup.backend.batch(len(sample))) as env:
             try:
                 starts = observation_hashes(env.reset_slots(np.arange(len(sample)), sample.env_seed))
             except SlotError as error:

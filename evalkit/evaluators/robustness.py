@@ -55,26 +55,18 @@ def _levels(job: Job, is_alone: bool) -> Levels:
         )
     try:
         # Only the checkpoint may know the environment.
-        maker = Recipe(job.settings).setup.maker
+        backend = Recipe(job.settings).setup.backend
     except InputError:
         if is_alone:
             raise
         return {}  # the unperturbed job's row will tell why
-    from evalkit.envs.maker import EnvMaker
-    from evalkit.envs.physics import usual_parameters
+    from evalkit.envs.opening import open_env
 
-    env = maker.make()
-    usual = usual_parameters(env.env.unwrapped)
-    maker.dispose(env)
     given = _settings(job).levels()
     for name, values in given.items():
         for level in values:
-            EnvMaker(replace(maker.settings, perturb=_perturbation(name, level)))
-    levels = given or DEFAULT_LEVELS | {
-        f"physics.{name}": DEFAULT_FACTORS
-        for name in usual
-        if all(maker.has_effect(name, factor) for factor in DEFAULT_FACTORS)
-    }
+            open_env(replace(backend.settings, perturb=_perturbation(name, level)))
+    levels = given or DEFAULT_LEVELS | {f"physics.{name}": DEFAULT_FACTORS for name in backend.physics(DEFAULT_FACTORS)}
     return {name: sorted({*values, _nominal(name)}) for name, values in levels.items()}
 
 

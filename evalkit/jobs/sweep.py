@@ -182,11 +182,11 @@ def _check_settings(jobs: Sequence[Job], cluster: Cluster | None) -> None:
     envs = {repr(job.settings.env): job.settings.env for job in jobs if job.settings.env.id}
     for env in envs.values():
         find_env(str(env.id))
-    from evalkit.envs.maker import EnvMaker
+    from evalkit.envs.opening import open_env
     from evalkit.rollout import local, setup  # noqa: F401
     from evalkit.rollout.devices import find_device
 
-    infos = {key: EnvMaker(env).info for key, env in envs.items()}
+    infos = {key: open_env(env).info for key, env in envs.items()}
     for job in (job for job in jobs if job.settings.env.id):
         require_judgeable(job.settings.gate, infos[repr(job.settings.env)])
     for job in {repr((job.settings.env, job.settings.record)): job for job in jobs}.values():

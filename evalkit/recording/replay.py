@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from evalkit.errors import EvalkitError, RunError, describe_exception
-from evalkit.recording.camera import Camera
+from evalkit.envs.backend import Camera
+from evalkit.errors import EvalkitError, InputError, RunError, describe_exception
 from evalkit.recording.encoder import video_writer
 from evalkit.results.episodes import Episodes
 from evalkit.rollout.isolation import isolated
@@ -88,14 +88,18 @@ class _Filmed(EpisodeList):
 
 def _serve(recipe: Recipe, connection: Connection) -> None:
     with isolated(recipe.setup.device.type):
-        camera = Camera(recipe)
-        slots = Slots(camera.env, recipe.setup.policy, recipe.setup.maker.info["max_steps"])
+        backend = recipe.setup.backend
+        if backend.camera is None:
+            raise InputError(f"the backend {backend.name} cannot draw {backend.info['id']}", "Leave record.video out.")
+        camera = backend.camera()
+        slots = Slots(camera.env, recipe.setup.policy, backend.info["max_steps"])
+        shape = camera.frame().shape
         connection.send(None)
         while True:
-            connection.send(_film(camera, slots, *connection.recv()))
+            connection.send(_film(camera, shape, slots, *connection.recv()))
 
 
-def _film(camera: Camera, slots: Slots, episode: Plan, path: Path) -> Episodes:
+def _film(camera: Camera, shape: tuple[int, ...], slots: Slots, episode: Plan, path: Path) -> Episodes:
     def frame() -> np.ndarray:
         try:
             return camera.frame()
@@ -103,7 +107,7 @@ def _film(camera: Camera, slots: Slots, episode: Plan, path: Path) -> Episodes:
             name = episode.name_episode(int(episode.env_seed[0]))
             raise RunError(f"cannot draw {name}: {describe_exception(error)}") from error
 
-    with video_writer(path, camera.shape, camera.fps) as add:
+    with video_writer(path, shape, camera.fps) as add:
         schedule = _Filmed(episode, lambda: add(frame()))
         run_loop(slots, schedule)
     return schedule.played[0]

@@ -31,10 +31,10 @@ class RemotePlay:
     """
 
     def __init__(self, cluster: Cluster, recipe: Recipe, device: str, observers: Sequence[Callable[..., Any]]) -> None:
-        if recipe.setup.maker.shared:
+        if recipe.setup.backend.traits.one_instance:
             raise InputError("one live environment cannot be spread over Ray", "Pass a function that makes it.")
         self._cluster, self._recipe = cluster, recipe
-        self._is_classic = recipe.setup.maker.dynamics is not None
+        self._is_classic = recipe.setup.backend.traits.flat_cost
         settings = recipe.settings
         self._device = self.device_label = cluster.task_device(device)
         on_gpu = self._is_classic and self._device == "cuda" and not observers

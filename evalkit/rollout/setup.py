@@ -1,13 +1,17 @@
 """Builds a recipe: loads the checkpoint, makes the environment, and checks that they fit."""
 
 import re
+from contextlib import closing
 from dataclasses import dataclass, replace
 
+import numpy as np
 import torch
 
 from evalkit.checkpoints.checkpoint import Checkpoint
 from evalkit.checkpoints.load import load_checkpoint
-from evalkit.envs.maker import EnvMaker
+from evalkit.envs.backend import Backend
+from evalkit.envs.batched import SlotError
+from evalkit.envs.opening import open_env
 from evalkit.errors import InputError, describe_exception
 from evalkit.files import sha256_of
 from evalkit.policies.policy import Policy
@@ -26,10 +30,10 @@ _NO_DISTRIBUTION = "deterministic=false changes nothing: this policy has no dist
 
 @dataclass(frozen=True)
 class Setup:
-    """A policy that is ready to act, and the maker of the environments that it fits."""
+    """A policy that is ready to act, and the environment that it fits."""
 
     checkpoint: Checkpoint
-    maker: EnvMaker
+    backend: Backend
     policy: Policy
     device: torch.device
     provenance: Provenance
@@ -45,19 +49,19 @@ def build_setup(recipe: Recipe) -> Setup:
         env, assumptions = settings.env, list[str]()
         if recipe.env is None:
             env, assumptions = _with_recorded(settings.env, checkpoint, name)
-        maker = EnvMaker(env, recipe.env)
-        task = Task(maker.info["id"], maker.observation_space, maker.action_space, settings.deterministic)
+        backend = open_env(env, recipe.env)
+        task = Task(backend.info["id"], backend.observation_space, backend.action_space, settings.deterministic)
         try:
             policy = checkpoint.build(task).prepare(device, _most_episodes(settings))
         except MisfitError as error:
             raise _misfit(error, name, task, checkpoint) from error
         if policy.needs_mask:
-            _require_masks(maker, name)
-    warnings = [*policy.warnings, *maker.warnings, *_other_env(checkpoint, task)]
+            _require_masks(backend, name)
+    warnings = [*policy.warnings, *backend.warnings, *_other_env(checkpoint, task)]
     if not settings.deterministic and not policy.noise_size:
         warnings.append(_NO_DISTRIBUTION)
     provenance = Provenance(
-        env=maker.info,
+        env=backend.info,
         policy=PolicyInfo(
             path=name,
             sha256=sha256_of(checkpoint.path) if checkpoint.path else "",
@@ -68,11 +72,11 @@ def build_setup(recipe: Recipe) -> Setup:
         ),
         warnings=warnings,
         device=device_label(device),
-        backend=maker.backend,
+        backend=backend.name,
         versions=loaded_versions(),
         modules=user_modules(settings),
     )
-    return Setup(checkpoint, maker, policy, device, provenance)
+    return Setup(checkpoint, backend, policy, device, provenance)
 
 
 def _most_episodes(settings: RunSettings) -> int:
@@ -124,15 +128,14 @@ def _misfit(error: MisfitError, name: str, task: Task, checkpoint: Checkpoint) -
     return MisfitError(message, "Give the env, env.kwargs and env.wrappers that the policy was trained with.")
 
 
-def _require_masks(maker: EnvMaker, name: str) -> None:
-    env = maker.make()
+def _require_masks(backend: Backend, name: str) -> None:
     try:
-        env.reset(0)
-        env.action_mask()
-    except Exception as error:
+        with closing(backend.batch(1)) as env:
+            env.reset_slots(*np.zeros((2, 1), np.int64))
+            env.action_masks(slice(None))
+    except (SlotError, NotImplementedError) as error:
+        why = f" ({describe_exception(error.__cause__)})" if error.__cause__ else ""
         raise InputError(
-            f"{name} was trained with action masks, and {maker.info['id']} gives none ({describe_exception(error)})",
+            f"{name} was trained with action masks, and {backend.info['id']} gives none{why}",
             'Give the environment an action_masks() method or an info["action_mask"], by env.wrappers if need be.',
         ) from error
-    finally:
-        maker.dispose(env)

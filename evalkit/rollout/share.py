@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 import torch
 from gymnasium import spaces
 
-from evalkit.envs.probe import probe_seeding
 from evalkit.results.episodes import Episodes
 from evalkit.rollout.isolation import isolated
 from evalkit.rollout.loop import run_loop
@@ -73,9 +72,9 @@ class Share:
         observers: list[Observer] = [*taps, *ranges]
         schedule = EpisodeList(claim, send)
         with isolated(setup.device.type):
-            env = setup.maker.batch(self.slots, array_device)
+            env = setup.backend.batch(self.slots, array_device) if array_device else setup.backend.batch(self.slots)
             env.on_call = on_call
-            slots = Slots(env, setup.policy, setup.maker.info["max_steps"])
+            slots = Slots(env, setup.policy, setup.backend.info["max_steps"])
             try:
                 run_loop(slots, schedule, observers)
             finally:
@@ -83,9 +82,9 @@ class Share:
                 for tap in taps:
                     tap.close()
                 schedule.flush()
-            if self.probe_seed is not None and not setup.maker.is_familiar:
+            if self.probe_seed is not None and setup.backend.probe:
                 on_call(self.probe_seed)
-                env.warnings.update(probe_seeding(setup.maker, self.probe_seed))
+                env.warnings.update(setup.backend.probe(self.probe_seed))
                 on_call(None)
         unit_outputs = any(seen.within_unit for seen in ranges)
         send(
@@ -97,7 +96,10 @@ def array_device_for(setup: Setup, observed: bool) -> torch.device | None:
     """Where the environment's arrays live: beside the policy if that is on CUDA and nothing needs them on the host."""
     policy = setup.policy
     needs_host = (
-        observed or _may_lack_scaling(setup) or not setup.maker.runs_on_device or policy.batch_sizes is not None
+        observed
+        or _may_lack_scaling(setup)
+        or not setup.backend.traits.runs_on_device
+        or policy.batch_sizes is not None
     )
     return setup.device if setup.device.type == "cuda" and not needs_host else None
 
@@ -111,7 +113,7 @@ class _OutputRange:
 
 
 def _may_lack_scaling(setup: Setup) -> bool:
-    space = setup.maker.action_space
+    space = setup.backend.action_space
     if not setup.policy.scaling_unknown or not isinstance(space, spaces.Box) or not space.is_bounded():
         return False
     return bool((space.low != -1).any() or (space.high != 1).any())

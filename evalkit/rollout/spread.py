@@ -32,7 +32,7 @@ class Spread(NamedTuple):
 def choose_spread(recipe: Recipe, episodes: int, observed: bool) -> Spread:
     """The spread for ``episodes`` episodes: what ``num_envs`` and ``workers`` ask for, as far as there is work."""
     settings, setup = recipe.settings, recipe.setup
-    if setup.maker.shared:
+    if setup.backend.traits.one_instance:
         return Spread(1, 1)
     workers = _workers_that_pay(recipe, episodes) if settings.workers == "auto" else settings.workers
     if settings.num_envs == "auto":
@@ -50,9 +50,9 @@ def auto_slots(recipe: Recipe, observed: bool) -> int:
     setup = recipe.setup
     if array_device_for(setup, observed) is not None:
         return device_slots(setup.policy)
-    if setup.maker.dynamics is not None:
+    if setup.backend.traits.flat_cost:
         return _CLASSIC_SLOTS
-    return _IMAGE_SLOTS if spaces.flatdim(setup.maker.observation_space) > _IMAGE_SIZE else _OTHER_SLOTS
+    return _IMAGE_SLOTS if spaces.flatdim(setup.backend.observation_space) > _IMAGE_SIZE else _OTHER_SLOTS
 
 
 def device_slots(policy: Policy) -> int:
@@ -65,7 +65,9 @@ def _workers_that_pay(recipe: Recipe, episodes: int) -> int:
     setup = recipe.setup
     if setup.device.type != "cpu":
         return 1
-    env = setup.maker.info
+    env = setup.backend.info
     longest = min(limit for limit in (env["time_limit"], env["max_steps"], _LONG_EPISODE) if limit)
-    work_s = episodes * longest * env["frame_skip"] * (_CLASSIC_STEP_S if setup.maker.dynamics else _OTHER_STEP_S)
+    work_s = (
+        episodes * longest * env["frame_skip"] * (_CLASSIC_STEP_S if setup.backend.traits.flat_cost else _OTHER_STEP_S)
+    )
     return max(1, min(cpu_count(), int(work_s / _WORTH_A_WORKER_S[process_context().get_start_method()])))

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from evalkit import streams
-from evalkit.envs.maker import EnvMaker
+from evalkit.envs.opening import open_env
 from evalkit.errors import EvalkitError, RunError
 from evalkit.policies.policy import Policy
 from evalkit.rollout.isolation import isolated
@@ -24,7 +24,7 @@ Collect = Callable[[Policy, int], Batch | None]
 
 @contextmanager
 def collecting(settings: TrainSettings, source: Any = None) -> Iterator[Collect]:
-    """Keep the environments open, and any workers alive. ``source`` is as for ``EnvMaker``."""
+    """Keep the environments open, and any workers alive. ``source`` is as for ``open_env``."""
     count = settings.train.streams
     shares = np.array_split(np.arange(count), min(settings.workers, count))
     if len(shares) == 1:
@@ -42,12 +42,12 @@ def collecting(settings: TrainSettings, source: Any = None) -> Iterator[Collect]
 
 @contextmanager
 def _own_streams(settings: TrainSettings, source: Any, share: np.ndarray) -> Iterator[Collect]:
-    maker = EnvMaker(settings.env, source)
-    env = maker.batch(len(share))
+    backend = open_env(settings.env, source)
+    env = backend.batch(len(share))
 
     def collect(policy: Policy, number: int) -> Batch | None:
         keys = streams.stream_keys("training stream", settings.seed, number, share)
-        return gather(env, policy, maker.info["max_steps"], Bound.of_stream(settings.train), keys)
+        return gather(env, policy, backend.info["max_steps"], Bound.of_stream(settings.train), keys)
 
     try:
         yield collect

@@ -11,7 +11,7 @@ import torch
 from torchrl.record import CSVLogger, TensorboardLogger
 
 from evalkit.checkpoints import native
-from evalkit.envs.maker import EnvMaker
+from evalkit.envs.opening import open_env
 from evalkit.errors import InputError, RunError, describe_exception
 from evalkit.evaluators.evaluation import Evaluation
 from evalkit.evaluators.scheduled import Logger, RewardEvaluator
@@ -110,13 +110,13 @@ class _Trainer:
         loop = settings.train
         if loop.logger == "tensorboard":
             import_extra("tensorboard", "tensorboard", "train.logger=tensorboard")
-        maker = EnvMaker(settings.env, source)
-        if maker.shared:
+        backend = open_env(settings.env, source)
+        if backend.traits.one_instance:
             raise InputError("training needs many environments, and got one", "Pass a function that makes one.")
-        require_fits_memory(loop, maker.observation_space)
-        self.threshold = maker.info["reward_threshold"] if loop.threshold == "solved" else loop.threshold
-        self.folder = RunFolder(settings, maker.info["id"])
-        self.task = Task(maker.info["id"], maker.observation_space, maker.action_space)
+        require_fits_memory(loop, backend.observation_space)
+        self.threshold = backend.info["reward_threshold"] if loop.threshold == "solved" else loop.threshold
+        self.folder = RunFolder(settings, backend.info["id"])
+        self.task = Task(backend.info["id"], backend.observation_space, backend.action_space)
         self.agent = Agent(settings, self.task, find_device(settings.device.name))
         self.selector = _Selector(
             settings.env if source is None else source,

@@ -11,7 +11,7 @@ from torchrl.envs.utils import check_env_specs
 
 import evalkit
 from evalkit.envs.info import InfoReader
-from evalkit.envs.maker import EnvMaker
+from evalkit.envs.opening import open_env
 from evalkit.settings.env import EnvSettings
 from tests.toys import Counting, Spaced
 
@@ -30,7 +30,7 @@ SPACES = [
 
 
 def adapter(factory, slots=1, **settings):
-    return EnvMaker(EnvSettings(**settings), factory).batch(slots)
+    return open_env(EnvSettings(**settings), factory).batch(slots)
 
 
 class OldStyle:

@@ -10,7 +10,7 @@ from evalkit.envs.adapter import GymAdapter
 from evalkit.envs.classic.env import ClassicEnv
 from evalkit.envs.classic.seeding import first_uniforms
 from evalkit.envs.classic.squares import pow2
-from evalkit.envs.maker import EnvMaker
+from evalkit.envs.opening import open_env
 from evalkit.settings.env import EnvSettings
 
 IDS = ["CartPole-v1", "Acrobot-v1", "Pendulum-v1", "MountainCar-v0", "MountainCarContinuous-v0"]
@@ -36,7 +36,7 @@ def lively_actions(env, observation, random):
 @settings(max_examples=3)
 @given(seeds=st.lists(st.integers(0, 2**31 - 1), min_size=13, max_size=13))
 def test_steps_match_gymnasium_bit_for_bit(env_id, kwargs, seeds):
-    env = EnvMaker(EnvSettings(id=env_id, kwargs=kwargs)).batch(len(seeds))
+    env = open_env(EnvSettings(id=env_id, kwargs=kwargs)).batch(len(seeds))
     assert isinstance(env, ClassicEnv)
     references = [gymnasium.make(env_id, **kwargs) for _ in seeds]
     rows, random = np.arange(len(seeds)), np.random.default_rng(seeds)
@@ -44,11 +44,11 @@ def test_steps_match_gymnasium_bit_for_bit(env_id, kwargs, seeds):
     assert np.array_equal(observation, [each.reset(seed=seed)[0] for each, seed in zip(references, seeds, strict=True)])
     while len(rows):
         actions = lively_actions(env, observation, random)
-        step = env.step_slots(rows, actions)[:4]
+        step = env.step_slots(rows, actions)
         expected = zip(
             *(references[row].step(action)[:4] for row, action in zip(rows, actions, strict=True)), strict=True
         )
-        for ours, theirs in zip(step, expected, strict=True):
+        for ours, theirs in zip(step[:4], expected, strict=True):
             assert np.array_equal(ours, theirs)
         going = ~(step.terminated | step.truncated)
         rows, observation = rows[going], step.observation[going]
@@ -71,8 +71,8 @@ def test_squares_round_as_scalar_powers_do(dtype):
 
 @pytest.mark.parametrize("env_id", IDS)
 def test_torch_dynamics_follow_numpys(env_id):
-    maker = EnvMaker(EnvSettings(id=env_id))
-    on_numpy, on_torch = maker.batch(32), maker.batch(32, torch.device("cpu"))
+    backend = open_env(EnvSettings(id=env_id))
+    on_numpy, on_torch = backend.batch(32), backend.batch(32, torch.device("cpu"))
     rows, random = np.arange(32), np.random.default_rng(0)
     observation = on_numpy.reset_slots(rows, rows)
     on_torch.reset_slots(rows, rows)
@@ -85,12 +85,12 @@ def test_torch_dynamics_follow_numpys(env_id):
         for ours, theirs in zip(actual, expected, strict=True):
             assert ours.numpy().dtype == theirs.dtype
             np.testing.assert_allclose(ours.numpy(), theirs, rtol=1e-5, atol=1e-5)
-        observation = expected.observation
+        observation = expected[0]
 
 
 @pytest.mark.parametrize("env_id", IDS)
 def test_specs_hold_and_torchrl_resets_are_seeded(env_id):
-    env = EnvMaker(EnvSettings(id=env_id)).batch(3)
+    env = open_env(EnvSettings(id=env_id)).batch(3)
     check_env_specs(env)
     env.queue_seeds([5, 6, 7])
     assert np.array_equal(env.reset()["observation"][1], gymnasium.make(env_id).reset(seed=6)[0])
@@ -105,7 +105,7 @@ def test_specs_hold_and_torchrl_resets_are_seeded(env_id):
     ],
 )
 def test_what_arrays_cannot_honour_falls_back_to_the_adapter(changes):
-    assert isinstance(EnvMaker(EnvSettings(id="CartPole-v1", **changes)).batch(2), GymAdapter)
+    assert isinstance(open_env(EnvSettings(id="CartPole-v1", **changes)).batch(2), GymAdapter)
 
 
 def test_a_gymnasium_with_other_physics_falls_back_to_the_adapter(monkeypatch):
@@ -116,4 +116,4 @@ def test_a_gymnasium_with_other_physics_falls_back_to_the_adapter(monkeypatch):
         return step(self, action)
 
     monkeypatch.setattr(CartPoleEnv, "step", with_friction)
-    assert isinstance(EnvMaker(EnvSettings(id="CartPole-v1")).batch(2), GymAdapter)
+    assert isinstance(open_env(EnvSettings(id="CartPole-v1")).batch(2), GymAdapter)

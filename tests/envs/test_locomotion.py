@@ -10,7 +10,7 @@ from torchrl.envs.utils import check_env_specs
 import evalkit
 from evalkit.envs.adapter import GymAdapter
 from evalkit.envs.locomotion.env import LocomotionEnv
-from evalkit.envs.maker import EnvMaker
+from evalkit.envs.opening import open_env
 from evalkit.settings.env import EnvSettings
 from tests.toys import mlp
 
@@ -38,7 +38,7 @@ VARIANTS = [
 def test_steps_match_gymnasium_bit_for_bit(env_id, kwargs):
     """Slots end and restart at different times, and each must be blind to the others in the shared simulator."""
     kwargs = kwargs | {"max_episode_steps": 70}
-    env = EnvMaker(EnvSettings(id=env_id, kwargs=kwargs)).batch(3)
+    env = open_env(EnvSettings(id=env_id, kwargs=kwargs)).batch(3)
     assert isinstance(env, LocomotionEnv)
     references, random = [gymnasium.make(env_id, **kwargs) for _ in range(3)], np.random.default_rng(0)
     ended, endings = np.arange(3), 0
@@ -59,7 +59,7 @@ def test_steps_match_gymnasium_bit_for_bit(env_id, kwargs):
 
 
 def test_its_specs_hold():
-    check_env_specs(EnvMaker(EnvSettings(id="Hopper-v5")).batch(3))
+    check_env_specs(open_env(EnvSettings(id="Hopper-v5")).batch(3))
 
 
 def test_perturbed_episodes_are_those_of_gymnasiums_own_step():
@@ -77,7 +77,7 @@ def test_perturbed_episodes_are_those_of_gymnasiums_own_step():
     [{"info_keys": ["x_velocity"]}, {"success_key": "reward_survive"}, {"kwargs": {"xml_file": "hopper.xml"}}],
 )
 def test_what_arrays_cannot_honour_falls_back_to_the_adapter(changes):
-    assert isinstance(EnvMaker(EnvSettings(id="Hopper-v5", **changes)).batch(2), GymAdapter)
+    assert isinstance(open_env(EnvSettings(id="Hopper-v5", **changes)).batch(2), GymAdapter)
 
 
 @pytest.mark.parametrize(
@@ -85,7 +85,7 @@ def test_what_arrays_cannot_honour_falls_back_to_the_adapter(changes):
 )
 def test_a_gymnasium_with_other_rules_falls_back_to_the_adapter(monkeypatch, name, other):
     monkeypatch.setattr(HopperEnv, name, other)
-    assert isinstance(EnvMaker(EnvSettings(id="Hopper-v5")).batch(2), GymAdapter)
+    assert isinstance(open_env(EnvSettings(id="Hopper-v5")).batch(2), GymAdapter)
 
 
 def fail():

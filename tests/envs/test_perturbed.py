@@ -6,7 +6,7 @@ from gymnasium import spaces
 from hypothesis import given, strategies as st
 
 import evalkit
-from evalkit.envs.maker import EnvMaker
+from evalkit.envs.opening import open_env
 from evalkit.envs.perturbed import Noise
 from evalkit.settings.env import EnvSettings, PerturbSettings
 from evalkit.spaces import empty_batch
@@ -23,7 +23,7 @@ class Echo(PaysItsAction):
 
 def executed(steps, **perturb):
     """The actions that reach the environment in two episodes of one slot, when the policy chooses 1, 2, 3, ..."""
-    env = EnvMaker(EnvSettings(perturb=PerturbSettings(**perturb)), lambda: Echo((steps,))).batch(2)
+    env = open_env(EnvSettings(perturb=PerturbSettings(**perturb)), lambda: Echo((steps,))).batch(2)
     episodes, slot = [], np.array([1])
     for seed in (0, 1):
         env.reset_slots(slot, np.array([seed]))
@@ -110,7 +110,7 @@ def test_a_hang_under_perturbation_is_traced_to_its_episode():
 
 def test_only_noise_and_delay_keep_an_environment_off_the_device():
     def runs_on_device(**perturb):
-        return EnvMaker(EnvSettings("CartPole-v1", perturb=PerturbSettings(**perturb))).runs_on_device
+        return open_env(EnvSettings("CartPole-v1", perturb=PerturbSettings(**perturb))).traits.runs_on_device
 
     assert [runs_on_device(), runs_on_device(physics={"length": 2}), runs_on_device(action_delay=1)] == [1, 1, 0]
 

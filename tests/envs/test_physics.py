@@ -9,6 +9,7 @@ from gymnasium.envs.classic_control import CartPoleEnv, cartpole
 
 from evalkit import InputError
 from evalkit.envs.maker import EnvMaker
+from evalkit.envs.opening import open_env
 from evalkit.settings.env import EnvSettings, PerturbSettings
 
 
@@ -29,7 +30,7 @@ def test_cartpole_behaves_as_if_its_source_had_those_constants():
     exec(source, namespace)
     changed = maker("CartPole-v1", masspole=4, masscart=0.5, length=2)
     assert np.array_equal(trajectory(changed.make().env), trajectory(namespace["CartPoleEnv"]()))
-    assert changed.dynamics is not None
+    assert open_env(changed.settings).name == "vectorised"
 
 
 @pytest.mark.parametrize(("env_id", "name", "value"), [("Pendulum-v1", "g", 5.0), ("LunarLander-v3", "gravity", -5.0)])

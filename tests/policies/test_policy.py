@@ -10,7 +10,7 @@ from torchrl.envs import InitTracker
 from torchrl.modules import GRUModule, ProbabilisticActor, QValueActor, TanhNormal
 
 import evalkit
-from evalkit.envs.maker import EnvMaker
+from evalkit.envs.opening import open_env
 from evalkit.policies.heads import Bernoulli, Categorical, EpsilonGreedy, Gaussian, usual_head
 from evalkit.policies.normalizers import Standardize
 from evalkit.policies.policy import Policy
@@ -116,10 +116,10 @@ def test_a_recurrent_network_steps_as_torch_runs_the_sequence(kind):
 
 
 def test_a_policy_and_an_env_work_in_torchrls_own_rollout():
-    maker = EnvMaker(EnvSettings(), lambda: Counting((4,)))
-    task = Task("Counting", maker.observation_space, maker.action_space)
+    backend = open_env(EnvSettings(), lambda: Counting((4,)))
+    task = Task("Counting", backend.observation_space, backend.action_space)
     policy = Policy(task, StepCounter(), usual_head(task.action_space)).prepare()
-    env = maker.batch(2).append_transform(InitTracker()).append_transform(policy.make_tensordict_primer())
+    env = backend.batch(2).append_transform(InitTracker()).append_transform(policy.make_tensordict_primer())
     rollout = env.rollout(8, policy, break_when_any_done=False)
     assert rollout["action"].tolist() == [[0, 0, 1, 1, 0, 0, 1, 1]] * 2
 

@@ -136,7 +136,7 @@ def test_steps_on_a_device_neither_wait_for_the_host_nor_copy_from_it(monkeypatc
     policy = setup.policy.to(meta)
     policy.compute_device, policy.batch_sizes = meta, None
     monkeypatch.setattr(BatchedEnv, "_set_specs", lambda self: None)  # TorchRL reads their bounds
-    slots = Slots(setup.maker.batch(4, meta), policy, max_steps=100)
+    slots = Slots(setup.backend.batch(4, meta), policy, max_steps=100)
     slots.begin(*[np.arange(4)] * 3)
     with torch.no_grad(), Devices() as devices:
         slots.step(slice(None))

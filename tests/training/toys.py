@@ -5,7 +5,7 @@ import numpy as np
 import torch
 from gymnasium import spaces
 
-from evalkit.envs.maker import EnvMaker
+from evalkit.envs.opening import open_env
 from evalkit.policies.task import Task
 from evalkit.settings.presets import from_keywords
 from evalkit.settings.train import tuned_settings
@@ -88,8 +88,8 @@ class Learner:
         self.source = None if isinstance(env, str) else env
         named = {"env": env} if self.source is None else {}
         self.settings = tuned_settings(from_keywords(dict, {"tuning": "none", **named, **settings}))
-        maker = EnvMaker(self.settings.env, self.source)
-        task = Task("toy", maker.observation_space, maker.action_space)
+        backend = open_env(self.settings.env, self.source)
+        task = Task("toy", backend.observation_space, backend.action_space)
         self.agent = Agent(self.settings, task, torch.device(self.settings.device.name))
 
     def batch(self, number=0):

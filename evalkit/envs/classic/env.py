@@ -5,8 +5,10 @@ from typing import Any
 
 import numpy as np
 import torch
+from gymnasium.envs import classic_control
 
-from evalkit.envs.batched import BatchedEnv, Rows, Step
+from evalkit.envs.backends.arrays import ArrayEnv
+from evalkit.envs.batched import Rows, Step
 from evalkit.envs.classic.acrobot import Acrobot
 from evalkit.envs.classic.cartpole import CartPole
 from evalkit.envs.classic.dynamics import Dynamics
@@ -15,32 +17,31 @@ from evalkit.envs.classic.pendulum import Pendulum
 from evalkit.envs.classic.seeding import first_uniforms
 from evalkit.spaces import Array
 
-_PACKAGE = "gymnasium.envs.classic_control"
-DYNAMICS: dict[str, type[Dynamics]] = {
-    f"{_PACKAGE}.cartpole.CartPoleEnv": CartPole,
-    f"{_PACKAGE}.acrobot.AcrobotEnv": Acrobot,
-    f"{_PACKAGE}.pendulum.PendulumEnv": Pendulum,
-    f"{_PACKAGE}.mountain_car.MountainCarEnv": MountainCar,
-    f"{_PACKAGE}.continuous_mountain_car.Continuous_MountainCarEnv": MountainCarContinuous,
+DYNAMICS: dict[type, type[Dynamics]] = {
+    classic_control.CartPoleEnv: CartPole,
+    classic_control.AcrobotEnv: Acrobot,
+    classic_control.PendulumEnv: Pendulum,
+    classic_control.MountainCarEnv: MountainCar,
+    classic_control.Continuous_MountainCarEnv: MountainCarContinuous,
 }
 _CHECKED_SEEDS = np.arange(32)
 _CHECKED_SLOTS = (1, 32)  # in each checked episode, as few slots may take another route than many
 _CHECKED_STEPS = 32
 
 
-class ClassicEnv(BatchedEnv):
+class ClassicEnv(ArrayEnv):
     """All slots of a classic-control task in one set of arrays."""
 
     flat_cost = True
 
     def __init__(
-        self, dynamics: Dynamics, slots: int, time_limit: int | None, array_device: torch.device | None = None
+        self, dynamics: Dynamics, time_limit: int | None, slots: int, array_device: torch.device | None = None
     ) -> None:
-        super().__init__(dynamics.model.observation_space, dynamics.model.action_space, slots, array_device)
+        super().__init__(
+            (dynamics.model.observation_space, dynamics.model.action_space), time_limit, slots, array_device
+        )
         self.dynamics = dynamics
-        self.time_limit = time_limit or 2**62
         self.variables = [self.to_array(values) for values in dynamics.start(np.zeros((dynamics.draws, slots)))[0]]
-        self.elapsed = self.to_array(np.zeros(slots, np.int64))
 
     def reset_slots(self, rows: np.ndarray, seeds: np.ndarray) -> np.ndarray:
         state, observation = self.dynamics.start(first_uniforms(seeds, self.dynamics.draws))
@@ -55,16 +56,12 @@ class ClassicEnv(BatchedEnv):
         state, observation, reward, terminated = self.dynamics.advance(self.xp, before, action)
         for variable, values in zip(self.variables, state, strict=True):
             variable[rows] = values
-        self.elapsed[rows] = elapsed = self.elapsed[rows] + 1
-        return Step(observation, reward, terminated, elapsed >= self.time_limit)
+        return self._timed(rows, observation, reward, terminated)
 
 
 def matching_dynamics(model: Any) -> Dynamics | None:
-    """The array form of Gymnasium's environment ``model``, if it has one and a short trial agrees bit for bit."""
-    cls = DYNAMICS.get(f"{type(model).__module__}.{type(model).__name__}")
-    if cls is None:
-        return None
-    dynamics = cls(model)
+    """The array form of Gymnasium's environment ``model``, if a short trial agrees bit for bit."""
+    dynamics = DYNAMICS[type(model)](model)
     try:
         return dynamics if dynamics.supported() and _agrees(dynamics, copy.deepcopy(model)) else None
     except (ArithmeticError, AttributeError, TypeError, ValueError):  # another Gymnasium, or unusual arguments

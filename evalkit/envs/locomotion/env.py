@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from evalkit.envs.batched import BatchedEnv, Rows, SlotError, Step
+from evalkit.envs.backends.arrays import ArrayEnv
+from evalkit.envs.batched import Rows, SlotError, Step
 from evalkit.envs.locomotion.tasks import Ant, Hopper, Humanoid, Locomotion, Readings, Swimmer, Walker2d
 from evalkit.errors import describe_exception
 
@@ -25,7 +26,7 @@ _CHECKED_SLOTS = 2
 _CHECKED_STEPS = 32  # with random actions, Hopper, Walker2d and Humanoid fall within these
 
 
-class LocomotionEnv(BatchedEnv):
+class LocomotionEnv(ArrayEnv):
     """All slots take turns in one simulator, which stays in the cache.
 
     Up to half of Gymnasium's step is Python around the simulator. Here that part is done once for the batch.
@@ -34,13 +35,11 @@ class LocomotionEnv(BatchedEnv):
         variables: Each number of the slots' state: all that MuJoCo needs to go on exactly, then the progress.
     """
 
-    def __init__(self, task: Locomotion, slots: int, time_limit: int | None) -> None:
+    def __init__(self, task: Locomotion, time_limit: int | None, slots: int) -> None:
         import mujoco
 
-        super().__init__(task.env.observation_space, task.env.action_space, slots)
+        super().__init__((task.env.observation_space, task.env.action_space), time_limit, slots)
         self.task = task
-        self.time_limit = time_limit or 2**62
-        self.elapsed = np.zeros(slots, np.int64)
         self._seeds = [0] * slots
         self._mujoco, self._parts = mujoco, int(mujoco.mjtState.mjSTATE_INTEGRATION)
         state = np.zeros((slots, self._size(self._parts) + 1))
@@ -84,8 +83,7 @@ class LocomotionEnv(BatchedEnv):
         progress = task.progress(readings)
         observation, reward, terminated = task.outcome(readings, (progress - self._progress[rows]) / env.dt, action)
         self._progress[rows] = progress
-        self.elapsed[rows] = elapsed = self.elapsed[rows] + 1
-        return Step(observation, reward, terminated, elapsed >= self.time_limit)
+        return self._timed(rows, observation, reward, terminated)
 
     def _size(self, parts: int) -> int:
         return self._mujoco.mj_stateSize(self.task.env.model, parts)
@@ -101,10 +99,10 @@ class LocomotionEnv(BatchedEnv):
 
 
 def matching_locomotion(env: Any) -> type[Locomotion] | None:
-    """The array form of Gymnasium's ``env``, if it has one and a short trial on ``env`` agrees bit for bit."""
-    task = TASKS.get(type(env).__module__)
+    """The array form of Gymnasium's ``env``, if a short trial on ``env`` agrees bit for bit."""
+    task = TASKS[type(env).__module__]
     try:
-        return task if task is not None and _agrees(task(env)) else None
+        return task if _agrees(task(env)) else None
     except Exception:  # another Gymnasium or MuJoCo, or bad arguments, which Gymnasium's own step will then report
         return None
 
@@ -116,7 +114,7 @@ def _agrees(task: Locomotion) -> bool:
     for _ in range(_CHECKED_STEPS):
         action = actions.sample()
         expected.append((action, task.env.step(action)[:3]))
-    ours = LocomotionEnv(task, _CHECKED_SLOTS, None)
+    ours = LocomotionEnv(task, None, _CHECKED_SLOTS)
     ours.reset_slots(np.arange(_CHECKED_SLOTS), np.arange(_CHECKED_SLOTS)[::-1])
     for action, theirs in expected:
         step = ours.step_slots(slice(None), np.array([action] * _CHECKED_SLOTS))

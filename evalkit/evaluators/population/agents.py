@@ -150,12 +150,12 @@ class Agents:
         return Recipe(replace(self._settings, policy=policy), None, self._env)
 
     def _begin(self, recipe: Recipe) -> None:
-        if recipe.setup.maker.shared:
+        if recipe.setup.backend.traits.one_instance:
             raise InputError(
                 "a population cannot share one live environment", "Pass its name, or a function that makes one."
             )
         if self._standardize:
-            space = recipe.setup.maker.observation_space
+            space = recipe.setup.backend.observation_space
             if not isinstance(space, spaces.Box):
                 raise InputError(
                     f"evaluator.standardize needs Box observations, but these are {describe_space(space)}",
@@ -169,8 +169,8 @@ class Agents:
     def _require_same_env(self, recipe: Recipe, checkpoint: Checkpoint) -> None:
         if checkpoint.env in self._recorded_envs:
             return
-        maker, ours = recipe.setup.maker, dict(self.setup.maker.info)
-        if differences := [f"{key} {own} and not {ours[key]}" for key, own in maker.info.items() if own != ours[key]]:
+        backend, ours = recipe.setup.backend, dict(self.setup.backend.info)
+        if differences := [f"{key} {own} and not {ours[key]}" for key, own in backend.info.items() if own != ours[key]]:
             raise InputError(
                 f"{recipe.setup.provenance['policy']['path']} records another environment than "
                 f"{self.setup.provenance['policy']['path']}: {', '.join(differences)}",

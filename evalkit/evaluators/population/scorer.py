@@ -124,12 +124,12 @@ class Scorer:
                 raise InputError("weights must be an [agents, parameters] array, and agents then one nn.Module")
             names, batches = list(map(str, range(len(matrix)))), self.agents.batches_of_weights(agents, matrix)
         if self.rules.env_transfer and self._keeper is None:
-            self._keeper = keeper_for(self.agents.setup.maker)
+            self._keeper = keeper_for(self.agents.setup.backend)
         succession.require_same_conditions(self.state, self._conditions())
         return names, batches
 
     def _conditions(self) -> dict[str, Any]:
-        env = self.agents.setup.maker.info
+        env = self.agents.setup.backend.info
         return {
             **{f"evaluator.{name}": is_on for name, is_on in self.rules.switches.items()},
             **{f"env.{name}": value for name, value in env_conditions(env).items()},
@@ -139,13 +139,13 @@ class Scorer:
     def _play(
         self, rules: FitnessSettings, env_seed: int, names: list[str], batches: list[Batch], lineages: list[Lineage]
     ) -> Played:
-        maker, slots = self.agents.setup.maker, max(len(batch.members) for batch in batches)
+        backend, slots = self.agents.setup.backend, max(len(batch.members) for batch in batches)
         if self._env is None or self._env.slots < slots:
             if self._env is not None:
                 self._env.close()
-            self._env = maker.batch(slots)
+            self._env = backend.batch(slots)
         keeper = self._keeper if rules.env_transfer else None
-        round_ = Round(rules, self._env, maker.info["max_steps"], keeper, env_seed)
+        round_ = Round(rules, self._env, backend.info["max_steps"], keeper, env_seed)
         keys = stream_keys("agent", self._seed, env_seed, [zlib.crc32(ascii(name).encode()) for name in names])
         parts = [
             play(round_, policy, [names[i] for i in members], [lineages[i] for i in members], keys[members])

@@ -1,0 +1,1 @@
+"""The types that everything else speaks in, and the registry. Imports no torch."""

@@ -1,0 +1,61 @@
+"""What the rest of evalkit knows of an environment, whatever steps it."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from gymnasium.spaces import Space
+
+from evalkit.envs.batched import BatchedEnv
+from evalkit.results.result import EnvInfo
+from evalkit.settings.env import EnvSettings
+
+
+class Traits(NamedTuple):
+    """What decides how a backend is best played.
+
+    Attributes:
+        one_instance: It is the caller's live environment, so episodes must take turns on it.
+        flat_cost: A step costs about the same for few slots as for many.
+        runs_on_device: ``batch`` takes a torch device to keep its arrays on.
+        snapshots: The name, in state files, of what its batches' ``save`` gives. None if they cannot save.
+    """
+
+    one_instance: bool = False
+    flat_cost: bool = False
+    runs_on_device: bool = False
+    snapshots: str | None = None
+
+
+class Camera(NamedTuple):
+    """A batch of one slot. ``frame`` gives it as it is now, as [height, width, 3] bytes."""
+
+    env: BatchedEnv
+    frame: Callable[[], np.ndarray]
+    fps: float
+
+
+@dataclass(frozen=True)
+class Backend:
+    """An environment that has been checked, and the means to play it.
+
+    Attributes:
+        name: As ``timing.backend`` has it.
+        batch: ``batch(slots)``, or ``batch(slots, device)`` if it runs on one. Close what it gives.
+        probe: Given a seed, says in which ways episodes don't follow from their seeds. None if they are known to.
+        camera: Changes the process for good, so call it in one of its own. None if nothing can be drawn.
+        physics: Gives the usual parameters that change something at each of these factors.
+    """
+
+    name: str
+    settings: EnvSettings
+    info: EnvInfo
+    observation_space: Space
+    action_space: Space
+    batch: Callable[..., BatchedEnv]
+    traits: Traits
+    warnings: Sequence[str] = ()
+    probe: Callable[[int], list[str]] | None = None
+    camera: Callable[[], Camera] | None = None
+    physics: Callable[[Sequence[float]], list[str]] = lambda factors: []

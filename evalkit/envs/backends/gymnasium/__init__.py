@@ -1,0 +1,1 @@
+"""Any Gymnasium or Gym-like environment, an instance to each slot."""
