@@ -33,6 +33,16 @@ def map_tree(function: Callable[..., Any], tree: Tree, *others: Tree) -> Tree:
     return function(tree, *others)
 
 
+def take_rows(batch: Tree, rows: Any) -> Tree:
+    """Some rows of a batch."""
+    return map_tree(lambda values: values[rows], batch)
+
+
+def put_rows(batch: Tree, rows: Any, new: Tree) -> None:
+    """Overwrite some rows of a batch."""
+    map_tree(lambda values, new_values: values.__setitem__(rows, new_values), batch, new)
+
+
 def leaves(tree: Tree) -> Iterator[Any]:
     """The leaves of a tree or a space, in order."""
     if isinstance(tree, _BRANCHES) and isinstance(tree, _KEYED + _ORDERED):

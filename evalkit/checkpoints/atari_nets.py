@@ -12,7 +12,7 @@ from evalkit.checkpoints.whole_models import describe_model, parameter_count, tw
 from evalkit.errors import InputError
 from evalkit.policies.heads import Categorical, EpsilonGreedy, usual_head
 from evalkit.policies.layers import ACTIVATIONS, linear
-from evalkit.policies.policy import Policy
+from evalkit.policies.network.policy import NetworkPolicy
 from evalkit.policies.recurrent import RecurrentNetwork
 from evalkit.policies.task import MisfitError, Task
 from evalkit.settings.policy import PolicySettings
@@ -55,7 +55,7 @@ def read(weights: Weights, settings: PolicySettings) -> Checkpoint | None:
     actions = outputs if atoms is None else outputs // atoms.numel()
     reads = f"{frames} frames of {_SIDE} x {_SIDE}"
 
-    def build(task: Task) -> Policy:
+    def build(task: Task) -> NetworkPolicy:
         shape = sorted(length for length in task.observation_space.shape or () if length > 1)
         fits = shape == [frames, _SIDE, _SIDE][frames == 1 :] and isinstance(usual_head(task.action_space), Categorical)
         if not fits or usual_head(task.action_space).width != actions:
@@ -63,7 +63,7 @@ def read(weights: Weights, settings: PolicySettings) -> Checkpoint | None:
             raise MisfitError(error.message, "The atari preset makes such frames; env.id picks the game.")
         own = twin(network) if atoms is None else ExpectedReturn(twin(network), actions, atoms)
         head = EpsilonGreedy(task.action_space) if script == "dqn" else Categorical(task.action_space)
-        policy = Policy(task, own, head, encoder=_Frames())
+        policy = NetworkPolicy(task, own, head, encoder=_Frames())
         policy.assumptions.append(f"{settings.activation or 'relu'} activations and pixels / 255, as in CleanRL")
         if task.observation_space.shape[0] == _SIDE and frames > 1:  # type: ignore[index]
             policy.assumptions.append("frames are stacked as the environment does it; CleanRL repeats the first one")

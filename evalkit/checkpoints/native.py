@@ -20,8 +20,8 @@ from evalkit.policies.features import FloatFeatures
 from evalkit.policies.heads import Direct, Gaussian, Head, usual_head
 from evalkit.policies.layers import build_layers, describe_layers
 from evalkit.policies.models import require_bounds
+from evalkit.policies.network.policy import NetworkPolicy
 from evalkit.policies.normalizers import Standardize, StandardizeKeys
-from evalkit.policies.policy import Policy
 from evalkit.policies.task import MisfitError, Task
 from evalkit.settings.env import EnvSettings
 from evalkit.settings.marks import Mark, marked
@@ -152,15 +152,15 @@ def read(payload: Mapping[str, Any], settings: PolicySettings) -> Checkpoint:
     if settings.activation or settings.key:
         raise InputError("this file describes its own layers", "Leave out policy.activation and policy.key.")
 
-    def policy_of(task: Task, layers: str, head: Head) -> Policy:
+    def policy_of(task: Task, layers: str, head: Head) -> NetworkPolicy:
         ours = tuple(map(describe_space, (contents.observation_space, contents.action_space)))
         if ours != tuple(map(describe_space, (task.observation_space, task.action_space))):
             raise MisfitError.between(task, *ours)
         encoder = None if contents.flat else FloatFeatures()
         normalizer = _normalizer_from(payload["normalizer"])
-        return Policy(task, build_layers(payload[layers]), head, encoder=encoder, normalizer=normalizer)
+        return NetworkPolicy(task, build_layers(payload[layers]), head, encoder=encoder, normalizer=normalizer)
 
-    def build(task: Task) -> Policy:
+    def build(task: Task) -> NetworkPolicy:
         squash = settings.squash or contents.squash
         policy = policy_of(task, "layers", usual_head(contents.action_space, squash, contents.log_std))
         require_bounds(task, squash)

@@ -21,7 +21,7 @@ from evalkit.checkpoints.weights import Weights
 from evalkit.errors import InputError
 from evalkit.policies.heads import Head, usual_head
 from evalkit.policies.models import require_bounds
-from evalkit.policies.policy import Policy
+from evalkit.policies.network.policy import NetworkPolicy
 from evalkit.policies.task import MisfitError, Task
 from evalkit.results.wording import counted
 from evalkit.settings.policy import Activation, PolicySettings, Squash
@@ -96,7 +96,7 @@ class _StateDict:
             unknown=unknown | ({"policy.normalizer": "online"} if self.lacks_statistics(layout) else {}),
         )
 
-    def build(self, task: Task) -> Policy:
+    def build(self, task: Task) -> NetworkPolicy:
         candidates = self.candidates(task)
         continuous = any(isinstance(leaf, spaces.Box) for leaf in leaves(task.action_space))
         key, reading = next(iter(candidates.by_key.items()))
@@ -116,7 +116,7 @@ class _StateDict:
             )
         squash = self.chosen(layout)[1]
         require_bounds(task, squash)
-        policy = Policy(task, *self.network_and_head(reading, layout, task))
+        policy = NetworkPolicy(task, *self.network_and_head(reading, layout, task))
         policy.scaling_unknown = continuous and not layout.fixed and squash in ("clip", "none")
         policy.assumptions += self.assumptions(reading, layout, task, continuous)
         if unexplained := self.unexplained(chain):

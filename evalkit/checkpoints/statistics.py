@@ -19,6 +19,7 @@ from evalkit.checkpoints.sb3.vecnormalize import read_vecnormalize
 from evalkit.checkpoints.weights import Weights, flatten
 from evalkit.errors import InputError
 from evalkit.files import require_exists
+from evalkit.policies.network.policy import NetworkPolicy
 from evalkit.policies.normalizers import OnlineStandardize, Standardize, StandardizeKeys
 from evalkit.policies.policy import Policy
 from evalkit.spaces import describe_space
@@ -45,6 +46,8 @@ class Statistics:
 
     def apply(self, policy: Policy) -> None:
         """Make this the policy's normaliser, and have the policy report it."""
+        if not isinstance(policy, NetworkPolicy):
+            raise InputError("this policy reads observations as they are", "Leave policy.normalizer out.")
         policy.normalizer = self.make(policy.task.observation_space)
         policy.assumptions += self.assumptions
         policy.warnings += self.warnings

@@ -14,7 +14,7 @@ from torchrl.envs import EnvBase
 
 from evalkit.envs.specs import spec_of
 from evalkit.results.episodes import UNKNOWN_SUCCESS
-from evalkit.spaces import Array, Tree, empty_batch, map_tree
+from evalkit.spaces import Array, Tree, empty_batch, map_tree, put_rows
 from evalkit.tensordicts import action_keys, observation_keys, read_tree, write_tree
 
 Rows = np.ndarray | slice
@@ -161,7 +161,7 @@ class BatchedEnv(EnvBase):
         rows = np.arange(self.slots) if chosen is None else np.flatnonzero(chosen.cpu().numpy())
         first = self.reset_slots(rows, np.array([self._take_seed() for _ in rows], np.int64))
         observation = empty_batch(self.observation_space, self.slots)
-        map_tree(lambda batch, values: batch.__setitem__(rows, values), observation, first)
+        put_rows(observation, rows, first)
         flags = np.zeros(self.slots, bool)
         return self._tensordict(observation, terminated=flags, truncated=flags, done=flags)
 

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from gymnasium import spaces
 
-from evalkit import streams
 from evalkit.evaluators.evaluation import Evaluation
 from evalkit.files import plain
 from evalkit.results.wording import counted
+from evalkit.rollout.follower import Follower
 from evalkit.rollout.observers import Tap, Transition
 from evalkit.rollout.plan import Plan, episode_name
 from evalkit.rollout.recipe import Recipe
@@ -70,17 +70,16 @@ def _sentence(found: dict[str, Any]) -> str:
 
 
 class _Shadow:
-    """Follows the episodes with a second policy, which keeps its own memory and draws the noise that it would alone."""
+    """Tallies how a second policy's actions differ from those that are played."""
 
     def __init__(self, recipe: Recipe, episodes: int, _: Setup, send: Callable[[_Tally], None]) -> None:
-        self._policy = recipe.setup.policy
-        self._memory = self._policy.initial_memory(episodes)
+        self._follower = Follower(recipe.setup.policy)
         self._tally = _Tally(np.zeros(episodes, np.int64), np.zeros(episodes), np.zeros(episodes), {})
         self._send = send
 
     def observe(self, transition: Transition) -> None:
         index, tally = transition.index, self._tally
-        action = self._act(transition)
+        action = self._follower.act(transition).action
         gaps = map_tree(lambda ours, theirs: np.abs(ours.astype(np.float64) - theirs), action, transition.action)
         gap = np.hstack([part.reshape(len(index), -1) for part in leaves(gaps)]).max(axis=1)
         differs = ~(gap <= TOLERANCE)  # so that NaN differs
@@ -92,16 +91,6 @@ class _Shadow:
 
     def close(self) -> None:
         self._send(self._tally)
-
-    def _act(self, transition: Transition) -> Any:
-        policy, index = self._policy, transition.index
-        keys = streams.stream_keys("action", transition.env_seed)
-        noise = streams.uniform(keys, transition.step, policy.noise_size) if policy.noise_size else None
-        memory = {name: state[index] for name, state in self._memory.items()}
-        decision = policy.act(transition.observation, memory, noise, transition.mask if policy.needs_mask else None)
-        for name, state in decision.memory.items():
-            self._memory[name][index] = state
-        return decision.action
 
 
 def _describe(transition: Transition, action: Any, row: int) -> dict[str, Any]:

@@ -14,11 +14,12 @@ from evalkit.rollout.observers import Tap, Transition
 from evalkit.rollout.plan import Plan, episode_name
 from evalkit.settings.critic import CriticSettings
 from evalkit.settings.parsing import require
-from evalkit.spaces import map_tree
+from evalkit.spaces import take_rows
 from evalkit.stats.calibration import calibrate, discounted_sums
 
 if TYPE_CHECKING:
     from evalkit.checkpoints.checkpoint import Critic
+    from evalkit.policies.policy import Decision
     from evalkit.rollout.setup import Setup
 
 MAX_EPISODES = 10_000  # every step is held in memory
@@ -92,22 +93,21 @@ class _ValueObserver:
     """Sends the critic's raw value of each step, and as its "tail" that of the observation after a truncation."""
 
     def __init__(self, setup: "Setup", send: Callable[[np.ndarray], None]) -> None:
-        self._values = _critic_of(setup).values
+        from evalkit.rollout.follower import Follower
+
+        self._values = Follower(_critic_of(setup).values)
         self._send = send
-        self._memory = self._values.initial_memory(0)
         self._chunks: list[np.ndarray] = []
 
     def observe(self, step: Transition) -> None:
         rows = np.zeros(len(step.slot), _STEP)
         truncated = step.truncated & ~step.terminated
-        decision = self._values.act(step.observation, self._recall(step))
+        decision = self._values.act(step)
         rows["index"], rows["reward"], rows["truncated"] = step.index, step.reward, truncated
-        rows["value"] = decision.output[:, 0].cpu().numpy()
-        for name, memory in decision.memory.items():
-            self._memory[name][step.slot] = memory
+        rows["value"] = _values_in(decision)
         if truncated.any():
-            final = map_tree(lambda values: values[truncated], (step.next_observation, decision.memory))
-            rows["tail"][truncated] = self._values.act(*final).output[:, 0].cpu().numpy()
+            final = take_rows((step.next_observation, decision.memory), truncated)
+            rows["tail"][truncated] = _values_in(self._values.policy.act(*final))
         self._chunks.append(rows)
         if len(self._chunks) == _CHUNKS_A_MESSAGE:
             self.close()
@@ -117,13 +117,7 @@ class _ValueObserver:
             self._send(np.concatenate(self._chunks))
             self._chunks = []
 
-    def _recall(self, step: Transition) -> dict[str, Any]:
-        """A recurrent critic's memory in the slots of ``step``."""
-        starting = step.slot[step.step == 0]
-        if len(starting):
-            for name, kept in self._memory.items():
-                memory = self._values.initial_memory(max(len(kept), starting.max() + 1))[name]
-                going_on = np.setdiff1d(np.arange(len(kept)), starting)
-                memory[going_on] = kept[going_on]
-                self._memory[name] = memory
-        return {name: memory[step.slot] for name, memory in self._memory.items()}
+
+def _values_in(decision: "Decision") -> np.ndarray:
+    assert decision.output is not None
+    return decision.output[:, 0].cpu().numpy()

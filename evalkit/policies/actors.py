@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from evalkit.errors import describe_exception
 from evalkit.policies.heads import Direct, Gaussian, Head, compose, usual_head
 from evalkit.policies.models import require_bounds
-from evalkit.policies.policy import Policy
+from evalkit.policies.network.policy import NetworkPolicy
 from evalkit.policies.recurrent import Recurrent
 from evalkit.policies.task import MisfitError, Task, sample_observations
 from evalkit.settings.policy import Squash
@@ -68,13 +68,13 @@ class _ActorFeatures(nn.Module):
 
 def actor_policy(
     actor: TensorDictModuleBase, task: Task, squash: Squash | None, normalizer: nn.Module | None = None
-) -> Policy:
+) -> NetworkPolicy:
     """A policy that runs ``actor`` in eval mode, under TorchRL's deterministic or random exploration type."""
     require_bounds(task, squash)
     network = _connect(actor.eval(), task)
     parts = [_head(*pair, squash) for pair in zip(leaves(task.action_space), network.sample_actions, strict=True)]
     head = compose(task.action_space, parts)
-    policy = Policy(task, network, head, encoder=_ActorFeatures(), normalizer=normalizer, foreign=True)
+    policy = NetworkPolicy(task, network, head, encoder=_ActorFeatures(), normalizer=normalizer, foreign=True)
     if squash is None and any(isinstance(part, Gaussian) for part in parts):
         policy.assumptions.append("the actor's action is clipped to the bounds (policy.squash changes that)")
     return policy

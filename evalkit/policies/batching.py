@@ -12,7 +12,7 @@ from functools import lru_cache
 import torch
 from torch import Tensor
 
-from evalkit.spaces import Tree, leaves, map_tree
+from evalkit.spaces import Tree, leaves, map_tree, take_rows
 
 Forward = Callable[[Tree], tuple[Tensor, ...]]
 
@@ -78,11 +78,6 @@ def treats_rows_apart(forward: Forward, samples: Tree) -> bool:
 def sample_count(candidates: Sequence[int]) -> int:
     """How many sample rows it takes to check these batch sizes."""
     return max(*candidates, _MIN_CHECKED_ROWS, _MIN_CHECKED_BATCHES * candidates[0])
-
-
-def take_rows(batch: Tree, rows: Tensor | slice) -> Tree:
-    """Some rows of a batch."""
-    return map_tree(lambda values: values[rows], batch)
 
 
 def same_bits(first: Tensor, second: Tensor) -> bool:

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from evalkit.policies.heads import Direct, Gaussian, compose
 from evalkit.policies.models import require_bounds
-from evalkit.policies.policy import Policy
+from evalkit.policies.network.policy import NetworkPolicy
 from evalkit.policies.task import Task, sample_observations
 from evalkit.settings.policy import Squash
 from evalkit.spaces import Tree, leaves, map_tree
@@ -37,7 +37,7 @@ class _Function(nn.Module):
         return torch.from_numpy(np.concatenate(list(leaves(parts))))[None]
 
 
-def function_policy(function: Any, task: Task, squash: Squash | None) -> Policy:
+def function_policy(function: Any, task: Task, squash: Squash | None) -> NetworkPolicy:
     """A policy that calls ``function(observation)`` for each slot in turn. The function must keep no state."""
     require_bounds(task, squash)
     parts = [
@@ -45,7 +45,7 @@ def function_policy(function: Any, task: Task, squash: Squash | None) -> Policy:
         for leaf in leaves(task.action_space)
     ]
     network = _Function(function, task)
-    policy = Policy(task, network, compose(task.action_space, parts), encoder=nn.Identity(), foreign=True)
+    policy = NetworkPolicy(task, network, compose(task.action_space, parts), encoder=nn.Identity(), foreign=True)
     before = _attributes(function)
     with suppress(Exception), torch.no_grad():  # prepare reports a function that fails
         network(sample_observations(task.observation_space, 1))

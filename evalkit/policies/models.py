@@ -13,7 +13,7 @@ from evalkit.errors import EvalkitError, InputError, describe_exception
 from evalkit.policies.features import FlatFeatures, FloatFeatures
 from evalkit.policies.heads import Direct, Gaussian, Head, usual_head
 from evalkit.policies.layers import around_one_rnn, flat_layers
-from evalkit.policies.policy import Policy
+from evalkit.policies.network.policy import NetworkPolicy
 from evalkit.policies.task import MisfitError, Task, sample_observations
 from evalkit.settings.policy import Squash
 from evalkit.spaces import Tree, leaves, map_tree
@@ -64,7 +64,7 @@ class _Unbatched(nn.Module):
 
 def model_policy(
     model: nn.Module, task: Task, squash: Squash | None, normalizer: nn.Module | None = None, key: str | None = None
-) -> Policy:
+) -> NetworkPolicy:
     """A policy that acts on the first of ``model``'s outputs to fit the action space. ``model`` is ours to change.
 
     The model is offered float32 observations in their own shape, then as they are, then flattened and one-hot.
@@ -73,7 +73,7 @@ def model_policy(
     model = _for_float32_inputs(model.eval())
     if recurrent := around_one_rnn(list(flat_layers(model))):
         require_bounds(task, squash)
-        policy = Policy(task, recurrent, usual_head(task.action_space, squash or "clip"), normalizer=normalizer)
+        policy = NetworkPolicy(task, recurrent, usual_head(task.action_space, squash or "clip"), normalizer=normalizer)
         policy.assumptions.append("the recurrent layer takes one step at a time, from a zero state in each episode")
         policy.scaling_unknown = isinstance(policy.head, Gaussian) and squash in (None, "clip", "none")
         return policy
@@ -89,10 +89,10 @@ def model_policy(
     is_chain = stock and bool(layers) and type(layers[-1]) is nn.Linear
     hooked = any(module._forward_hooks or module._forward_pre_hooks for module in model.modules())
     if is_chain and not hooked and not probabilities and isinstance(encoder, FlatFeatures):
-        policy = Policy(task, model, head, encoder=encoder, normalizer=normalizer)
+        policy = NetworkPolicy(task, model, head, encoder=encoder, normalizer=normalizer)
     else:
         network = _OneOutput(model, chosen, probabilities)
-        policy = Policy(task, network, head, encoder=encoder, normalizer=normalizer, foreign=True)
+        policy = NetworkPolicy(task, network, head, encoder=encoder, normalizer=normalizer, foreign=True)
     name = f"output {chosen} (of {', '.join(outputs)}; policy.key picks one)" if len(outputs) > 1 else "the output"
     if is_box and squash is None:
         policy.assumptions.append(f"{name} is the action, clipped to the bounds (policy.squash changes that)")

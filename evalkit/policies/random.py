@@ -4,7 +4,7 @@ from gymnasium import spaces
 from torch import Tensor, nn
 
 from evalkit.policies.heads import Uniform, compose, usual_head
-from evalkit.policies.policy import Policy
+from evalkit.policies.network.policy import NetworkPolicy
 from evalkit.policies.task import Task
 from evalkit.spaces import Tree, leaves
 
@@ -19,9 +19,9 @@ class _Zeros(nn.Module):
         return first.new_zeros(len(first), self.width).float()
 
 
-def random_policy(task: Task) -> Policy:
+def random_policy(task: Task) -> NetworkPolicy:
     """Uniformly random actions, whatever ``deterministic`` says."""
     parts = [Uniform(leaf) if isinstance(leaf, spaces.Box) else usual_head(leaf) for leaf in leaves(task.action_space)]
     head = compose(task.action_space, parts)
     head.always_samples = True
-    return Policy(task, _Zeros(head.width), head, encoder=nn.Identity())
+    return NetworkPolicy(task, _Zeros(head.width), head, encoder=nn.Identity())

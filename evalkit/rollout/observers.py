@@ -7,8 +7,6 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 import numpy as np
 
 if TYPE_CHECKING:
-    from torch import Tensor
-
     from evalkit.rollout.setup import Setup
     from evalkit.spaces import Tree
 
@@ -22,7 +20,7 @@ class Transition:
     env_seed: np.ndarray
     step: np.ndarray  # from 0 within the episode
     observation: "Tree"  # the one that was acted on
-    output: "Tensor"  # the network's
+    output: Any  # the tensor that the policy's action came from, if it has one
     noise: np.ndarray | None  # what the policy sampled with
     mask: np.ndarray | None
     action: "Tree"

@@ -94,14 +94,8 @@ class Share:
 
 def array_device_for(setup: Setup, observed: bool) -> torch.device | None:
     """Where the environment's arrays live: beside the policy if that is on CUDA and nothing needs them on the host."""
-    policy = setup.policy
-    needs_host = (
-        observed
-        or _may_lack_scaling(setup)
-        or not setup.backend.traits.runs_on_device
-        or policy.batch_sizes is not None
-    )
-    return setup.device if setup.device.type == "cuda" and not needs_host else None
+    can = setup.backend.traits.runs_on_device and setup.policy.runs_on_device and setup.device.type == "cuda"
+    return setup.device if can and not observed and not _may_lack_scaling(setup) else None
 
 
 class _OutputRange:

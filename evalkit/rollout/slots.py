@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable, Sequence
 from time import perf_counter
-from typing import Any
 
 import numpy as np
 import torch
@@ -16,7 +15,7 @@ from evalkit.policies.policy import Decision, Policy
 from evalkit.results.episodes import Episodes
 from evalkit.rollout.hashing import observation_hashes
 from evalkit.rollout.observers import Observer, Transition
-from evalkit.spaces import Array, Tree, empty_batch, leaves, map_tree
+from evalkit.spaces import Array, Tree, empty_batch, leaves, map_tree, put_rows, take_rows
 
 
 class Slots:
@@ -67,7 +66,7 @@ class Slots:
         if not keep_memory:
             self.clear_memory(rows)
         at = self.env.to_array(rows)
-        _put(self.observation, at, map_tree(self.env.to_array, observation))
+        put_rows(self.observation, at, map_tree(self.env.to_array, observation))
         self.noise_key[at] = self.env.to_array(
             streams.stream_keys("action", env_seed) if noise_key is None else noise_key
         )
@@ -78,7 +77,7 @@ class Slots:
 
     def clear_memory(self, rows: np.ndarray) -> None:
         """Give these slots the policy's memory at the start of an episode."""
-        _put(self.memory, rows, self.policy.initial_memory(1))
+        put_rows(self.memory, rows, self.policy.initial_memory(len(rows)))
 
     def step(self, rows: Rows, observers: Sequence[Observer] = ()) -> None:
         """Step ``rows`` once. A slot whose episode has ended may be among them; nothing it does then counts.
@@ -86,11 +85,11 @@ class Slots:
         On a torch device this never waits for the host, and changes state only in place, so it can be captured.
         """
         env, policy, xp = self.env, self.policy, self.env.xp
-        observation, length, running = _take(self.observation, rows), self.length[rows], self.running[rows]
+        observation, length, running = take_rows(self.observation, rows), self.length[rows], self.running[rows]
         mask = env.action_masks(rows) if policy.needs_mask else None
         started = self.clock()
         noise = streams.uniform(self.noise_key[rows], length, policy.noise_size, xp) if policy.noise_size else None
-        decision = self._decide(rows, observation, _take(self.memory, rows), noise, mask)
+        decision = self._decide(rows, observation, take_rows(self.memory, rows), noise, mask)
         decided = self.clock()
         self.policy_s += decided - started
         step = self._checked_step(rows, decision)
@@ -108,8 +107,8 @@ class Slots:
         self.terminated[rows] |= step.terminated & running
         self.truncated[rows] |= step.truncated & running
         self.running[rows] = running & ~ending
-        _put(self.observation, rows, step.observation)
-        _put(self.memory, rows, decision.memory)
+        put_rows(self.observation, rows, step.observation)
+        put_rows(self.memory, rows, decision.memory)
 
     def take_ended(self) -> np.ndarray:
         """The playing slots whose episodes have ended, which from now on are free."""
@@ -142,21 +141,20 @@ class Slots:
             slots = np.arange(self.count)[rows]
             middle = len(slots) // 2
             for half in (slice(middle), slice(middle, None)) if middle else ():  # find the episode that it fails on
-                self._decide(slots[half], *(part if part is None else _take(part, half) for part in inputs))
+                self._decide(slots[half], *(part if part is None else take_rows(part, half) for part in inputs))
             raise SlotError(slots[0], f"the policy raised {describe_exception(error)}") from error
 
     def _checked_step(self, rows: Rows, decision: Decision) -> Step:
-        illegal = self.policy.head.illegal(decision.output)
-        if self.env.array_device is not None:
+        _, _, output, illegal = decision
+        if output is not None and self.env.array_device is not None:
             # Looking would make the device wait for the host, so a bad action is left to spoil the episode's return.
-            step, bad = self.env.step_slots(rows, decision.action), decision.output.isnan().any(1)
+            step, bad = self.env.step_slots(rows, decision.action), output.isnan().any(1)
             return step._replace(reward=step.reward.masked_fill(bad if illegal is None else bad | illegal, np.nan))
-        if math.isnan(decision.output.sum()):  # argmax would hide it
-            self._refuse(rows, decision.output.isnan().cpu().numpy(), "the policy's output was NaN")
-        if illegal is not None and illegal.any():
-            chosen = decision.output[illegal][0].tolist()
-            reason = f"the policy's action {chosen} is not in the action space, {self.env.action_space}"
-            self._refuse(rows, illegal.cpu().numpy(), reason)
+        if output is not None and math.isnan(output.sum()):  # argmax would hide it
+            self._refuse(rows, output.isnan().cpu().numpy(), "the policy's output was NaN")
+        if output is not None and illegal is not None and illegal.any():
+            reason = f"the policy's action {output[illegal][0].tolist()} is not in the action space"
+            self._refuse(rows, illegal.cpu().numpy(), f"{reason}, {self.env.action_space}")
         for action in leaves(decision.action):
             if action.dtype.kind == "f" and not np.isfinite(action).all():
                 self._refuse(rows, ~np.isfinite(action), "the policy's action was NaN or infinite")
@@ -198,11 +196,3 @@ class Slots:
         )
         for observer in observers:
             observer.observe(transition)
-
-
-def _take(batch: Tree, rows: Rows) -> Tree:
-    return map_tree(lambda values: values[rows], batch)
-
-
-def _put(batch: Tree, rows: Any, new: Tree) -> None:
-    map_tree(lambda values, new_values: values.__setitem__(rows, new_values), batch, new)

@@ -57,8 +57,7 @@ def auto_slots(recipe: Recipe, observed: bool) -> int:
 
 def device_slots(policy: Policy) -> int:
     """How many slots an environment on a GPU gets."""
-    widths = [len(weight) for weight in (*policy.network.parameters(), *policy.network.buffers()) if weight.ndim > 1]
-    return _DEVICE_ACTIVATIONS // max(_DEVICE_WIDTH, 2 * policy.noise_size, *widths)  # noise is float64
+    return _DEVICE_ACTIVATIONS // max(_DEVICE_WIDTH, policy.width)
 
 
 def _workers_that_pay(recipe: Recipe, episodes: int) -> int:

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from evalkit.checkpoints.native import Contents
 from evalkit.policies.features import FlatFeatures
-from evalkit.policies.policy import Policy
+from evalkit.policies.network.policy import NetworkPolicy
 from evalkit.policies.recurrent import RecurrentNetwork
 from evalkit.policies.task import Task
 from evalkit.settings.train import LearnedSettings, PpoSettings, ReinforceSettings, TrainSettings, TrpoSettings
@@ -53,12 +53,12 @@ class Agent:
         self.critic = self._make_critic()
 
     @cached_property
-    def actor(self) -> Policy:
+    def actor(self) -> NetworkPolicy:
         """The sampling policy that every stream shares until the next update. On the CPU it has the live layers."""
         network = self.policy.network if self.device.type == "cpu" else copy.deepcopy(self.policy.network).cpu()
         if isinstance(network, RecurrentNetwork):  # prepare replaces its parts
             network = RecurrentNetwork(network.before, network.rnn, network.after)
-        return Policy(self.task, network, self.policy.head(), normalizer=self._normalizer()).prepare()
+        return NetworkPolicy(self.task, network, self.policy.head(), normalizer=self._normalizer()).prepare()
 
     def update(self, batch: Batch | None) -> Logs:
         """Learn from a batch that ``actor`` gathered.

@@ -10,7 +10,7 @@ from gymnasium import spaces
 from evalkit import streams
 from evalkit.envs.batched import BatchedEnv
 from evalkit.errors import InputError
-from evalkit.policies.policy import Policy
+from evalkit.policies.network.policy import NetworkPolicy
 from evalkit.rollout.loop import run_loop
 from evalkit.rollout.observers import Transition
 from evalkit.rollout.slots import Slots
@@ -80,7 +80,9 @@ def require_fits_memory(settings: LoopSettings, observation_space: spaces.Space)
         )
 
 
-def gather(env: BatchedEnv, policy: Policy, max_steps: int | None, bound: Bound, keys: np.ndarray) -> Batch | None:
+def gather(
+    env: BatchedEnv, policy: NetworkPolicy, max_steps: int | None, bound: Bound, keys: np.ndarray
+) -> Batch | None:
     """Play a stream in each slot, every one from a new episode. None if the bound allows no step.
 
     A stream's episodes depend on its key in ``keys`` and on the policy, and not on the streams beside it.

@@ -12,13 +12,13 @@ import numpy as np
 from evalkit import streams
 from evalkit.envs.opening import open_env
 from evalkit.errors import EvalkitError, RunError
-from evalkit.policies.policy import Policy
+from evalkit.policies.network.policy import NetworkPolicy
 from evalkit.rollout.isolation import isolated
 from evalkit.rollout.processes import Worker, process_context
 from evalkit.settings.train import TrainSettings
 from evalkit.training.batch import Batch, Bound, gather
 
-Collect = Callable[[Policy, int], Batch | None]
+Collect = Callable[[NetworkPolicy, int], Batch | None]
 """Gives the batch with that number, as played by a prepared policy. None is an empty batch."""
 
 
@@ -45,7 +45,7 @@ def _own_streams(settings: TrainSettings, source: Any, share: np.ndarray) -> Ite
     backend = open_env(settings.env, source)
     env = backend.batch(len(share))
 
-    def collect(policy: Policy, number: int) -> Batch | None:
+    def collect(policy: NetworkPolicy, number: int) -> Batch | None:
         keys = streams.stream_keys("training stream", settings.seed, number, share)
         return gather(env, policy, backend.info["max_steps"], Bound.of_stream(settings.train), keys)
 
@@ -61,7 +61,7 @@ def _serve(settings: TrainSettings, source: Any, share: np.ndarray, connection: 
             connection.send(collect(*pickle.loads(connection.recv_bytes())))
 
 
-def _collect_from(workers: list[Worker], policy: Policy, number: int) -> Batch | None:
+def _collect_from(workers: list[Worker], policy: NetworkPolicy, number: int) -> Batch | None:
     # Multiprocessing's own pickler would move the live weights into shared memory.
     request = pickle.dumps((policy, number))
     parts = []

@@ -12,8 +12,8 @@ from torchrl.modules import GRUModule, ProbabilisticActor, QValueActor, TanhNorm
 import evalkit
 from evalkit.envs.opening import open_env
 from evalkit.policies.heads import Bernoulli, Categorical, EpsilonGreedy, Gaussian, usual_head
+from evalkit.policies.network.policy import NetworkPolicy
 from evalkit.policies.normalizers import Standardize
-from evalkit.policies.policy import Policy
 from evalkit.policies.random import random_policy
 from evalkit.policies.recurrent import Recurrent, RecurrentNetwork
 from evalkit.policies.task import Task
@@ -33,7 +33,7 @@ def box_task(inputs, outputs):
 def test_an_observation_gets_the_same_action_alone_or_in_any_batch_and_the_networks_own(sizes, activation):
     network, task = mlp(*sizes, activation=activation), box_task(sizes[0], sizes[-1])
     normalizer = Standardize(np.full(sizes[0], 0.5), np.full(sizes[0], 2.0))
-    policy = Policy(task, network, usual_head(task.action_space, "none"), normalizer=normalizer).prepare()
+    policy = NetworkPolicy(task, network, usual_head(task.action_space, "none"), normalizer=normalizer).prepare()
     observations = np.random.default_rng(0).normal(size=(1100, sizes[0])).astype(np.float32)
     together = policy.act(observations, {}).action
     for rows in (slice(0, 1), slice(7, 8), slice(3, 35), slice(100, 401)):
@@ -98,7 +98,7 @@ class StepCounter(Recurrent):
 @pytest.mark.parametrize("num_envs", [1, 2, 5])
 def test_memory_is_kept_for_each_slot_and_cleared_at_its_reset(num_envs):
     task = Task("Counting", Counting.observation_space, Counting.action_space)
-    policy = Policy(task, StepCounter(), usual_head(task.action_space))
+    policy = NetworkPolicy(task, StepCounter(), usual_head(task.action_space))
     episodes = evalkit.evaluate(policy, lambda: PaysItsAction((4, 6, 1)), episodes=5, num_envs=num_envs).episodes
     assert episodes.returns.tolist() == [2, 4, 0, 2, 4]
 
@@ -108,7 +108,9 @@ def test_memory_is_kept_for_each_slot_and_cleared_at_its_reset(num_envs):
 def test_a_recurrent_network_steps_as_torch_runs_the_sequence(kind):
     rnn, task = kind(3, 5, num_layers=2), box_task(3, 5)
     sequence = torch.randn(6, 4, 3)
-    policy = Policy(task, RecurrentNetwork(nn.Identity(), rnn, nn.Identity()), usual_head(task.action_space)).prepare()
+    policy = NetworkPolicy(
+        task, RecurrentNetwork(nn.Identity(), rnn, nn.Identity()), usual_head(task.action_space)
+    ).prepare()
     memory = policy.initial_memory(4)
     for observation, expected in zip(sequence, rnn(sequence)[0], strict=True):
         action, memory, _ = policy.act(observation, memory)
@@ -118,7 +120,7 @@ def test_a_recurrent_network_steps_as_torch_runs_the_sequence(kind):
 def test_a_policy_and_an_env_work_in_torchrls_own_rollout():
     backend = open_env(EnvSettings(), lambda: Counting((4,)))
     task = Task("Counting", backend.observation_space, backend.action_space)
-    policy = Policy(task, StepCounter(), usual_head(task.action_space)).prepare()
+    policy = NetworkPolicy(task, StepCounter(), usual_head(task.action_space)).prepare()
     env = backend.batch(2).append_transform(InitTracker()).append_transform(policy.make_tensordict_primer())
     rollout = env.rollout(8, policy, break_when_any_done=False)
     assert rollout["action"].tolist() == [[0, 0, 1, 1, 0, 0, 1, 1]] * 2
@@ -163,7 +165,8 @@ def test_torchrl_q_actors_and_recurrent_actors_plug_in():
     task = Task("Pendulum-v1", spaces.Box(-8, 8, (3,)), spaces.Box(-2, 2, (1,)))
     settings = {"episodes": 3, "num_envs": 2, "env__max_steps": 10}
     results = [
-        evalkit.evaluate(p, "pendulum", **settings) for p in (actor, Policy(task, ours, usual_head(task.action_space)))
+        evalkit.evaluate(p, "pendulum", **settings)
+        for p in (actor, NetworkPolicy(task, ours, usual_head(task.action_space)))
     ]
     np.testing.assert_allclose(*(result.episodes.returns for result in results), rtol=1e-6)
 
@@ -215,7 +218,7 @@ class ScalesByItsBatch(nn.Linear):
 @pytest.mark.parametrize("most_rows", [5, 40, 2048])
 def test_a_network_that_mixes_rows_takes_each_alone_however_short_the_run(most_rows):
     task = box_task(4, 1)
-    policy = Policy(task, ScalesByItsBatch(4, 1), usual_head(task.action_space), foreign=True)
+    policy = NetworkPolicy(task, ScalesByItsBatch(4, 1), usual_head(task.action_space), foreign=True)
     assert policy.prepare(most_rows=most_rows).batch_sizes == (1,)
 
 

@@ -7,6 +7,8 @@ import torch
 
 import evalkit
 from evalkit.evaluators.evaluation import Evaluation
+from evalkit.policies.policy import Decision, Policy
+from evalkit.policies.task import Task
 from evalkit.rollout.observers import Tap
 from evalkit.rollout.recipe import Recipe
 from evalkit.settings.run import RunSettings
@@ -148,3 +150,27 @@ def test_a_policys_exception_names_the_episode_that_caused_it():
 
     with pytest.raises(evalkit.RunError, match=r"episode 3 \(env_seed 3\), step 0: the policy raised AssertionError"):
         evalkit.evaluate(picky, Counting, episodes=5)
+
+
+class Counter(Policy):
+    """Its memory is a Python list for each slot."""
+
+    def initial_memory(self, slots):
+        return {"seen": np.fromiter(([] for _ in range(slots)), object, slots)}
+
+    def act(self, observation, memory, noise=None, mask=None):
+        for seen, now in zip(memory["seen"], observation, strict=True):
+            seen.append(now[2])
+        return Decision(np.array([int(sum(seen[-3:]) > 0) for seen in memory["seen"]]), memory)
+
+
+@pytest.mark.parametrize("num_envs", [1, 4])
+def test_a_policys_memory_may_be_any_object_and_starts_afresh(num_envs):
+    def plainly(seed):
+        seen = []
+        return play_plainly(env, lambda now: seen.append(now[2]) or int(sum(seen[-3:]) > 0), seed)
+
+    env = gymnasium.make("CartPole-v1")
+    policy = Counter(Task("CartPole-v1", env.observation_space, env.action_space))
+    episodes = evalkit.evaluate(policy, "cartpole", episodes=9, num_envs=num_envs).episodes
+    assert list(zip(episodes.returns, episodes.length, strict=True)) == [plainly(seed) for seed in range(9)]

@@ -26,7 +26,7 @@ from evalkit.errors import InputError
 from evalkit.policies.heads import Direct
 from evalkit.policies.layers import flat_layers
 from evalkit.policies.models import require_bounds
-from evalkit.policies.policy import Policy
+from evalkit.policies.network.policy import NetworkPolicy
 from evalkit.policies.recurrent import Recurrent
 from evalkit.policies.task import Task, sample_observations
 from evalkit.settings.policy import PolicySettings
@@ -87,7 +87,7 @@ class _Model:
             unknown={"policy.normalizer": "vecnormalize.pkl"} if self.normalization.missing else {},
         )
 
-    def build(self, task: Task) -> Policy:
+    def build(self, task: Task) -> NetworkPolicy:
         saved, chosen_squash = self.saved, self.settings.squash
         check_fit(saved, task, any_bounds=chosen_squash is not None)
         weights = networks.open_weights(saved, self.settings.activation)
@@ -100,7 +100,9 @@ class _Model:
         require_bounds(task, actor.squash)
         network, head = networks.network_and_head(saved, actor, task.action_space, task.deterministic)
         make = (
-            partial(HeldNoisePolicy, period=self._noise_period()) if isinstance(head, StateDependentNoise) else Policy
+            partial(HeldNoisePolicy, period=self._noise_period())
+            if isinstance(head, StateDependentNoise)
+            else NetworkPolicy
         )
         policy = make(task, network, head, **self._inputs(task), foreign=weights.foreign)
         policy.needs_mask = networks.is_maskable(saved)
@@ -123,7 +125,7 @@ class _Model:
             network = networks.value_network(weights)
             self._check_shapes(network, 1)
             discount = float(saved.attributes["gamma"])
-        values = Policy(task, network, Direct(_ONE_VALUE), **inputs, foreign=weights.foreign)
+        values = NetworkPolicy(task, network, Direct(_ONE_VALUE), **inputs, foreign=weights.foreign)
         if self.on_atari:
             values.warnings.append(
                 "Atari training clips rewards and ends episodes at a lost life, so these values don't predict a "

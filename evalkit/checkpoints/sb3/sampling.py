@@ -7,7 +7,8 @@ from gymnasium.spaces import Space
 from torch import Tensor, nn
 
 from evalkit.policies.heads import Gaussian, standard_normal
-from evalkit.policies.policy import Decision, Memory, Policy
+from evalkit.policies.network.policy import NetworkPolicy
+from evalkit.policies.policy import Decision, Memory
 from evalkit.settings.policy import Squash
 from evalkit.spaces import Array, Tree
 
@@ -59,7 +60,7 @@ class StateDependentNoise(Gaussian):
         return output[:, : self.size] + (matrix * output[:, None, self.size :]).sum(2)
 
 
-class HeldNoisePolicy(Policy):
+class HeldNoisePolicy(NetworkPolicy):
     """Keeps each slot's noise for ``period`` steps, as gSDE keeps its matrix. None: for the whole episode."""
 
     def __init__(self, *args: Any, period: int | None, **kwargs: Any) -> None:

@@ -24,7 +24,7 @@ from evalkit.evaluators.population.architectures import (
 )
 from evalkit.evaluators.population.stacking import named_tensors
 from evalkit.evaluators.population.welford import Welford
-from evalkit.policies.policy import Policy
+from evalkit.policies.network.policy import NetworkPolicy
 from evalkit.policies.task import MisfitError
 from evalkit.rollout.recipe import Recipe
 from evalkit.rollout.setup import Setup
@@ -36,7 +36,7 @@ class Batch(NamedTuple):
     """Agents that play side by side, by their places in the population. Slot i is the i-th of them."""
 
     members: list[int]
-    policy: Policy
+    policy: NetworkPolicy
     warnings: list[str]
 
 
@@ -56,7 +56,7 @@ class Agents:
         # Modules whose tensors are their network's as they stand. These need no policy built for each.
         self._by_module: dict[Hashable, Architecture] = {}
         self._recorded_envs: list[dict[str, Any]] = []
-        self.read: dict[str, tuple[Checkpoint, Policy]] = {}
+        self.read: dict[str, tuple[Checkpoint, NetworkPolicy]] = {}
 
     @property
     def setup(self) -> Setup:
@@ -119,7 +119,7 @@ class Agents:
             if self._welford:
                 self._welford.frozen = False
 
-    def _load(self, agent: Any) -> tuple[Architecture | Policy, nn.Module]:
+    def _load(self, agent: Any) -> tuple[Architecture | NetworkPolicy, nn.Module]:
         """The agent's architecture or else its prepared policy, and the module that holds its tensors."""
         shortcut = module_key(agent) if isinstance(agent, nn.Module) else None
         if shortcut in self._by_module:
@@ -178,9 +178,11 @@ class Agents:
             )
         self._recorded_envs.append(checkpoint.env)
 
-    def _build(self, recipe: Recipe, checkpoint: Checkpoint, prepare: bool = True) -> Policy:
+    def _build(self, recipe: Recipe, checkpoint: Checkpoint, prepare: bool = True) -> NetworkPolicy:
         try:
             policy = checkpoint.build(self.setup.policy.task)
+            if not isinstance(policy, NetworkPolicy):
+                raise InputError("a population's agents must be networks or functions", "Evaluate this one by itself.")
             if self._welford and policy.normalizer is not None:
                 raise InputError(
                     f"{recipe.settings.policy.path or 'an agent'} has a normaliser, and evaluator.standardize adds one",

@@ -14,10 +14,10 @@ from gymnasium.spaces import Space
 from torch import Tensor, nn
 
 from evalkit.evaluators.population.stacking import ROW_MULTIPLE, StackedPolicy, named_tensors
-from evalkit.policies.batching import same_bits, take_rows
-from evalkit.policies.policy import Policy
+from evalkit.policies.batching import same_bits
+from evalkit.policies.network.policy import NetworkPolicy
 from evalkit.policies.task import sample_observations
-from evalkit.spaces import Tree, map_tree
+from evalkit.spaces import Tree, map_tree, take_rows
 
 # A stack has at least ROW_MULTIPLE rows, which a few large agents would pay dearly for.
 MAX_STACKED_WEIGHTS = 100_000
@@ -44,7 +44,7 @@ def module_key(module: nn.Module) -> Hashable | None:
         return None
 
 
-def policy_key(policy: Policy) -> Hashable | None:
+def policy_key(policy: NetworkPolicy) -> Hashable | None:
     """Likewise for policies, which may differ only in their network's tensors."""
     others = [stage for stage in (policy.normalizer, policy.encoder, policy.head) if stage is not None]
     keys = tuple(map(module_key, (policy.network, *others)))
@@ -89,7 +89,7 @@ class Architecture:
         exact: An agent's outputs are the same, bit for bit, in any row of any batch.
     """
 
-    shared: Policy
+    shared: NetworkPolicy
     network: nn.Module
     alignment: int
     exact: bool = True
@@ -100,7 +100,7 @@ class Architecture:
         return StackedPolicy(self.shared, self.network, placed, agents, self.alignment)
 
 
-def find_architecture(prepared: Policy, network: nn.Module) -> Architecture | None:
+def find_architecture(prepared: NetworkPolicy, network: nn.Module) -> Architecture | None:
     """How to stack ``network``, a second one of the ``prepared`` policy's. None if it must run alone.
 
     Agents with random weights decide: stacked, they must act as each does alone.
@@ -143,18 +143,18 @@ def _random_tensors(network: nn.Module, count: int, generator: torch.Generator) 
     return [drawn.get(id(tensor), tensor.expand(count, *tensor.shape)) for _, tensor in named_tensors(network)]
 
 
-def _last_agent(shared: Policy, network: nn.Module, tensors: list[Tensor]) -> Policy:
+def _last_agent(shared: NetworkPolicy, network: nn.Module, tensors: list[Tensor]) -> NetworkPolicy:
     own = copy.deepcopy(network)
     for (_, tensor), values in zip(named_tensors(own), tensors, strict=True):
         tensor.copy_(values[-1])
-    policy = Policy(shared.task, own, shared.head, encoder=shared.encoder, normalizer=shared.normalizer)
+    policy = NetworkPolicy(shared.task, own, shared.head, encoder=shared.encoder, normalizer=shared.normalizer)
     policy.compute_device = shared.compute_device
     return policy
 
 
-def _outputs(policy: Policy, steps: list[Tree], rows: int) -> Tensor:
+def _outputs(policy: NetworkPolicy, steps: list[Tree], rows: int) -> Tensor:
     memory, noise, outputs = policy.initial_memory(rows), np.full((rows, policy.noise_size), 0.5), []
     for observation in steps:
-        _, memory, output = policy.act(observation, memory, noise)
+        _, memory, output, _ = policy.act(observation, memory, noise)
         outputs.append(output)
     return torch.cat(outputs, 1)

@@ -16,7 +16,7 @@ from evalkit.evaluators.population.keepers import Keeper
 from evalkit.evaluators.population.stacking import StackedPolicy
 from evalkit.evaluators.population.state import Lineage, Paused
 from evalkit.evaluators.population.welford import Welford
-from evalkit.policies.policy import Policy
+from evalkit.policies.network.policy import NetworkPolicy
 from evalkit.results.episodes import UNKNOWN_SUCCESS, Episodes
 from evalkit.rollout.hashing import observation_hashes
 from evalkit.rollout.loop import run_loop
@@ -57,7 +57,7 @@ class Played(NamedTuple):
 class _AgentSlots(Slots):
     """A slot for each agent, whose failures name it."""
 
-    def __init__(self, round_: Round, policy: Policy, names: Sequence[str]) -> None:
+    def __init__(self, round_: Round, policy: NetworkPolicy, names: Sequence[str]) -> None:
         super().__init__(round_.env, policy, round_.max_steps)
         self.names = names
         rules, has_statistics = round_.rules, isinstance(policy.normalizer, Welford)
@@ -153,7 +153,7 @@ class _StepBudget:
 
 
 def play(
-    round_: Round, policy: Policy, names: Sequence[str], lineages: Sequence[Lineage], noise_key: np.ndarray
+    round_: Round, policy: NetworkPolicy, names: Sequence[str], lineages: Sequence[Lineage], noise_key: np.ndarray
 ) -> Played:
     """Play one batch.
 

@@ -5,10 +5,9 @@ import numpy as np
 from evalkit.envs.backend import Backend
 from evalkit.envs.batched import BatchedEnv, Detached, SlotError
 from evalkit.evaluators.population.state import Paused
-from evalkit.policies.batching import take_rows
 from evalkit.rollout.observers import Transition
 from evalkit.rollout.slots import Slots
-from evalkit.spaces import leaves, map_tree
+from evalkit.spaces import leaves, map_tree, take_rows
 
 _NO_REPLAY = (
     "the same seed and actions led somewhere else this time, so its paused episode cannot be restored. "

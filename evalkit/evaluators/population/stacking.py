@@ -10,7 +10,8 @@ import torch
 from torch import Tensor, nn
 from torch.func import functional_call, vmap
 
-from evalkit.policies.policy import Decision, Memory, Policy
+from evalkit.policies.network.policy import NetworkPolicy
+from evalkit.policies.policy import Decision, Memory
 from evalkit.spaces import Array, Tree, map_tree
 
 # torch's elementwise kernels round differently in the scalar tail that other row counts leave.
@@ -109,7 +110,7 @@ class _Mapped(nn.Module):
         return map_tree(lambda values: values[:, 0], self.call(map_tree(lambda values: values[:, None], inputs)))
 
 
-class StackedPolicy(Policy):
+class StackedPolicy(NetworkPolicy):
     """Agents that differ only in their network's tensors. Slot i is agent i, which its memory's "agent" tells.
 
     Call ``load_all`` before a run. An agent that is left out of a step must then stay out: as they become fewer, the
@@ -121,7 +122,9 @@ class StackedPolicy(Policy):
         tensors: One [agents, ...] tensor for each of its ``named_tensors``.
     """
 
-    def __init__(self, shared: Policy, network: nn.Module, tensors: list[Tensor], agents: int, alignment: int) -> None:
+    def __init__(
+        self, shared: NetworkPolicy, network: nn.Module, tensors: list[Tensor], agents: int, alignment: int
+    ) -> None:
         super().__init__(shared.task, network, shared.head, encoder=shared.encoder, normalizer=shared.normalizer)
         self.needs_mask, self.compute_device = shared.needs_mask, shared.compute_device
         self._tensors, self._alignment = tensors, alignment

@@ -9,7 +9,7 @@ from torch import nn
 
 import evalkit
 from evalkit.evaluators.population.architectures import ROUNDING_VARIES
-from evalkit.policies.policy import Policy
+from evalkit.policies.network.policy import NetworkPolicy
 from tests.evaluators.population.toys import seeded
 
 SHORT_PENDULUM = {"id": "Pendulum-v1", "max_steps": 20}
@@ -80,8 +80,10 @@ def vectors(agents):
 @pytest.fixture
 def decisions(monkeypatch):
     """The number of rows in each call of a policy."""
-    rows, act = [], Policy.act
-    monkeypatch.setattr(Policy, "act", lambda self, seen, *rest: rows.append(len(seen)) or act(self, seen, *rest))
+    rows, act = [], NetworkPolicy.act
+    monkeypatch.setattr(
+        NetworkPolicy, "act", lambda self, seen, *rest: rows.append(len(seen)) or act(self, seen, *rest)
+    )
     return rows
 
 

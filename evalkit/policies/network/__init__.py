@@ -1,0 +1,1 @@
+"""The policy that is a torch network, and its stages."""

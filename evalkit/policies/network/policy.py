@@ -1,0 +1,215 @@
+"""The policy that every checkpoint becomes."""
+
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+import torch
+from gymnasium import spaces
+from tensordict import TensorDictBase
+from tensordict.nn import TensorDictModuleBase
+from torch import Tensor, nn
+from torchrl.data import Unbounded
+from torchrl.envs import TensorDictPrimer
+
+from evalkit.errors import EvalkitError, describe_exception
+from evalkit.generators import CPU, GeneratorStates, seed_generators
+from evalkit.policies import batching
+from evalkit.policies.features import FlatFeatures
+from evalkit.policies.heads import Head
+from evalkit.policies.kernels import rewrite
+from evalkit.policies.policy import Decision, Memory, Policy
+from evalkit.policies.recurrent import Recurrent
+from evalkit.policies.task import MisfitError, Task, sample_observations
+from evalkit.spaces import Array, Tree, leaves, map_tree, take_rows
+from evalkit.tensordicts import action_keys, key_list, observation_keys, read_tree, write_tree
+
+_LARGE_WEIGHT_COUNT = 1_000_000
+_LARGE_OBSERVATION_SIZE = 1024
+_SAMPLES_INSIDE = (
+    "The policy samples inside its own graph, so its actions may be random despite deterministic=true. "
+    "Export the mean or argmax to score its most likely actions."
+)
+_UNREPEATABLE = (
+    "The policy answers the same observation differently each time: it samples, or keeps state, in a way that evalkit "
+    "cannot seed. Episodes will not repeat, and may depend on num_envs and workers."
+)
+
+
+class NetworkPolicy(Policy, TensorDictModuleBase):
+    """observation -> normalizer -> encoder -> network -> head -> action.
+
+    The loop calls ``act``; TorchRL calls the module on a TensorDict. Either way, ``prepare`` comes first.
+
+    Args:
+        network: Maps the encoder's features to the head's [batch, width] input. May be ``Recurrent``. If it runs
+            only at certain batch sizes, it lists them in an attribute ``batch_sizes``.
+        encoder: Defaults to ``FlatFeatures``.
+        normalizer: May be ``Recurrent``.
+        foreign: The network holds somebody else's module, whose layers must stay as they are.
+    """
+
+    def __init__(
+        self,
+        task: Task,
+        network: nn.Module,
+        head: Head,
+        *,
+        encoder: nn.Module | None = None,
+        normalizer: nn.Module | None = None,
+        foreign: bool = False,
+    ) -> None:
+        TensorDictModuleBase.__init__(self)
+        Policy.__init__(self, task)
+        self.normalizer = normalizer
+        self.encoder = encoder or FlatFeatures(task.observation_space)
+        self.network = network
+        self.head = head
+        self.foreign = foreign
+        self.in_keys = key_list(observation_keys(task.observation_space))
+        self.out_keys = key_list(action_keys(task.action_space))
+        self.compute_device = CPU
+        self.batch_sizes: tuple[int, ...] | None = None
+        self.samples_inside = False
+
+    @cached_property
+    def samples(self) -> bool:
+        """Whether the head draws its actions."""
+        return self.head.noise_size > 0 and (self.head.always_samples or not self.task.deterministic)
+
+    @property
+    def noise_size(self) -> int:  # type: ignore[override]
+        return (self.head.noise_size if self.samples else 0) + self.samples_inside
+
+    def prepare(self, device: torch.device = CPU, most_rows: int = 2048) -> Self:
+        """Check that the parts fit the task, move to ``device``, and find the batch sizes that agree bit for bit."""
+        self.eval()
+        if not self.foreign:
+            self.network = rewrite(self.network, fold_tanh=device == CPU)
+        if device.type == "mps":
+            self.float()  # Metal has no float64
+        self.to(device)
+        self.compute_device = device
+        with torch.no_grad():
+            self._choose_batch_sizes(most_rows)
+        widths = [len(weight) for weight in (*self.network.parameters(), *self.network.buffers()) if weight.ndim > 1]
+        self.width = max([2 * self.noise_size, *widths])  # noise is float64
+        self.runs_on_device = self.batch_sizes is None
+        return self
+
+    def initial_memory(self, slots: int) -> Memory:
+        stages = {"normalizer": self.normalizer, "network": self.network}
+        return {
+            name: stage.initial_memory().to(self.compute_device).repeat(slots, 1)
+            for name, stage in stages.items()
+            if isinstance(stage, Recurrent)
+        }
+
+    def act(self, observation: Tree, memory: Memory, noise: Array | None = None, mask: Array | None = None) -> Decision:
+        inputs, memory = self._network_inputs(map_tree(self._tensor, observation), memory)
+        if self.samples_inside:
+            assert noise is not None
+            inputs["seed"], noise = self._tensor(noise[:, -1]), noise[:, :-1]
+        if self.batch_sizes is None:
+            output, *state = self._run_network(inputs)
+        else:
+            output, *state = batching.run_batched(self._run_network, inputs, self.batch_sizes)
+        if state:
+            memory = {**memory, "network": state[0]}
+        head_noise = self._tensor(noise) if self.samples else None
+        if head_noise is not None and head_noise.dtype == torch.float32:  # on Metal, where it may have rounded to 1
+            head_noise = head_noise.clamp(max=1 - 2**-24)
+        action = self.head.forward(output, head_noise, None if mask is None else self._tensor(mask))
+        if isinstance(next(leaves(observation)), np.ndarray):
+            action = map_tree(lambda values: values.cpu().numpy(), action)
+        return Decision(action, memory, output, self.head.illegal(output))
+
+    def forward(self, tensordict: TensorDictBase) -> TensorDictBase:
+        """Act on a TensorDict with one batch axis. Memory needs ``make_tensordict_primer``'s transform."""
+        rows = len(tensordict)
+        memory = self.initial_memory(rows)
+        if "memory" in tensordict:
+            starting = tensordict.get("is_init", torch.zeros(rows, 1, dtype=torch.bool))
+            memory = {name: torch.where(starting, start, tensordict["memory", name]) for name, start in memory.items()}
+        observation = read_tree(tensordict, observation_keys(self.task.observation_space))
+        noise = torch.rand(rows, self.noise_size, dtype=torch.float64)
+        with torch.no_grad():
+            decision = self.act(observation, memory, noise, tensordict.get("action_mask") if self.needs_mask else None)
+        write_tree(tensordict, action_keys(self.task.action_space), decision.action)
+        return tensordict.update({("next", "memory", name): state for name, state in decision.memory.items()})
+
+    def make_tensordict_primer(self) -> TensorDictPrimer:
+        """The transform with which a TorchRL env carries this policy's memory; add ``InitTracker`` too."""
+        specs = {
+            ("memory", name): Unbounded(row.shape[1:], dtype=row.dtype) for name, row in self.initial_memory(1).items()
+        }
+        return TensorDictPrimer(specs, expand_specs=True)
+
+    def _tensor(self, values: Any) -> Tensor:
+        tensor = torch.from_numpy(values) if isinstance(values, np.ndarray) else values
+        if self.compute_device == CPU:
+            return tensor
+        narrow = self.compute_device.type == "mps" and tensor.dtype == torch.float64
+        return (tensor.float() if narrow else tensor).to(self.compute_device)
+
+    def _network_inputs(self, observation: Tree, memory: Memory) -> tuple[dict[str, Tree], Memory]:
+        normalizer = self.normalizer
+        if isinstance(normalizer, Recurrent):
+            observation, statistics = normalizer(observation, memory["normalizer"])
+            memory = {**memory, "normalizer": statistics}
+        elif normalizer is not None:
+            observation = normalizer.forward(observation)
+        inputs = {"features": self.encoder.forward(observation)}
+        if "network" in memory:
+            inputs["memory"] = memory["network"]
+        return inputs, memory
+
+    def _run_network(self, inputs: dict[str, Tree]) -> tuple[Tensor, ...]:
+        if "seed" in inputs:
+            seed_generators(int(inputs["seed"][0] * 2**53), self.compute_device)
+        if "memory" in inputs:
+            return self.network(inputs["features"], inputs["memory"])
+        return (self.network(inputs["features"]),)
+
+    def _choose_batch_sizes(self, most_rows: int) -> None:
+        fixed: tuple[int, ...] = getattr(self.network, "batch_sizes", ())
+        candidates = fixed or batching.candidate_sizes(self._is_large(), most_rows)
+        fallback = fixed[:1] or (1,)
+        generators = GeneratorStates.now(self.compute_device)
+        samples = self._try_out(batching.sample_count(candidates), fallback)
+        # All that can be done for a network that draws its own random numbers is to seed them for each row.
+        self.samples_inside = generators != GeneratorStates.now(self.compute_device)
+        if self.samples_inside:
+            candidates = fallback
+            samples["seed"] = torch.linspace(0.1, 0.9, len(next(leaves(samples))))
+            if self.task.deterministic:
+                self.warnings.append(_SAMPLES_INSIDE)
+        elif self.compute_device != CPU and not fixed:
+            # A GPU takes any batch whole, unless somebody else's module fails on batches or mixes their rows.
+            if not self.foreign or batching.treats_rows_apart(self._run_network, samples):
+                return
+            candidates = fallback
+        self.batch_sizes = batching.consistent_sizes(self._run_network, samples, candidates)
+        if not self.batch_sizes:
+            self.batch_sizes = fallback
+            if not batching.consistent_sizes(self._run_network, samples, fallback):
+                self.warnings.append(_UNREPEATABLE)
+
+    def _is_large(self) -> bool:
+        observation_size = spaces.flatdim(self.task.observation_space)
+        weights = sum(tensor.numel() for tensor in (*self.network.parameters(), *self.network.buffers()))
+        return observation_size > _LARGE_OBSERVATION_SIZE or weights > _LARGE_WEIGHT_COUNT
+
+    def _try_out(self, rows: int, sizes: tuple[int, ...]) -> dict[str, Tree]:
+        """Sample inputs for the network, which has been shown to turn them into outputs that suit the head."""
+        observations = map_tree(self._tensor, sample_observations(self.task.observation_space, rows))
+        try:
+            samples, _ = self._network_inputs(observations, self.initial_memory(rows))
+            output = batching.run_batched(self._run_network, take_rows(samples, slice(1)), sizes)[0]
+        except EvalkitError:
+            raise
+        except Exception as error:
+            raise MisfitError(f"  it fails on the environment's observations: {describe_exception(error)}") from error
+        if output.shape[1:] != (self.head.width,):
+            raise MisfitError.between(self.task, "the same", f"outputs of shape {tuple(output.shape[1:])}")
+        return samples
