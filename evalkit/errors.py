@@ -14,12 +14,16 @@ class EvalkitError(Exception):
     Attributes:
         message: What failed, what was expected and what was found.
         hint: What to try.
+        code: Which kind of failure it is, for programs. docs/python.md lists the codes.
         retry_with: Settings (``"policy.activation=relu"``) that would fix it. The command line adds them to the
             user's own command and prints that, ready to paste.
     """
 
-    def __init__(self, message: str, hint: str = "", retry_with: Sequence[str] = ()) -> None:
+    code = "failed"
+
+    def __init__(self, message: str, hint: str = "", retry_with: Sequence[str] = (), *, code: str = "") -> None:
         super().__init__(message, hint, tuple(retry_with))
+        self.code = code or self.code
         self.message = message
         self.hint = hint
         self.retry_with = tuple(retry_with)
@@ -32,11 +36,27 @@ class EvalkitError(Exception):
 class InputError(EvalkitError):
     """A setting or file is wrong, and no episode was played."""
 
+    code = "bad_input"
+
 
 class RunError(EvalkitError):
     """Something failed while running. ``result`` holds the episodes that had finished, if the run had begun."""
 
     result: "Result | None" = None
+
+
+class Notice(str):
+    """A warning's text, with a ``code`` that says which kind it is."""
+
+    code: str
+
+    def __new__(cls, code: str, text: str) -> "Notice":
+        notice = super().__new__(cls, text)
+        notice.code = code
+        return notice
+
+    def __reduce__(self) -> tuple[type, tuple[str, str]]:
+        return Notice, (self.code, str(self))
 
 
 def did_you_mean(typed: str, known: Iterable[str]) -> str:

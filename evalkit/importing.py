@@ -1,7 +1,7 @@
 """Imports that may fail: optional extras, and modules that a user names in a setting."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from importlib import import_module, invalidate_caches
 from pathlib import Path
@@ -41,6 +41,11 @@ def importable(folder: Path) -> Iterator[None]:
         yield
     finally:
         sys.path.remove(str(folder))
+
+
+def on_use(target: str) -> Callable[..., Any]:
+    """The function ``module:name``, imported only when it is called."""
+    return lambda *arguments: import_object(target)(*arguments)
 
 
 def import_user_module(name: str) -> ModuleType:

@@ -1,79 +1,81 @@
-"""Tells a file's container format from its content. Imports no torch."""
+"""What a file's first bytes and a zip's members tell. Imports no torch."""
 
 import re
+from functools import cached_property
 from pathlib import Path
-from typing import Literal
 
 from evalkit.checkpoints import archives
 from evalkit.errors import InputError
 
-Container = Literal["zip", "torch", "pickle", "safetensors", "torchscript", "pt2", "onnx", "torchrl", "npz"]
-
-HEAD_BYTES = 4096
 TORCHRL_MANIFEST = "manifest.json"
+PICKLE = rb"\x80[\x02-\x05]"
 
-_SIGNATURES: dict[Container, bytes] = {
-    "zip": re.escape(archives.ZIP_MAGIC),
-    "safetensors": rb".{4}\0{4}\{",
-    "torch": rb"\x80[\x02-\x05](\x95.{8})?\x8a\x0a\x6c\xfc\x9c\x46",
-    "pickle": rb"\x80[\x02-\x05]",
-    "onnx": rb"\x08[\x01-\x20][\x12\x1a\x22\x28\x32\x3a\x42]",
-}
-_ZIP_MEMBERS: dict[Container, str] = {
-    "pt2": r"([^/]+/)?(archive_format|serialized_exported_program\.json)",
-    "torchscript": r"[^/]+/constants\.pkl",
-    "torch": r"[^/]+/data\.pkl",
-    "torchrl": re.escape(TORCHRL_MANIFEST),
-    "npz": r"[^/]+\.npy",
-}
-_FORMATS = "evalkit reads PyTorch, safetensors, TorchScript, torch.export, ONNX, TorchRL and Stable-Baselines3 files."
+_HEAD_BYTES = 4096
 _FOREIGN = {
-    rb"\Z": ("is empty", "Copy or download it again."),
     rb"version https://git-lfs": ("is a Git LFS pointer, not the file itself", "Fetch the file with: git lfs pull"),
     rb"(?i)\s*<(!doctype|html)": ("is a web page, not a checkpoint", "Download the raw file, not the page about it."),
     rb"\x1f\x8b|\xfd7zXZ|BZh|\x28\xb5\x2f\xfd|.{257}ustar": ("is a compressed file or tar archive", "Unpack it first."),
     rb"\x89HDF": ("is an HDF5 file, as Keras writes", "Export the model to ONNX."),
+    archives.ZIP_MAGIC: ("is a zip file, but no checkpoint", "If there is one inside, unpack it first."),
 }
 
 
-def read_head(path: Path) -> bytes:
-    """The first bytes of a file."""
-    with archives.reading(path), path.open("rb") as file:
-        return file.read(HEAD_BYTES)
+class Glimpse:
+    """A file or folder, of which each part is read once, when it is asked for. Damage raises InputError."""
 
+    def __init__(self, path: Path) -> None:
+        self.path = path
 
-def signature(head: bytes) -> Container | None:
-    """What a file's first bytes say that it is. All zip files are alike here."""
-    return next((kind for kind, pattern in _SIGNATURES.items() if re.match(pattern, head, re.DOTALL)), None)
+    @cached_property
+    def head(self) -> bytes:
+        if not self.path.is_file():
+            return b""
+        with archives.reading(self.path), self.path.open("rb") as file:
+            return file.read(_HEAD_BYTES)
 
+    @cached_property
+    def members(self) -> list[str]:
+        if not self.head.startswith(archives.ZIP_MAGIC):
+            return []
+        with archives.open_archive(self.path, self.path) as archive:
+            return archive.namelist()
 
-def member_names(path: Path) -> list[str]:
-    """The names in a zip file."""
-    with archives.open_archive(path, path) as archive:
-        return archive.namelist()
+    def starts(self, pattern: bytes) -> bool:
+        return re.match(pattern, self.head, re.DOTALL) is not None
+
+    def holds(self, pattern: str) -> bool:
+        """Whether it is a zip with such a member."""
+        return any(re.fullmatch(pattern, name) for name in self.members)
+
+    def container(self) -> str | None:
+        """How it stores tensors, if it is a file of saved values and not a whole program."""
+        kinds = {
+            "safetensors": self.starts(rb".{4}\0{4}\{"),
+            "torch": self.starts(PICKLE + rb"(\x95.{8})?\x8a\x0a\x6c\xfc\x9c\x46")
+            or (self.holds(r"[^/]+/data\.pkl") and not self.holds(r"[^/]+/constants\.pkl")),
+            "pickle": self.starts(PICKLE),
+            "torchrl": is_torchrl_folder(self.path) or TORCHRL_MANIFEST in self.members,
+            "npz": self.holds(r"[^/]+\.npy"),
+        }
+        return next((kind for kind, is_one in kinds.items() if is_one), None)
+
+    def refusal(self, hint: str) -> InputError:
+        """Why this is no checkpoint. ``hint`` is for a file of which nothing is known."""
+        path = self.path
+        if path.is_dir():
+            return InputError(f"{path} is a folder, but not one that is a single checkpoint", "Name a file in it.")
+        if not path.is_file():
+            return InputError(
+                f"{path} {'is not a regular file' if path.exists() else 'does not exist'}", "Check the path."
+            )
+        if not self.head:
+            return InputError(f"{path} is empty", "Copy or download it again.", code="damaged")
+        known = (words for pattern, words in _FOREIGN.items() if self.starts(pattern))
+        if found := next(known, None):
+            return InputError(f"{path} {found[0]}", found[1], code="unknown_format")
+        return InputError(f"{path} is not a checkpoint, or its start is damaged", hint, code="damaged")
 
 
 def is_torchrl_folder(path: Path) -> bool:
     """Whether ``torchrl.checkpoint`` wrote this folder."""
     return (path / TORCHRL_MANIFEST).is_file() and (path / "components").is_dir()
-
-
-def container_of(path: Path) -> Container:
-    """The container format of a file; "zip" is any zip file of no other kind. Raises InputError for a foreign file."""
-    if is_torchrl_folder(path):
-        return "torchrl"
-    if path.is_dir():
-        raise InputError(f"{path} is a folder, but not one that is a single checkpoint", "Name a file in it.")
-    if not path.is_file():
-        raise InputError(f"{path} {'is not a regular file' if path.exists() else 'does not exist'}", "Check the path.")
-    head = read_head(path)
-    kind = signature(head)
-    if kind is None:
-        known = (words for pattern, words in _FOREIGN.items() if re.match(pattern, head, re.DOTALL))
-        problem, hint = next(known, ("is not a checkpoint, or its start is damaged", _FORMATS))
-        raise InputError(f"{path} {problem}", hint)
-    if kind != "zip":
-        return kind
-    names = member_names(path)
-    kinds = (kind for kind, pattern in _ZIP_MEMBERS.items() if any(re.fullmatch(pattern, name) for name in names))
-    return next(kinds, "zip")

@@ -5,19 +5,18 @@ import os
 import re
 from pathlib import Path
 
-from evalkit.checkpoints.detection import container_of, is_torchrl_folder, read_head, signature
+from evalkit.checkpoints.detection import PICKLE, Glimpse, is_torchrl_folder
+from evalkit.checkpoints.formats.known import FORMATS, built_in, known_format
 from evalkit.checkpoints.names import natural_order, words
-from evalkit.checkpoints.sb3 import side_files
 from evalkit.errors import InputError
 from evalkit.results.files import EPISODES_FILE, RESULT_FILE
 
 PRT_RL_POLICY = "policy.pt"
 _PRT_RL_AGENT = "agent.pt"
 
-# A file with one of these endings is taken for a checkpoint even when it is too damaged to be recognised.
-_SUFFIXES = {".pt", ".pth", ".pt2", ".ckpt", ".zip", ".safetensors", ".onnx", ".cleanrl_model", ".torchrl"}
+_SUFFIXES = set(built_in("suffixes"))
 _TEXT_SUFFIXES = {".yaml", ".yml", ".py"}
-_SIDE_SUFFIXES = {*_TEXT_SUFFIXES, ".json", ".data", ".onnx_data", ".npz", ".npy"}
+_SIDE_SUFFIXES = {*_TEXT_SUFFIXES, *built_in("side_suffixes")}
 _STATISTICS = r"vec_?norm(alize)?|obs_(rms|stats|norm)|normali[sz]er|(state|observation)_preprocessor"
 _TRAINING_STATE = r"optimizers?|scheduler|replay_buffer|rng_state|value_preprocessor|critic(_?\d)?"
 _FILLER = r"\d+|best|last|latest|final|checkpoint|ckpt|steps?|epoch|rl|model|target"
@@ -46,10 +45,18 @@ def checkpoints_in(folder: Path) -> list[Path]:
 
 def is_side_file(path: Path) -> bool:
     """Whether the file goes with a checkpoint (settings, statistics, training state) rather than being one."""
+    return _looks_like_a_side_file(path) and not _is_claimed(path)
+
+
+def _looks_like_a_side_file(path: Path) -> bool:
     if path.suffix.lower() in _SIDE_SUFFIXES or _is_prt_rl_agent(path):
         return True
     head = b"" if path.suffix.lower() in _SUFFIXES else _head(path)
-    if signature(head) == "pickle" and (b"torch" not in head or b"VecNormalize" in head):
+    if (
+        re.match(PICKLE, head)
+        and Glimpse(path).container() == "pickle"
+        and (b"torch" not in head or b"VecNormalize" in head)
+    ):
         return True
     # Only a name that says nothing else counts: "ppo_obs_norm.pt" and "actor_critic.pt" are checkpoints.
     meaning = "_".join(word for word in words(path.stem) if not re.fullmatch(_FILLER, word))
@@ -71,16 +78,19 @@ def statistics_beside(path: Path) -> list[Path]:
     return [other for other in named if other != path and other.suffix not in _TEXT_SUFFIXES and is_side_file(other)]
 
 
-def side_file_candidates(path: Path) -> list[Path]:
-    """Every path, existing or not, whose appearance or change could alter how this checkpoint loads."""
-    weights = [path.with_name(f"{path.name}{ending}") for ending in (".data", "_data") if path.suffix == ".onnx"]
-    of_a_zip = side_files.candidates(path) if signature(_head(path)) == "zip" else []
-    return [sidecar_path(path), *weights, *of_a_zip]
+def side_file_candidates(path: Path, name: str | None) -> list[Path]:
+    """Every path, existing or not, whose appearance or change could alter how a checkpoint of this format loads."""
+    return [sidecar_path(path), *(FORMATS[name].side_files(path) if name else ())]
+
+
+def _is_claimed(path: Path) -> bool:
+    """Whether a plugin takes the file for a checkpoint."""
+    return any(path.is_file() and each.value.matches(Glimpse(path)) for each in FORMATS.added().values())
 
 
 def _head(path: Path) -> bytes:
     try:
-        return read_head(path) if path.is_file() else b""
+        return Glimpse(path).head
     except InputError:
         return b""
 
@@ -97,9 +107,6 @@ def _is_output(folder: Path) -> bool:
 def _is_checkpoint_file(path: Path) -> bool:
     if path.name.startswith(".") or is_side_file(path):
         return False
-    if path.suffix.lower() in _SUFFIXES:
+    if path.suffix.lower() in _SUFFIXES or _is_claimed(path):
         return True
-    try:
-        return path.is_file() and container_of(path) not in ("zip", "npz")
-    except InputError:
-        return False
+    return path.is_file() and known_format(path) is not None and Glimpse(path).container() != "npz"

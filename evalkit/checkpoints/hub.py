@@ -4,15 +4,13 @@ import glob
 import re
 from pathlib import Path
 
-from evalkit.checkpoints.sb3.side_files import ZOO_ARGUMENTS, ZOO_CONFIG
+from evalkit.checkpoints.formats.known import built_in
 from evalkit.errors import InputError, describe_exception
 from evalkit.importing import import_extra
 
 _URL = re.compile(r"hf://(?P<repo>[^/@]+/[^/@]+)(@(?P<revision>[^/]+))?/(?P<file>.+?)/?")
-# After the file's name: itself, its settings, an ONNX model's weights, and its contents if it is a folder.
-_OWN_ENDINGS = ("", ".yaml", ".data", "_data", "/*")
-# After its folder: what Stable-Baselines3 and the RL Zoo save there or in a folder below.
-_NEIGHBOURS = (ZOO_ARGUMENTS, ZOO_CONFIG, f"*/{ZOO_ARGUMENTS}", f"*/{ZOO_CONFIG}", "*[Vv]ec*[Nn]orm*.pkl")
+# The file itself, its settings, and its contents if it is a folder.
+_PATTERNS = ("{file}", "{file}.yaml", "{file}/*", *built_in("side_patterns"))
 
 
 def fetch(url: str) -> Path:
@@ -30,7 +28,7 @@ def fetch(url: str) -> Path:
     hub = import_extra("huggingface_hub", "hub", "reading hf:// addresses")
     repo, file = parts["repo"], parts["file"]
     folder = file[: file.rfind("/") + 1]
-    patterns = [glob.escape(file) + ending for ending in _OWN_ENDINGS] + [glob.escape(folder) + n for n in _NEIGHBOURS]
+    patterns = [pattern.format(file=glob.escape(file), folder=glob.escape(folder)) for pattern in _PATTERNS]
     try:
         path = Path(hub.snapshot_download(repo, revision=parts["revision"], allow_patterns=patterns)) / file
     except hub.errors.RevisionNotFoundError as error:

@@ -3,12 +3,11 @@
 import re
 from collections.abc import Callable
 from dataclasses import replace
-from importlib import import_module
 from pathlib import Path
-from typing import Any
 
-from evalkit.checkpoints import detection, discovery, factory, sidecar, statistics
+from evalkit.checkpoints import discovery, factory, hub, sidecar, statistics
 from evalkit.checkpoints.checkpoint import Checkpoint, Critic
+from evalkit.checkpoints.formats.known import FORMATS, format_of
 from evalkit.checkpoints.sb3 import zoo
 from evalkit.errors import InputError
 from evalkit.files import existing, require_exists
@@ -19,14 +18,6 @@ from evalkit.settings.parsing import merge
 from evalkit.settings.policy import PolicySettings
 from evalkit.settings.presets import PRESETS
 
-# The module whose ``read(path, settings)`` reads each container format.
-_READERS: dict[detection.Container, str] = {
-    **dict.fromkeys(("torch", "pickle", "safetensors", "npz", "torchrl"), "saved"),
-    "torchscript": "torchscript",
-    "pt2": "exported",
-    "onnx": "onnx",
-    "zip": "sb3.reader",
-}
 _DEMOS = PRESETS / "policy" / "demo"
 _DEFAULT_DEMO = "CartPole-v1"
 _BUILT_IN_WRAPPERS = (zoo.ATARI, zoo.FRAME_STACK, zoo.TIME_FEATURE)
@@ -65,7 +56,7 @@ def _locate(name: str, env_id: str | None) -> Path:
     if name == "demo" and not Path(name).is_file():
         return _demo(env_id or _DEFAULT_DEMO)
     if name.startswith("hf://") and not existing(name):
-        return _reader("hub").fetch(name)
+        return hub.fetch(name)
     return require_exists(name, ["random", "demo"])
 
 
@@ -77,18 +68,10 @@ def _demo(env_id: str) -> Path:
     return demos[env_id]
 
 
-def _reader(module: str) -> Any:
-    return import_module(f"{__package__}.{module}")
-
-
 def _read(path: Path, settings: PolicySettings) -> Checkpoint:
     if discovery.is_prt_rl_folder(path):
         path /= discovery.PRT_RL_POLICY
-    container = detection.container_of(path)
-    reader = _reader(_READERS[container])
-    if container == "zip" and not reader.recognises(detection.member_names(path)):
-        raise InputError(f"{path} is a zip file, but no checkpoint", "If there is one inside, unpack it first.")
-    return reader.read(path, settings)
+    return FORMATS[format_of(path)].read(path, settings)
 
 
 def _read_with_sidecar(path: Path, typed: PolicySettings) -> tuple[Checkpoint, PolicySettings]:

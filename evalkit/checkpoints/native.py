@@ -13,6 +13,7 @@ from gymnasium.spaces import Space
 from torch import Tensor, nn
 
 from evalkit.checkpoints.checkpoint import Checkpoint, Critic
+from evalkit.checkpoints.whole_models import describe_model
 from evalkit.envs.opening import open_env
 from evalkit.errors import InputError, describe_exception
 from evalkit.files import atomic_path, plain
@@ -179,7 +180,7 @@ def read(payload: Mapping[str, Any], settings: PolicySettings) -> Checkpoint:
         build_critic=None if contents.critic is None else build_critic,
         env=dict(payload["env"]),
         step=contents.step,
-        architecture=" > ".join(_layer_name(layer) for layer in payload["layers"]),
+        architecture=describe_model(contents.network),
         parameters=sum(parameter.numel() for parameter in contents.network.parameters()),
         observation_space=contents.observation_space,
         action_space=contents.action_space,
@@ -215,11 +216,6 @@ def from_payload(payload: Mapping[str, Any]) -> Contents:
     except (LookupError, TypeError, ValueError, RuntimeError, AttributeError, AssertionError) as error:
         raise InputError(f"the policy is damaged ({describe_exception(error)})", "Save it again.") from error
     return contents
-
-
-def _layer_name(layer: Mapping[str, Any]) -> str:
-    sizes = [layer["arguments"].get(name) for name in ("out_features", "hidden_size", "out_channels")]
-    return layer["type"] + "".join(f"({size})" for size in sizes if size)
 
 
 def _standardize(data: Mapping[str, Any]) -> Standardize:

@@ -14,7 +14,8 @@ import torch
 
 from evalkit.checkpoints import archives, torchrl_archive
 from evalkit.checkpoints.constructors import StandIn
-from evalkit.checkpoints.detection import container_of
+from evalkit.checkpoints.detection import Glimpse
+from evalkit.checkpoints.formats.known import known_format
 from evalkit.checkpoints.stock_modules import STOCK_NAMES
 from evalkit.checkpoints.unpickle import UntrustedError, load_torch
 from evalkit.errors import InputError
@@ -33,15 +34,17 @@ _LIBRARY_NAMES = (
 
 def load_payload(path: Path, trust: bool = False) -> tuple[Any, tuple[Path, ...]]:
     """The saved value, and the source files beside it that were imported to make it, which takes ``trust``."""
-    container = container_of(path)
+    container = (file := Glimpse(path)).container()
     if container == "safetensors":
         return _load_safetensors(path), ()
     if container == "npz":
         return _load_npz(path), ()
     if container == "torchrl":
         return torchrl_archive.load(path), ()
-    if container not in ("torch", "pickle"):
+    if container is None and (file.members or known_format(path)):
         raise InputError(f"{path} holds a whole model or is a plain zip file", "Give a file of saved tensors.")
+    if container is None:
+        raise file.refusal("Give a file of saved tensors.")
     try:
         return load_torch(path, (STOCK_NAMES, *_LIBRARY_NAMES)), ()
     except UntrustedError:

@@ -80,9 +80,10 @@ def describe_model(model: nn.Module) -> str:
 
 
 def _class_name(module: nn.Module) -> str:
-    return getattr(module, "original_name", type(module).__name__)  # TorchScript keeps it there
+    return getattr(module, "original_name", type(module).__name__).lstrip("_")  # TorchScript keeps it there
 
 
 def _describe_layer(layer: nn.Module) -> str:
     shape: tuple[int, ...] = getattr(getattr(layer, "weight", None), "shape", ())
-    return _class_name(layer) + (f"({shape[1]}, {shape[0]})" if len(shape) > 1 else "")
+    width = shape[0] if len(shape) > 1 else getattr(layer, "hidden_size", None)
+    return _class_name(layer) + (f"({width})" if width else "")

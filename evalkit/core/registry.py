@@ -1,8 +1,10 @@
-"""Every backend, format and evaluator, by name. Each is imported only when it is asked for."""
+"""Every backend, format and evaluator, by name. Plugins are imported only when a name is not one of evalkit's."""
 
+from collections.abc import Mapping
 from importlib import import_module
 from typing import Any
 
+from evalkit.core import plugins
 from evalkit.errors import InputError, did_you_mean
 
 
@@ -10,19 +12,35 @@ class Registry:
     """The things of one kind.
 
     Args:
-        built_in: Where each of evalkit's own is, as ``module:attribute`` within the package.
+        built_in: Each of evalkit's own, or its place in the package as ``module:attribute``, to import it on use.
     """
 
-    def __init__(self, kind: str, built_in: dict[str, str]) -> None:
+    def __init__(self, kind: str, built_in: Mapping[str, Any]) -> None:
         self.kind = kind
         self.built_in = built_in
 
     def __getitem__(self, name: str) -> Any:
+        if name not in self:
+            names = [*self.built_in, *self.added()]
+            hint = did_you_mean(name, names) or f"The {self.kind}s are: {', '.join(names)}."
+            raise InputError(f"unknown {self.kind} {name!r}", hint)
         if name not in self.built_in:
-            choices = f"The {self.kind}s are: {', '.join(self.built_in)}."
-            raise InputError(f"unknown {self.kind} {name!r}", did_you_mean(name, self.built_in) or choices)
-        module, _, attribute = self.built_in[name].partition(":")
+            return self.added()[name].value
+        found = self.built_in[name]
+        if not isinstance(found, str):
+            return found
+        module, _, attribute = found.partition(":")
         return getattr(import_module(f"evalkit.{module}"), attribute)
+
+    def __contains__(self, name: str) -> bool:
+        return name in self.built_in or name in self.added()
+
+    def added(self) -> dict[str, plugins.Addition]:
+        """Those that are not evalkit's own."""
+        return plugins.additions(self.kind)
+
+    def addition(self, name: str) -> plugins.Addition | None:
+        return None if name in self.built_in else self.added().get(name)
 
 
 BACKENDS = Registry(
@@ -30,5 +48,16 @@ BACKENDS = Registry(
     {
         "auto": "envs.backends.auto:open_backend",
         "gymnasium": "envs.backends.gymnasium.backend:open_backend",
+    },
+)
+EVALUATORS = Registry(
+    "evaluator",
+    {
+        "reward": "evaluators.reward:ENTRY",
+        "curve": "evaluators.curve:ENTRY",
+        "threshold": "evaluators.threshold:ENTRY",
+        "robustness": "evaluators.robustness:ENTRY",
+        "fitness": "evaluators.fitness:ENTRY",
+        "critic": "evaluators.critic:ENTRY",
     },
 )

@@ -5,6 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from evalkit.checkpoints.discovery import is_checkpoint_folder, side_file_candidates
+from evalkit.checkpoints.formats.known import FORMATS, known_format
+from evalkit.core.registry import BACKENDS
 from evalkit.errors import InputError
 from evalkit.files import existing, sha256_of
 from evalkit.results.result import Provenance
@@ -24,8 +26,12 @@ def identity_of(settings: RunSettings) -> Identity:
     values |= {"seed": settings.seed or 0, "num_envs": None if device == "cpu" else settings.num_envs}
     files = input_files(settings)
     if checkpoint := _checkpoint(settings.policy.path):
-        files["policy.path"] = checkpoint
-        files |= {f"side file {side.name}": side for side in side_file_candidates(checkpoint) if side.is_file()}
+        files["policy.path"], name = checkpoint, known_format(checkpoint)
+        files |= {f"side file {side.name}": side for side in side_file_candidates(checkpoint, name) if side.is_file()}
+        if added := name and FORMATS.addition(name):
+            values["policy.format"] = added.origin
+    if added := BACKENDS.addition(settings.env.backend):
+        values["env.backend"] = added.origin
     paths = files.keys() & values_of(settings, Mark.PATH)
     values = {name: value for name, value in values.items() if name not in paths}
     return {"settings": values, "files": {name: _hash(path) for name, path in files.items()}}

@@ -16,7 +16,7 @@ from evalkit.results.result import Provenance
 from evalkit.results.sweep import SUMMARY_CSV, SUMMARY_FILE
 from evalkit.settings.run import RunSettings
 
-FORMAT_VERSION = 2  # 1: the journal does not state its layout, and files that arguments name are not hashed
+FORMAT_VERSION = 2  # in 1, the journal does not state its layout, and the identity holds other files
 RESUME_FOLDER = "resume"
 
 _RUN_FILE = "run.json"
@@ -81,9 +81,7 @@ class FolderStore:
                 raise self._refusal("already holds results; a run with a live Python object cannot be resumed")
             provenance = stored["provenance"]
             if stored["format_version"] == 1:
-                files = self._identity["files"]
-                named = {name: sha for name, sha in files.items() if name.startswith(("env.kwargs.", "env.wrappers."))}
-                stored["identity"]["files"] |= named
+                stored["identity"]["files"] = _upgraded(stored["identity"]["files"], self._identity["files"])
             changes = setting_changes(stored["identity"], self._identity) + code_changes(provenance)
             changed_files = file_changes(stored["identity"], self._identity, provenance)
         except (KeyError, TypeError, AttributeError) as error:
@@ -102,6 +100,12 @@ class FolderStore:
             yield
         except OSError as error:
             raise write_failure(self._out, error) from error
+
+
+def _upgraded(stored: dict[str, str], current: dict[str, str]) -> dict[str, str]:
+    """Version 1 did not hash the files that arguments name, and hashed the side files of any zip, read or not."""
+    named = {name: sha for name, sha in current.items() if name.startswith(("env.kwargs.", "env.wrappers."))}
+    return named | {name: sha for name, sha in stored.items() if name in current or not name.startswith("side file")}
 
 
 def holds_a_run(out: Path) -> bool:

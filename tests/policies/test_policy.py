@@ -113,7 +113,7 @@ def test_a_recurrent_network_steps_as_torch_runs_the_sequence(kind):
     ).prepare()
     memory = policy.initial_memory(4)
     for observation, expected in zip(sequence, rnn(sequence)[0], strict=True):
-        action, memory, _ = policy.act(observation, memory)
+        action, memory, _, _ = policy.act(observation, memory)
         torch.testing.assert_close(action, expected)
 
 

@@ -1,6 +1,5 @@
 """Reads a Stable-Baselines3 or sb3-contrib model, from its zip and the files beside it or from the live object."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -18,13 +17,13 @@ from evalkit.checkpoints.sb3.features import encoder
 from evalkit.checkpoints.sb3.fit import check_fit
 from evalkit.checkpoints.sb3.normalization import Normalization, live_normalization, zip_normalization
 from evalkit.checkpoints.sb3.sampling import HeldNoisePolicy, StateDependentNoise
-from evalkit.checkpoints.sb3.saved import SavedModel, copy_live, model_folder, read_zip
+from evalkit.checkpoints.sb3.saved import SavedModel, copy_live, read_zip
 from evalkit.checkpoints.sb3.side_files import find_side_files
 from evalkit.checkpoints.sb3.vecnormalize import copy_vecnormalize
 from evalkit.checkpoints.sb3.zoo import ATARI, read_zoo_run
+from evalkit.checkpoints.whole_models import describe_model
 from evalkit.errors import InputError
 from evalkit.policies.heads import Direct
-from evalkit.policies.layers import flat_layers
 from evalkit.policies.models import require_bounds
 from evalkit.policies.network.policy import NetworkPolicy
 from evalkit.policies.recurrent import Recurrent
@@ -32,11 +31,6 @@ from evalkit.policies.task import Task, sample_observations
 from evalkit.settings.policy import PolicySettings
 
 _ONE_VALUE = spaces.Box(-np.inf, np.inf, (1,))
-
-
-def recognises(member_names: Iterable[str]) -> bool:
-    """Whether a zip with these members is a saved model."""
-    return model_folder(member_names) is not None
 
 
 def read(path: Path, settings: PolicySettings) -> Checkpoint:
@@ -73,13 +67,16 @@ class _Model:
             actor = networks.read_actor(weights)
             network, head = networks.network_and_head(saved, actor, saved.action_space, deterministic=False)
             self._check_shapes(network, head.width)
-        steps = saved.attributes.get("num_timesteps")
+        steps, layers = (
+            saved.attributes.get("num_timesteps"),
+            describe_model(nn.Sequential(*actor.trunk, *actor.output)),
+        )
         return Checkpoint(
             format="sb3",
             build=self.build,
             build_critic=self.build_critic if networks.has_value_function(saved) else None,
             step=int(steps) if isinstance(steps, int | np.integer) else None,
-            architecture=f"{saved.policy_class.rpartition('.')[2]}: {_describe([*actor.trunk, *actor.output])}",
+            architecture=f"{saved.policy_class.rpartition('.')[2]}: {layers}",
             parameters=sum(saved.weights[key].numel() for key in weights.used),
             observation_space=saved.observation_space,
             action_space=saved.action_space,
@@ -158,13 +155,3 @@ class _Model:
             output = network(features, network.initial_memory()[None])[0] if is_recurrent else network(features)  # type: ignore[operator]
         if output.shape != (1, width):
             raise ValueError(f"the network has {output.shape[-1]} outputs, not {width}")
-
-
-def _describe(layers: list[nn.Module]) -> str:
-    def name(layer: Any) -> str:
-        widths = [
-            getattr(layer, size) for size in ("out_features", "out_channels", "hidden_size") if hasattr(layer, size)
-        ]
-        return " ".join([type(layer).__name__.lstrip("_"), *map(str, widths)])
-
-    return ", ".join(map(name, flat_layers(nn.Sequential(*layers))))

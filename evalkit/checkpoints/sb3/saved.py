@@ -19,12 +19,12 @@ from torch import Tensor
 
 from evalkit.checkpoints import archives
 from evalkit.checkpoints.constructors import StandIn
+from evalkit.checkpoints.sb3.side_files import DATA_MEMBER, WEIGHTS_MEMBER, model_folder
 from evalkit.checkpoints.unpickle import load_pickle, load_torch
 from evalkit.errors import InputError, describe_exception
 from evalkit.importing import importable
 from evalkit.spaces import supported_space
 
-DATA_MEMBER, WEIGHTS_MEMBER = "data", "policy.pth"
 # A space holds a random generator, which gym 0.22 to 0.25 wrapped in a class of its own.
 SPACE_CLASSES = r"gym(nasium)?\.(spaces|utils\.seeding)\.[\w.]+"
 ANY_NAME = r".*"
@@ -96,14 +96,6 @@ def copy_live(model: Any) -> SavedModel:
         action_space=copy.deepcopy(supported_space(model.action_space)),
         rollout_steps=attributes.get("n_steps") if frequency is None else frequency.frequency if by_steps else None,
     )
-
-
-def model_folder(member_names: Any) -> str | None:
-    """Where in a zip the model is: "" as saved, "folder/" if somebody unpacked and zipped it again, or None."""
-    names = set(member_names)
-    folders = {name.removesuffix(WEIGHTS_MEMBER) for name in names if name.rpartition("/")[2] == WEIGHTS_MEMBER}
-    found = [folder for folder in folders if folder + DATA_MEMBER in names]
-    return found[0] if len(found) == 1 else None
 
 
 def recorded_space(recorded: StandIn, name: object) -> Space:

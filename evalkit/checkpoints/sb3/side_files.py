@@ -15,6 +15,9 @@ from evalkit.checkpoints import archives
 
 ZOO_ARGUMENTS = "args.yml"
 ZOO_CONFIG = "config.yml"
+DATA_MEMBER, WEIGHTS_MEMBER = "data", "policy.pth"
+_NEIGHBOURS = (ZOO_ARGUMENTS, ZOO_CONFIG, f"*/{ZOO_ARGUMENTS}", f"*/{ZOO_CONFIG}", "*[Vv]ec*[Nn]orm*.pkl")
+PATTERNS = tuple("{folder}" + name for name in _NEIGHBOURS)
 
 _STATISTICS_WORD = re.compile(r"vec(env)?norm(ali[sz]e[dr]?|ali[sz]ation)?(stats|env)?")
 _HEADER_BYTES = 200
@@ -38,6 +41,13 @@ class SideFiles:
     candidates: tuple[Path, ...]
     arguments: Path | None
     config: Path | None
+
+
+def model_folder(members: list[str]) -> str | None:
+    """Where in a zip the model is: "" as saved, "folder/" if somebody unpacked and zipped it again, or None."""
+    folders = {name.removesuffix(WEIGHTS_MEMBER) for name in members if name.rpartition("/")[2] == WEIGHTS_MEMBER}
+    found = [folder for folder in folders if folder + DATA_MEMBER in members]
+    return found[0] if len(found) == 1 else None
 
 
 def find_side_files(path: Path) -> SideFiles:

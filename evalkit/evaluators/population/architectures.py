@@ -156,5 +156,6 @@ def _outputs(policy: NetworkPolicy, steps: list[Tree], rows: int) -> Tensor:
     memory, noise, outputs = policy.initial_memory(rows), np.full((rows, policy.noise_size), 0.5), []
     for observation in steps:
         _, memory, output, _ = policy.act(observation, memory, noise)
+        assert output is not None
         outputs.append(output)
     return torch.cat(outputs, 1)

@@ -1,0 +1,112 @@
+"""The checkpoint formats, and which of them a file has. Imports no torch."""
+
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from evalkit.checkpoints.detection import Glimpse
+from evalkit.checkpoints.sb3 import side_files as sb3
+from evalkit.core.registry import Registry
+from evalkit.errors import InputError
+from evalkit.importing import on_use
+from evalkit.settings.policy import PolicySettings
+
+_HINT = "evalkit reads PyTorch, safetensors, TorchScript, torch.export, ONNX, TorchRL and Stable-Baselines3 files."
+
+
+class Format(NamedTuple):
+    """All that the rest of evalkit knows of a format.
+
+    Attributes:
+        read: Gives a ``Checkpoint``.
+        suffixes: A file with one of these is taken for a checkpoint even when it is too damaged to be recognised.
+        side_files: Every path, existing or not, whose appearance or change could alter how a file loads.
+        side_suffixes: A file with one of these is no checkpoint.
+        side_patterns: What else to download with a file. ``{file}`` stands for it, and ``{folder}`` for its folder.
+        is_container: Anybody may keep anything in such a file, so plugins are asked first.
+    """
+
+    read: Callable[[Path, PolicySettings], Any]
+    matches: Callable[[Glimpse], bool]
+    suffixes: tuple[str, ...] = ()
+    side_files: Callable[[Path], Iterable[Path]] = lambda path: ()
+    side_suffixes: tuple[str, ...] = ()
+    side_patterns: tuple[str, ...] = ()
+    is_container: bool = False
+
+
+FORMATS = Registry(
+    "format",
+    {
+        "evalkit": Format(
+            on_use("evalkit.checkpoints.saved:read"),
+            lambda file: file.starts(rb"PK.{,200}\x06\0\0\0format..X\x07\0\0\0evalkit"),
+        ),
+        "export": Format(
+            on_use("evalkit.checkpoints.exported:read"),
+            lambda file: file.holds(r"([^/]+/)?(archive_format|serialized_exported_program\.json)"),
+            suffixes=(".pt2",),
+        ),
+        "torchscript": Format(
+            on_use("evalkit.checkpoints.torchscript:read"), lambda file: file.holds(r"[^/]+/constants\.pkl")
+        ),
+        "onnx": Format(
+            on_use("evalkit.checkpoints.onnx:read"),
+            lambda file: file.starts(rb"\x08[\x01-\x20][\x12\x1a\x22\x28\x32\x3a\x42]") and not file.container(),
+            suffixes=(".onnx",),
+            side_files=lambda path: [Path(f"{path}.data"), Path(f"{path}_data")],
+            side_suffixes=(".data", ".onnx_data"),
+            side_patterns=("{file}.data", "{file}_data"),
+        ),
+        "sb3": Format(
+            on_use("evalkit.checkpoints.sb3.reader:read"),
+            lambda file: sb3.model_folder(file.members) is not None,
+            suffixes=(".zip",),
+            side_files=sb3.candidates,
+            side_patterns=sb3.PATTERNS,
+        ),
+        "state_dict": Format(
+            on_use("evalkit.checkpoints.saved:read"),
+            lambda file: file.container() is not None,
+            suffixes=(".pt", ".pth", ".ckpt", ".safetensors", ".cleanrl_model", ".torchrl"),
+            side_suffixes=(".json", ".npz", ".npy"),
+            is_container=True,
+        ),
+    },
+)
+
+
+def built_in(part: str) -> list[str]:
+    """The suffixes or patterns of all evalkit's own formats."""
+    return [each for own in FORMATS.built_in.values() for each in getattr(own, part)]
+
+
+def format_of(path: Path) -> str:
+    """The name of the file's format.
+
+    Raises:
+        InputError: It is damaged, or has none, or two plugins claim it.
+    """
+    file = Glimpse(path)
+    try:
+        own = next((name for name, each in FORMATS.built_in.items() if each.matches(file)), None)
+        problem = None
+    except InputError as error:  # past our limits on zips, it may still be a plugin's
+        own, problem = None, error
+    if own and not FORMATS[own].is_container:
+        return own
+    claims = [name for name, each in FORMATS.added().items() if path.is_file() and each.value.matches(file)]
+    if len(claims) > 1:
+        hint = "Uninstall one of their plugins; `evalkit list plugins` shows which they are."
+        raise InputError(f"the formats {' and '.join(claims)} both claim {path}", hint, code="ambiguous_format")
+    if claims or own:
+        return claims[0] if claims else str(own)
+    raise problem or file.refusal(_HINT)
+
+
+def known_format(path: Path) -> str | None:
+    """As ``format_of``, but None where that refuses."""
+    try:
+        return format_of(path)
+    except InputError:
+        return None

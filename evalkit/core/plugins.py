@@ -1,0 +1,100 @@
+"""Finds and imports the installed plugins, and keeps what they and the caller's own code have registered."""
+
+import os
+import sys
+from contextlib import redirect_stdout
+from functools import cache
+from importlib import import_module, metadata
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from evalkit.errors import InputError, Notice, describe_exception
+from evalkit.files import sha256_of
+
+GROUP = "evalkit.plugins"
+
+
+class Plugin(NamedTuple):
+    """An entry point, the module that it names, and the distribution that it came with."""
+
+    name: str
+    module: str
+    package: str
+    version: str
+
+
+class Addition(NamedTuple):
+    """Something that was registered.
+
+    Attributes:
+        plugin: None if ``module`` is the caller's own.
+        origin: Tells it from another that had this name in an earlier run.
+    """
+
+    value: Any
+    module: str
+    plugin: Plugin | None
+    origin: str
+
+
+_added: dict[tuple[str, str], Addition] = {}
+_imported: dict[Plugin, str | None] = {}
+
+
+def installed() -> dict[Plugin, str | None]:
+    """Import every plugin. Gives for each why it failed, or None."""
+    plugins = _entry_points(tuple(sys.path))
+    for plugin in (plugin for plugin in plugins if plugin not in _imported):
+        _imported[plugin] = None
+        try:
+            with redirect_stdout(sys.stderr):
+                import_module(plugin.module)
+        except (Exception, SystemExit) as error:
+            _imported[plugin] = describe_exception(error)
+            for key in [key for key, addition in _added.items() if addition.plugin == plugin]:
+                del _added[key]
+    return {plugin: _imported[plugin] for plugin in plugins}
+
+
+def additions(kind: str) -> dict[str, Addition]:
+    """All of one kind that plugins and the caller have registered, by name."""
+    present = installed()
+    return {name: each for (own, name), each in _added.items() if own == kind and each.plugin in (None, *present)}
+
+
+def failures() -> list[str]:
+    """A warning for each plugin that was needed, and could not be imported."""
+    return [
+        Notice("plugin", f"The plugin {plugin.name}, of {plugin.package} {plugin.version}, cannot be imported: {why}")
+        for plugin, why in _imported.items()
+        if why and plugin in _entry_points(tuple(sys.path))
+    ]
+
+
+def add(kind: str, name: str, value: Any, module: str) -> None:
+    """Register ``value`` for the code in ``module``, which may replace its own and nobody else's."""
+    earlier = _added.get((kind, name))
+    if earlier and earlier.module != module:
+        raise InputError(f"{earlier.module} has registered the {kind} {name!r} already", "Choose another name.")
+    kin = [each for each in _entry_points(tuple(sys.path)) if each.module.split(".")[0] == module.split(".")[0]]
+    plugin = max(kin, key=lambda each: (f"{module}.".startswith(f"{each.module}."), len(each.module)), default=None)
+    file = Path(getattr(sys.modules.get(module), "__file__", None) or "")
+    code = sha256_of(file)[:8] if file.is_file() else os.urandom(4).hex()  # a notebook's code has no file
+    _added[kind, name] = Addition(value, module, plugin, f"{name} from {plugin.package if plugin else code}")
+
+
+class OwnAdditions:
+    """Unpickling this in another process registers there what the caller's own code has registered here."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _adopt, ({key: addition for key, addition in _added.items() if addition.plugin is None},)
+
+
+def _adopt(own: dict[tuple[str, str], Addition]) -> None:
+    _added.update(own)
+
+
+@cache
+def _entry_points(path: tuple[str, ...]) -> list[Plugin]:
+    found = metadata.entry_points(group=GROUP)
+    return sorted(Plugin(each.name, each.module, each.dist.name, each.dist.version) for each in found if each.dist)
