@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 from evalkit.errors import InputError
 from evalkit.evaluators.evaluation import Progress
-from evalkit.evaluators.study import Job
+from evalkit.jobs.evaluator import Job
 from evalkit.jobs.folders import new_folder
 from evalkit.jobs.job import run_job
 from evalkit.jobs.sweep import run_sweep

@@ -48,8 +48,9 @@ def compare(
 ) -> int:
     """Compare saved results with the first of them."""
     from evalkit.results.compare_files import compare_files
+    from evalkit.views.comparison import comparison_blocks
     from evalkit_cli.ci import append_step_summary, tell_ci
-    from evalkit_cli.render.compare import show_comparisons
+    from evalkit_cli.render.blocks import show_blocks
     from evalkit_cli.render.messages import show_warnings
 
     paths, gate, out = _read_arguments(arguments)
@@ -65,7 +66,7 @@ def compare(
     if as_json:
         print(text, end="")
     else:
-        show_comparisons(report)
+        show_blocks(comparison_blocks(report))
     return worst(verdict["exit_code"] for _, verdict, _ in outcomes if verdict)
 
 

@@ -38,7 +38,7 @@ def report(
 ) -> int:
     """Turn saved results into one HTML page, or Markdown."""
     from evalkit.report.output import write_report
-    from evalkit.results.wording import counted
+    from evalkit.wording import counted
     from evalkit_cli.render.console import show
 
     results, settings = _read_arguments(arguments)

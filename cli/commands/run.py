@@ -52,7 +52,7 @@ def run(
     quiet: Quiet = False,
 ) -> int:
     """Evaluate a policy, or sweep over many."""
-    from evalkit.evaluators.study import Job
+    from evalkit.jobs.evaluator import Job
     from evalkit.jobs.expand import expand_policies
     from evalkit.jobs.suite import expand_suites
     from evalkit.settings.run import RunSettings

@@ -1,4 +1,4 @@
-"""A sweep as one leaderboard for each environment."""
+"""A sweep, its problems, and what to do next."""
 
 import shlex
 from collections import defaultdict
@@ -8,19 +8,19 @@ from pathlib import Path
 
 from rich.text import Text
 
-from evalkit.report.findings import board_rivals, board_sample, board_table, name_on_board
+from evalkit.core.blocks import Finding
 from evalkit.results.files import load_result
 from evalkit.results.ranking import leaderboards
 from evalkit.results.sweep import SUMMARY_CSV, SUMMARY_FILE, Row, Sweep, row_name
-from evalkit.results.wording import counted
 from evalkit.settings.command import assignment
 from evalkit.settings.run import RunSettings
-from evalkit_cli.render.console import say, show, table, text
+from evalkit.views.sweep import MOST_ROWS, sweep_blocks
+from evalkit.wording import counted, listed
+from evalkit_cli.render.blocks import show_blocks
+from evalkit_cli.render.console import show, text
 from evalkit_cli.render.messages import command_with, show_warnings
-from evalkit_cli.render.result import details_renderer, show_replay, verdict_line
-from evalkit_cli.render.suite import show_suite
+from evalkit_cli.render.result import show_replay
 
-_MOST_ROWS = 60
 _NAMES_IN_A_WARNING = 3
 
 
@@ -30,12 +30,11 @@ def show_problems(sweep: Sweep, arguments: Sequence[str]) -> None:
     for row in sweep.rows:
         for warning in row["warnings"]:
             jobs_by_warning[warning].append(row_name(row))
-    for warning, names in list(jobs_by_warning.items())[:_MOST_ROWS]:
-        more = f" and {len(names) - _NAMES_IN_A_WARNING:,} more" if len(names) > _NAMES_IN_A_WARNING else ""
-        who = "every job" if len(names) == len(sweep.rows) else ", ".join(names[:_NAMES_IN_A_WARNING]) + more
+    for warning, names in list(jobs_by_warning.items())[:MOST_ROWS]:
+        who = "every job" if len(names) == len(sweep.rows) else listed(names, _NAMES_IN_A_WARNING)
         show_warnings([f"{who}: {warning}"])
-    if len(jobs_by_warning) > _MOST_ROWS:
-        show_warnings([f"{SUMMARY_FILE} has {len(jobs_by_warning) - _MOST_ROWS:,} more warnings."])
+    if len(jobs_by_warning) > MOST_ROWS:
+        show_warnings([f"{SUMMARY_FILE} has {len(jobs_by_warning) - MOST_ROWS:,} more warnings."])
     show_warnings(sweep.warnings)
     _show_errors(sweep.rows, arguments)
 
@@ -63,43 +62,18 @@ def _show_errors(rows: list[Row], arguments: Sequence[str]) -> None:
 
 def show_sweep(sweep: Sweep, out: str, arguments: Sequence[str]) -> None:
     """The leaderboards, or a study's own view, then the verdicts and where it all went."""
-    folder, boards = Path(out).expanduser(), leaderboards(sweep.rows)
-    renderer = details_renderer(sweep.evaluator) if sweep.details else None
-    if "suite" in sweep.details:
-        show_suite(sweep.details["suite"])
-    elif hasattr(renderer, "show_study"):
-        renderer.show_study(sweep, folder)  # type: ignore[union-attr]
-    elif boards:
-        for env_id, board in boards.items():
-            _show_leaderboard(env_id, board, folder)
-        say("Intervals cover episode luck for these policies, not training runs.")
-    for row in [row for row in sweep.rows if row["gate"] and row["gate"]["verdict"] != "pass"][:_MOST_ROWS]:
-        say(Text.assemble(text(f"{row_name(row)}: "), verdict_line(row["gate"] or {})))
+    folder = Path(out).expanduser()
+    gates = [(row_name(row), gate) for row in sweep.rows if (gate := row["gate"]) and gate["verdict"] != "pass"]
+    verdicts = [Finding(f"{name}: {gate['sentence']}", gate["verdict"]) for name, gate in gates[:MOST_ROWS]]
+    closers = show_blocks([*sweep_blocks(sweep, lambda name: load_result(folder / name)), *verdicts])
     show(f"Saved {Path(out, SUMMARY_FILE)} and {SUMMARY_CSV} ({_totals(sweep)})")
     if sweep.status == "interrupted":
         show("Resume it:", f"  {command_with(arguments, [f'out={out}'], ['overwrite'])}")
-    elif boards and "suite" not in sweep.details and sweep.evaluator != "fitness":
-        best = next(iter(boards.values()))[0]
-        _show_replay(getattr(renderer, "row_to_replay", lambda sweep: best)(sweep), folder, arguments)
-
-
-def _show_leaderboard(env_id: str, board: list[Row], folder: Path) -> None:
-    best = load_result(folder / board[0]["folder"])
-    mode = "deterministic actions" if best.config["deterministic"] else "sampled actions"
-    modes = [] if "deterministic" in board[0]["settings"] or best.policy["format"] == "random" else [mode]
-    show(
-        Text.assemble(text(env_id, "bold"), text(", ".join(["", board_sample(board), *modes, best.timing["device"]]))),
-        "",
-    )
-    ranked = board_table(board)
-    show(table(ranked.headings, ranked.rows[:_MOST_ROWS]), "")
-    if len(board) > _MOST_ROWS:
-        say(f"{SUMMARY_CSV} has the other {len(board) - _MOST_ROWS:,} rows.")
-    if len(board) > 1:
-        say(f"Best: {name_on_board(board[0])}; {board_rivals(board)}.")
-    for assumption in best.policy["assumptions"]:
-        say(f"Assumed for {name_on_board(board[0])}: {assumption}")
-    show("")
+    elif closers:
+        rows = [row for row in sweep.rows if row["folder"] == closers[0].folder]
+        row, *_ = rows or next(iter(leaderboards(sweep.rows).values()))
+        settings = [setting for setting in _as_settings(row) if not setting.startswith(("seed=", "episodes="))]
+        show_replay(load_result(folder / row["folder"]), arguments, settings)
 
 
 def _totals(sweep: Sweep) -> str:
@@ -112,11 +86,6 @@ def _totals(sweep: Sweep) -> str:
         f"{sweep.total_s:.1f} s",
     ]
     return ", ".join(parts)
-
-
-def _show_replay(best: Row, folder: Path, arguments: Sequence[str]) -> None:
-    settings = [setting for setting in _as_settings(best) if not setting.startswith(("seed=", "episodes="))]
-    show_replay(load_result(folder / best["folder"]), arguments, settings)
 
 
 def _as_settings(row: Row) -> list[str]:

@@ -12,8 +12,8 @@ from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
 from evalkit.files import plain
 from evalkit.results.numbers import MISSING, decimals, interval, number
-from evalkit.results.wording import counted
 from evalkit.settings.train import TrainSettings
+from evalkit.wording import counted
 from evalkit_cli.process import imports_done
 from evalkit_cli.render.console import console, say, show, table, text
 from evalkit_cli.render.messages import command_with

@@ -9,7 +9,7 @@ from gymnasium import spaces
 from evalkit.checkpoints import readings
 from evalkit.checkpoints.chains import Chain, find_chains
 from evalkit.checkpoints.layouts import layout_of
-from evalkit.checkpoints.names import contains, listed, role_of, shared_length, sounds_like_actor, words
+from evalkit.checkpoints.names import contains, role_of, shared_length, sounds_like_actor, words
 from evalkit.checkpoints.outputs import beside
 from evalkit.checkpoints.readings import Reading
 from evalkit.checkpoints.stored_layers import Layer
@@ -18,6 +18,7 @@ from evalkit.errors import InputError
 from evalkit.policies.features import FlatFeatures
 from evalkit.policies.heads import usual_head
 from evalkit.policies.task import MisfitError, Task
+from evalkit.wording import listed
 
 # The tensors that show an output to be a distribution of returns: C51's atoms, and QR-DQN's quantile fractions.
 ATOMS = r"atoms|support"

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from evalkit.checkpoints import archives
 from evalkit.checkpoints.checkpoint import Checkpoint
-from evalkit.checkpoints.names import contains, joined, listed, role_of, sounds_like_actor, unwrapped
+from evalkit.checkpoints.names import contains, joined, role_of, sounds_like_actor, unwrapped
 from evalkit.checkpoints.payloads import load_payload
 from evalkit.checkpoints.statistics import saved_statistics
 from evalkit.checkpoints.stock_modules import tensors_of
@@ -25,6 +25,7 @@ from evalkit.policies.copying import deep_copy
 from evalkit.policies.policy import Policy
 from evalkit.policies.task import Task
 from evalkit.settings.policy import PolicySettings
+from evalkit.wording import listed
 
 _FACTORY_SEED = 0
 _OBSERVATION_ARGUMENTS = ("obs", "observation", "state")

@@ -75,8 +75,3 @@ def joined(*parts: object) -> str:
 def natural_order(name: str) -> list[tuple[str, int]]:
     """A sort key that puts "fc2" before "fc10"."""
     return [(text, int(digits or -1)) for text, digits in re.findall(r"(\D*)([0-9]{0,18})", name)]
-
-
-def listed(names: list[str], limit: int = 4) -> str:
-    """The first few names, for a message."""
-    return ", ".join(names[:limit]) + (f" and {len(names) - limit} more" if len(names) > limit else "")

@@ -14,12 +14,12 @@ from torch import Tensor
 from evalkit.checkpoints import archives
 from evalkit.checkpoints.checkpoint import Checkpoint
 from evalkit.checkpoints.graphs import Graph, Port
-from evalkit.checkpoints.names import listed
 from evalkit.checkpoints.unpickle import UntrustedError
 from evalkit.checkpoints.whole_models import model_checkpoint
 from evalkit.errors import InputError, describe_exception
 from evalkit.importing import import_extra
 from evalkit.settings.policy import PolicySettings
+from evalkit.wording import listed
 
 _STANDARD_DOMAINS = {"", "ai.onnx", "ai.onnx.ml"}
 _NO_TELEMETRY = "ORT_DISABLE_TELEMETRY"

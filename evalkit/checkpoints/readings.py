@@ -5,10 +5,11 @@ from itertools import pairwise, product
 from torch import nn
 
 from evalkit.checkpoints.chains import Chain, numbering
-from evalkit.checkpoints.names import joined, last_part, listed, natural_order, parent_of, shared_length
+from evalkit.checkpoints.names import joined, last_part, natural_order, parent_of, shared_length
 from evalkit.checkpoints.stored_layers import Layer
 from evalkit.errors import InputError
 from evalkit.policies.layers import ACTIVATIONS
+from evalkit.wording import listed
 
 # Stands for policy.activation in a reading.
 ACT = "act"

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from evalkit.checkpoints import archives, atari_nets, native, state_dict
 from evalkit.checkpoints.checkpoint import Checkpoint
-from evalkit.checkpoints.names import contains, listed, role_of, sounds_like_actor
+from evalkit.checkpoints.names import contains, role_of, sounds_like_actor
 from evalkit.checkpoints.payloads import load_payload
 from evalkit.checkpoints.statistics import saved_statistics
 from evalkit.checkpoints.stock_modules import rebuilt, tensors_of
@@ -15,6 +15,7 @@ from evalkit.errors import InputError
 from evalkit.policies.policy import Policy
 from evalkit.policies.task import Task
 from evalkit.settings.policy import PolicySettings
+from evalkit.wording import listed
 
 
 def read(path: Path, settings: PolicySettings) -> Checkpoint:

@@ -12,7 +12,7 @@ from evalkit.checkpoints.candidates import ATOMS, Candidates, find_candidates, o
 from evalkit.checkpoints.chains import Chain, find_chains
 from evalkit.checkpoints.checkpoint import Checkpoint
 from evalkit.checkpoints.layouts import Layout, layout_of
-from evalkit.checkpoints.names import contains, has_word, joined, last_part, listed, parent_of, role_of, shared_length
+from evalkit.checkpoints.names import contains, has_word, joined, last_part, parent_of, role_of, shared_length
 from evalkit.checkpoints.outputs import ActionsFirst, ExpectedReturn, beside, box_head
 from evalkit.checkpoints.readings import ACT, Reading
 from evalkit.checkpoints.statistics import Statistics, saved_statistics
@@ -23,9 +23,9 @@ from evalkit.policies.heads import Head, usual_head
 from evalkit.policies.models import require_bounds
 from evalkit.policies.network.policy import NetworkPolicy
 from evalkit.policies.task import MisfitError, Task
-from evalkit.results.wording import counted
 from evalkit.settings.policy import Activation, PolicySettings, Squash
 from evalkit.spaces import leaves
+from evalkit.wording import counted, listed
 
 _FACTORY_HINT = "Any architecture loads as policy=module:factory with policy.weights set to this file."
 # Tensors that play no part in the most likely action, or that the head reads.

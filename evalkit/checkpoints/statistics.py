@@ -12,7 +12,7 @@ from torch import nn
 
 from evalkit.checkpoints import archives
 from evalkit.checkpoints.moments import Moments, find_moments, unread_normalizers
-from evalkit.checkpoints.names import contains, last_part, listed
+from evalkit.checkpoints.names import contains, last_part
 from evalkit.checkpoints.payloads import load_payload
 from evalkit.checkpoints.sb3.side_files import is_vecnormalize
 from evalkit.checkpoints.sb3.vecnormalize import read_vecnormalize
@@ -23,6 +23,7 @@ from evalkit.policies.network.policy import NetworkPolicy
 from evalkit.policies.normalizers import OnlineStandardize, Standardize, StandardizeKeys
 from evalkit.policies.policy import Policy
 from evalkit.spaces import describe_space
+from evalkit.wording import listed
 
 _OTHER_CHOICES = "Give the right statistics as policy.normalizer=FILE. If training used none, say so:"
 _NONE = ("policy.normalizer=none",)

@@ -12,12 +12,12 @@ import torch
 
 from evalkit.checkpoints import archives
 from evalkit.checkpoints.checkpoint import Checkpoint
-from evalkit.checkpoints.names import listed
 from evalkit.checkpoints.operators import SCRIPT_OPERATORS
 from evalkit.checkpoints.unpickle import UntrustedError
 from evalkit.checkpoints.whole_models import model_checkpoint
 from evalkit.errors import InputError
 from evalkit.settings.policy import PolicySettings
+from evalkit.wording import listed
 
 _TENSOR_DATA = re.compile(r"[^/]+/(data|constants)/\d+")
 _PICKLED_NAMES = re.compile(

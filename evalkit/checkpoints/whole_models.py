@@ -15,8 +15,8 @@ from evalkit.policies.layers import flat_layers
 from evalkit.policies.models import model_policy
 from evalkit.policies.policy import Policy
 from evalkit.policies.task import Task
-from evalkit.results.wording import counted
 from evalkit.settings.policy import PolicySettings
+from evalkit.wording import counted
 
 _MAX_DESCRIBED_LAYERS = 24
 

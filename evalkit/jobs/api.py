@@ -7,7 +7,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from evalkit.errors import InputError
-from evalkit.evaluators.study import Job
+from evalkit.jobs.evaluator import Job
 from evalkit.jobs.expand import expand_policies, names_many, with_policy
 from evalkit.jobs.job import run_job
 from evalkit.jobs.suite import expand_suites

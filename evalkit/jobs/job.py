@@ -2,10 +2,10 @@
 
 from contextlib import ExitStack, suppress
 from dataclasses import replace
-from importlib import import_module
 from pathlib import Path
 from typing import Any
 
+from evalkit.core.registry import EVALUATORS
 from evalkit.errors import EvalkitError, InputError, RunError, describe_exception
 from evalkit.evaluators.evaluation import Evaluation, Progress
 from evalkit.jobs.folders import claimed
@@ -43,7 +43,7 @@ def run_job(
 
 
 def _evaluate(evaluation: Evaluation, out: Path | None, recorder: Any) -> Result:
-    evaluator = import_module(f"evalkit.evaluators.{evaluation.settings.evaluator.name}")
+    evaluator = EVALUATORS[evaluation.settings.evaluator.name]
     try:
         if evaluation.settings.record.is_on or recorder is not None:
             from evalkit.evaluators.recorded import run_recorded

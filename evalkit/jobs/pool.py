@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from evalkit.errors import EvalkitError, describe_exception
-from evalkit.evaluators.study import Job
+from evalkit.jobs.evaluator import Job
 from evalkit.jobs.job import run_job
 from evalkit.results.sweep import Row, empty_row, result_row
 from evalkit.rollout.cluster import Cluster

@@ -12,10 +12,9 @@ import numpy as np
 
 from evalkit.errors import InputError
 from evalkit.evaluators.step_names import places
-from evalkit.evaluators.study import Findings, Job, SuiteEntry
+from evalkit.jobs.evaluator import Findings, Job, SuiteEntry
 from evalkit.results.files import load_result
 from evalkit.results.sweep import Row, settings_name
-from evalkit.results.wording import counted
 from evalkit.settings.env import EnvSettings, resolve_env
 from evalkit.settings.marks import Mark, with_texts
 from evalkit.settings.presets import from_keywords
@@ -23,6 +22,7 @@ from evalkit.settings.run import RunSettings
 from evalkit.settings.suite import SuiteSettings, TaskSettings, read_suite
 from evalkit.stats import across_runs, intervals
 from evalkit.stats.intervals import Estimate
+from evalkit.wording import counted
 
 PLACEHOLDER = "{env}"
 

@@ -5,14 +5,14 @@ import json
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
-from importlib import import_module
 from pathlib import Path
 from time import perf_counter
 
+from evalkit.core.registry import EVALUATORS
 from evalkit.errors import InputError
 from evalkit.evaluators.evaluation import Progress
-from evalkit.evaluators.study import Findings, Job
 from evalkit.files import plain, require_exists
+from evalkit.jobs.evaluator import Findings, Job
 from evalkit.jobs.folders import claimed, slug
 from evalkit.jobs.pool import row_of, run_jobs, run_jobs_on
 from evalkit.jobs.store import FolderStore, clear_outputs, holds_a_run, write_failure
@@ -131,7 +131,7 @@ def run_sweep(jobs: Sequence[Job], out: str, progress: Progress | None = None) -
         workspace = SweepFolder(folder, progress, cluster if executor.name == "ray" else None)
         try:
             if evaluator.is_study:
-                findings = import_module(f"evalkit.evaluators.{evaluator.name}").study(list(jobs), workspace)
+                findings = EVALUATORS[evaluator.name].run(list(jobs), workspace)
             elif jobs[0].entry:
                 findings = sum_up(jobs, workspace.run(jobs), folder)
             else:

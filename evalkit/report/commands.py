@@ -3,11 +3,12 @@
 from evalkit.results.result import Result
 from evalkit.settings.command import command_for
 from evalkit.settings.marks import CHANGES_RECORDS, Mark
+from evalkit.views.result import entry_of
 
 
 def can_be_repeated(result: Result) -> bool:
     """Not so if the policy was a Python object, or an agent whose episode depended on its lineage."""
-    return result.config["policy"]["path"] is not None and result.evaluator != "fitness"
+    return result.config["policy"]["path"] is not None and entry_of(result.evaluator).repeatable
 
 
 def repeat_command(result: Result) -> str:

@@ -3,16 +3,15 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from evalkit.report import findings
-from evalkit.report.boards import add_board, state_board
+from evalkit.core.blocks import Finding
 from evalkit.report.document import Document, Section
 from evalkit.report.provenance import Provenance
-from evalkit.report.runs import add_run, state_run
+from evalkit.report.runs import as_one_section, run_blocks
 from evalkit.report.sources import SavedRun, SavedSweep
-from evalkit.report.studies import add_study
 from evalkit.results.ranking import leaderboards, rank
 from evalkit.results.sweep import result_row, row_name
-from evalkit.results.wording import counted
+from evalkit.views.sweep import board_blocks, board_finding, sweep_blocks
+from evalkit.wording import counted
 
 MAX_CLOSER_LOOKS = 8
 
@@ -31,8 +30,10 @@ def compose(runs: Sequence[SavedRun], sweeps: Sequence[SavedSweep]) -> Document:
     if not is_alone:
         _add_shared_boards(document, runs)
     for run in runs:
-        state_run(document, run, is_alone)
-        add_run(document, run, "" if is_alone else run.name, folded=len(runs) > 2)
+        if is_alone:
+            document.take(run_blocks(run, is_alone))
+        else:
+            document.take(as_one_section(run, run.name, folded=len(runs) > 2), f"{run.name}: ")
     for saved in sweeps:
         if not is_alone:
             document.sections.append(Section(saved.name, _kind(saved), [], folded=False))
@@ -71,12 +72,10 @@ def _note_jobs(provenance: Provenance, saved: SavedSweep, is_alone: bool) -> Non
 
 
 def _add_shared_boards(document: Document, runs: Sequence[SavedRun]) -> None:
-    by_file = {str(run.file): run for run in runs}
-    rows = [result_row(file, {"policy": run.name}, run.result) for file, run in by_file.items()]
+    by_file = {str(run.file): run.result for run in runs}
+    rows = [result_row(str(run.file), {"policy": run.name}, run.result) for run in runs]
     for env_id, board in leaderboards(rank(rows, Path())).items():
-        state_board(document, env_id, board)
-        if len(board) > 1:
-            add_board(document, env_id, board, by_file.get)
+        document.take([board_finding(env_id, board), *(board_blocks(env_id, board, by_file.get) if board[1:] else [])])
 
 
 def _state_jobs(document: Document, saved: SavedSweep, prefix: str) -> None:
@@ -104,16 +103,8 @@ def _state_jobs(document: Document, saved: SavedSweep, prefix: str) -> None:
 
 
 def _add_sweep(document: Document, saved: SavedSweep) -> None:
-    sweep, boards = saved.sweep, leaderboards(saved.sweep.rows)
-    chosen = add_study(document, sweep)
-    if chosen is None:
-        for env_id, board in boards.items():
-            state_board(document, env_id, board)
-    # A study's own view of its jobs says more than their ranks do.
-    if chosen is None or "suite" in sweep.details:
-        for env_id, board in boards.items():
-            add_board(document, env_id, board, saved.job, folded=chosen is not None)
-        chosen = [(f"Best on {env_id}: {findings.name_on_board(b[0])}", b[0]["folder"]) for env_id, b in boards.items()]
+    chosen = document.take(sweep_blocks(saved.sweep, lambda folder: getattr(saved.job(folder), "result", None)))
     for heading, folder in chosen[:MAX_CLOSER_LOOKS]:
         if job := saved.job(folder):
-            add_run(document, job, heading, folded=len(chosen) > 1)
+            blocks = as_one_section(job, heading, folded=len(chosen) > 1)
+            document.take(block for block in blocks if not isinstance(block, Finding))

@@ -1,20 +1,16 @@
 """A report before it has a format: verdicts, then sections of blocks. All its strings are plain text."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from typing import NamedTuple
 
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
+from evalkit.core.blocks import Block, Closer, Figure, Finding, Heading, Table, Tone, shown_in
 
 # Every file of a report carries this near its start, and only such a file is ever written over.
 SIGNATURE = "Written by evalkit report"
 MAX_FIGURES = 60
 _IN_VIEW = 5
-
-Tone = Literal["incomplete", "fail", "inconclusive", "pass", "finding"]
 
 # The gravest comes first.
 _LABELS: dict[Tone, str] = {
@@ -24,44 +20,6 @@ _LABELS: dict[Tone, str] = {
     "pass": "Gate passed",
     "finding": "Findings",
 }
-
-
-@dataclass(frozen=True)
-class Table:
-    """Its first ``text_columns`` hold text, and the others numbers or single words."""
-
-    headings: Sequence[str]
-    rows: Sequence[Sequence[str]]
-    text_columns: int = 1
-    sortable: bool = False
-
-
-@dataclass(frozen=True)
-class Figure:
-    """A chart that is drawn only if the format needs it."""
-
-    title: str
-    caption: str
-    draw: Callable[["Axes"], None]
-    height_in: float = 3.0
-
-
-class Command(NamedTuple):
-    """A line to paste into a shell."""
-
-    purpose: str
-    line: str
-
-
-class Video(NamedTuple):
-    """A recording. With ``alert``, it is not what it claims to be."""
-
-    path: Path
-    caption: str
-    alert: str
-
-
-Block = str | Table | Figure | Command | Video
 
 
 class Section(NamedTuple):
@@ -103,6 +61,23 @@ class Document:
     def state(self, tone: Tone, *sentences: str) -> None:
         """Add to the verdicts at the top. The lines of an error, its cause and its hint, become sentences."""
         self._sentences[tone] += [re.sub(r"\.?\n", ". ", sentence) for sentence in sentences]
+
+    def take(self, blocks: Iterable[Block], prefix: str = "") -> list[Closer]:
+        """Add a view's findings after ``prefix``, and its sections, the open ones first. Gives its closer looks."""
+        sections: list[tuple[Heading, list[Block]]] = []
+        closers = []
+        for block in shown_in("report", blocks):
+            if isinstance(block, Heading):
+                sections.append((block, []))
+            elif isinstance(block, Finding):
+                self.state(block.tone, prefix + block.text)
+            elif isinstance(block, Closer):
+                closers.append(block)
+            else:
+                sections[-1][1].append(block)
+        for heading, contents in sorted(sections, key=lambda section: section[0].folded):
+            self.add(heading.title, contents, heading.subtitle, heading.folded)
+        return closers
 
     def add(self, title: str, blocks: Sequence[Block], subtitle: str = "", folded: bool = False) -> None:
         """Add a section, without its empty tables. Figures past ``MAX_FIGURES`` give way to a note."""

@@ -5,9 +5,10 @@ import re
 import warnings
 from typing import Any
 
+from evalkit.core.blocks import Figure
 from evalkit.importing import import_extra
-from evalkit.report.charts import INK
-from evalkit.report.document import SIGNATURE, Figure
+from evalkit.report.document import SIGNATURE
+from evalkit.views.charts import INK
 
 # Narrow enough for its text to be read on a phone.
 _WIDTH_IN = 5.2

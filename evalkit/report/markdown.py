@@ -4,8 +4,10 @@ import html
 import re
 from collections.abc import Iterator, Mapping, Sequence
 
-from evalkit.report.document import SIGNATURE, Block, Command, Document, Figure, Section, Table, Video
-from evalkit.report.verdicts import markdown_text, printable
+from evalkit.core.blocks import Block, Command, Figure, Table, Video
+from evalkit.report.document import SIGNATURE, Document, Section
+from evalkit.report.verdicts import markdown_text
+from evalkit.wording import printable
 
 MAX_ROWS = 30
 MAX_CHARACTERS = 65_536  # the most that GitHub takes in a comment
@@ -54,7 +56,7 @@ def _block(block: Block, links: Mapping[Figure, str]) -> str:
             return f"{_text(block.purpose)}:\n\n{fence}sh\n{printable(block.line)}\n{fence}"
         case Video():
             return _text(f"{block.caption} Video: {block.path.name}. {block.alert}")
-    return _text(block)
+    return _text(str(block))
 
 
 def _table(table: Table) -> str:

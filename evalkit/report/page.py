@@ -5,11 +5,12 @@ import hashlib
 from importlib.resources import files
 
 import evalkit
+from evalkit.core.blocks import Video
 from evalkit.importing import import_extra
-from evalkit.report.document import SIGNATURE, Document, Video
+from evalkit.report.document import SIGNATURE, Document
 from evalkit.report.drawing import inline_svg
 from evalkit.report.runs import VIDEO_TYPES
-from evalkit.report.verdicts import printable
+from evalkit.wording import printable
 
 
 def html(document: Document) -> str:

@@ -4,14 +4,14 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from evalkit.report import charts, findings
+from evalkit.core.blocks import Block, Command, Finding, Heading, Table, Video, shown_in
 from evalkit.report.commands import can_be_repeated, repeat_command, replay_command
-from evalkit.report.document import Block, Command, Document, Table, Video
-from evalkit.report.findings import Data
 from evalkit.report.sources import SavedRun, file_within
-from evalkit.results.numbers import decimals, number
+from evalkit.results.numbers import mean_in_words, number
 from evalkit.results.result import Result
-from evalkit.results.wording import counted, percent
+from evalkit.views.parts import conditions
+from evalkit.views.result import places_of, result_blocks
+from evalkit.wording import counted
 
 MAX_VIDEOS = 6
 MAX_VIDEO_MB = 20
@@ -20,90 +20,33 @@ VIDEO_TYPES = {".mp4": "video/mp4", ".gif": "image/gif"}
 _EPISODES_AT_EACH_END = 3
 
 
-def state_run(document: Document, run: SavedRun, is_alone: bool) -> None:
-    """Add the run's verdicts, under its name if there are others."""
-    result, details, name = run.result, run.result.details, "" if is_alone else f"{run.name}: "
+def run_blocks(run: SavedRun, is_alone: bool) -> Iterator[Block]:
+    result = run.result
     if result.status != "complete":
         finished = f"{len(result.episodes):,} of {counted(result.episodes_planned, 'episodes')}"
         stopped = "failed" if result.status == "failed" else "was interrupted"
-        document.state("incomplete", f"{name}The run {stopped} after {finished}: {result.error}")
-        return
-    if result.gate:
-        document.state(result.gate["verdict"], name + result.gate["sentence"])
-    mean = findings.mean_in_words(result.summary["return"])
-    said = [f"The mean return is {mean} over {counted(len(result.episodes), 'episodes')}."] if is_alone else []
-    said += [details[key]["sentence"] for key in ("baseline", "auto") if key in details]
-    if result.evaluator == "critic":
-        said.append(findings.critic_finding(details))
-    document.state("finding", *(name + sentence for sentence in said))
-
-
-def add_run(document: Document, run: SavedRun, heading: str = "", folded: bool = False) -> None:
-    """Add the run's sections; with a ``heading``, they become one."""
-    result = run.result
-    parts: dict[str, list[Block]] = {}
+        yield Finding(f"The run {stopped} after {finished}: {result.error}", "incomplete")
+    elif is_alone:
+        mean = mean_in_words(result.summary["return"])
+        yield Finding(f"The mean return is {mean} over {counted(len(result.episodes), 'episodes')}.")
+    yield Heading("Returns", conditions(result))
+    yield from result_blocks(result)
     if len(result.episodes):
-        places = decimals([result.summary["return"]["min"], result.summary["return"]["max"]])
-        parts["Returns"] = [*_returns(result, places)]
-        if "baseline" in result.details:
-            parts["Against the baseline"] = [*_baseline(result.details["baseline"], places)]
-        if "calibration" in result.details:
-            parts["Critic"] = [*_critic(result.details)]
-        parts["Best and worst episodes"] = [*_extremes(result, places), *_videos(run, places)]
+        yield Heading("Best and worst episodes")
+        yield from _extremes(result, places_of(result))
+        yield from _videos(run, places_of(result))
     if can_be_repeated(result):
-        parts["Repeat the run"] = [Command("Play all the episodes again", repeat_command(result))]
-    if heading:
-        subtitle = f"{result.policy['path']} on {result.env['id']}, {findings.conditions(result)}"
-        document.add(heading, [block for blocks in parts.values() for block in blocks], subtitle, folded)
-    else:
-        for title, blocks in parts.items():
-            document.add(title, blocks, findings.conditions(result) if title == "Returns" else "")
+        yield from (Heading("Repeat the run"), Command("Play all the episodes again", repeat_command(result)))
 
 
-def _returns(result: Result, places: int) -> Iterator[Block]:
-    returns, lengths = result.summary["return"], result.summary["length"]
-    yield findings.estimates_table(result.summary, places)
-    low, high, std = (number(returns[key], places) for key in ("min", "max", "std"))
-    caption = f"From {low} to {high}, with a standard deviation of {std}. Mean length: {lengths['mean']:,.1f} steps."
-    marks = {"Mean": returns["mean"]}
-    threshold = result.env["reward_threshold"]
-    if threshold is not None and returns["min"] <= threshold <= returns["max"]:
-        marks[f"Solved at {threshold:g}"] = threshold
-    yield charts.histogram("Return distribution", caption, "Return", result.episodes.returns, marks)
-    yield "Intervals cover episode luck for this policy, not training runs."
-
-
-def _baseline(baseline: Data, places: int) -> Iterator[Block]:
-    caption = f"This policy less the baseline, with its {percent(baseline['confidence'])} interval."
-    if baseline["paired"]:
-        caption += " Episodes won: {wins:,}, lost: {losses:,}, tied: {ties:,}.".format_map(baseline)
-    yield charts.intervals(
-        "Paired difference" if baseline["paired"] else "Unpaired difference",
-        caption,
-        ("Difference in mean return", "Baseline"),
-        [baseline["baseline"]],
-        [charts.estimate(baseline, "difference")],
-        zero=True,
-    )
-    rows = [
-        [f"seed {pair['env_seed']}", *(number(value, places) for value in (before, after, after - before))]
-        for pair in baseline["regressions"] or []
-        for before, after in [(pair["baseline"], pair["candidate"])]
-    ]
-    yield Table(["Largest drops", "Baseline", "This policy", "Change"], rows)
-    if baseline["actions"]:
-        yield baseline["actions"]["sentence"]
-
-
-def _critic(details: Data) -> Iterator[Block]:
-    yield findings.critic_table(details)
-    rows = details["calibration"]
-    line = charts.Series(
-        "Mean return", [row["mean_value"] for row in rows], [charts.estimate(row["mean_return"]) for row in rows]
-    )
-    caption = f"{findings.critic_sample(details)}. Below the dotted line, the critic overestimates."
-    labels = ("Mean V(s) in each quantile bin", "Discounted return from s")
-    yield from charts.curves("Critic calibration", caption, labels, [line], diagonal=True)
+def as_one_section(run: SavedRun, title: str, folded: bool) -> Iterator[Block]:
+    result = run.result
+    yield Heading(title, f"{result.policy['path']} on {result.env['id']}, {conditions(result)}", folded)
+    for block in shown_in("report", run_blocks(run, is_alone=False)):
+        if not isinstance(block, Heading):
+            yield block
+        elif block.subtitle and block.title != "Returns":
+            yield block.subtitle
 
 
 def _extremes(result: Result, places: int) -> Iterator[Block]:

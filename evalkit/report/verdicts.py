@@ -5,11 +5,12 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 from xml.etree import ElementTree
 
+from evalkit.wording import printable
+
 # A run's name, its result's gate, and why it did not finish.
 Outcome = tuple[str, Mapping[str, Any] | None, str | None]
 
 _NO_GATE = "No gate is set."
-_NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 _MARKDOWN_SYNTAX = re.compile(r"[\\`*_\[\]<>|~&$!@#]")
 
 
@@ -52,8 +53,3 @@ def _verdict(gate: Mapping[str, Any] | None, error: str | None) -> tuple[str, st
     if error is not None:
         return "error", printable(error)
     return ("none", _NO_GATE) if gate is None else (gate["verdict"], printable(gate["sentence"]))
-
-
-def printable(text: str) -> str:
-    """``text`` without the characters that XML cannot hold."""
-    return _NOT_IN_XML.sub("\ufffd", text)

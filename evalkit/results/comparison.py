@@ -12,11 +12,12 @@ from evalkit.files import plain
 from evalkit.results.result import env_conditions
 from evalkit.results.scores import Scores
 from evalkit.results.summary import unseen_failures
-from evalkit.results.wording import counted, what_would_settle, with_interval
+from evalkit.results.wording import what_would_settle, with_interval
 from evalkit.settings.parsing import dotted
 from evalkit.stats import intervals
 from evalkit.stats.intervals import CONFIDENCE, Estimate
 from evalkit.stats.planning import size_to_settle
+from evalkit.wording import counted
 
 _REGRESSIONS_KEPT = 5
 

@@ -11,11 +11,12 @@ from evalkit.results.comparison import PairingError, pair, require_comparable
 from evalkit.results.episodes import Episodes
 from evalkit.results.scores import Scores
 from evalkit.results.summary import mean_of, unseen_failures
-from evalkit.results.wording import counted, what_would_settle, with_interval
+from evalkit.results.wording import what_would_settle, with_interval
 from evalkit.settings.gate import Bar, GateSettings, in_return_units
 from evalkit.stats import intervals
 from evalkit.stats.intervals import CONFIDENCE, Estimate
 from evalkit.stats.planning import size_to_settle
+from evalkit.wording import counted
 
 Verdict = Literal["pass", "fail", "inconclusive"]
 

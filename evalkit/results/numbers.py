@@ -1,9 +1,13 @@
 """Numbers as tables show them."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from typing import Any
 
 MISSING = "-"
+
+Data = Mapping[str, Any]
+"""A part of a result or a summary."""
 
 
 def decimals(values: Iterable[float | None]) -> int:
@@ -31,3 +35,18 @@ def share(value: float | None) -> str:
     if value in (0, 1):
         return f"{value:.0%}"
     return "<0.1%" if value < 0.001 else ">99.9%" if value > 0.999 else f"{value:.1%}"
+
+
+def cells(estimate: Data, places: int, key: str = "value") -> list[str]:
+    """An estimate and its interval."""
+    return [number(estimate[key], places), interval(estimate["ci_low"], estimate["ci_high"], places)]
+
+
+def mean_in_words(point: Data) -> str:
+    """A mean and its interval, for a sentence."""
+    return " ".join(cell for cell in cells(point, decimals([point["mean"]]), "mean") if cell != MISSING)
+
+
+def whole(count: int | None) -> str:
+    """A count, or a dash for one that isn't known."""
+    return MISSING if count is None else f"{count:,}"

@@ -29,11 +29,6 @@ def percent(confidence: float) -> str:
     return f"{round(100 * confidence, max(1, 1 - math.floor(math.log10(100 * (1 - confidence))))):.10g}%"
 
 
-def counted(count: int, things: str) -> str:
-    """As in "1 episode" and "1,000 episodes"."""
-    return f"{count:,} {things.removesuffix('s') if count == 1 else things}"
-
-
 def what_would_settle(size: int | None, things: str = "episodes") -> str:
     """A clause for ``planning.size_to_settle``'s answer."""
     if size is None or size > MAX_EPISODES:

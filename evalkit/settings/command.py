@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import asdict, is_dataclass
 from typing import Any
 
-from evalkit.settings.evaluator import EvaluatorSettings
+from evalkit.core.registry import EVALUATORS
 from evalkit.settings.marks import Mark, marked
 from evalkit.settings.presets import SHORTHANDS
 from evalkit.settings.run import RunSettings
@@ -21,8 +21,8 @@ def is_path(key: str) -> bool:
     Hydra's grammar would reject or misread many a real file name: "epoch=3.ckpt", "model (1).zip", "a,b.pt", "1e5".
     """
     group, _, name = (f"{key}.{SHORTHANDS[key]}" if key in SHORTHANDS else key).rpartition(".")
-    if group == "evaluator":
-        return any(name in marked(kind, Mark.PATH) for kind in EvaluatorSettings.built_in())
+    if group == "evaluator" and name != "name":
+        return any(name in marked(EVALUATORS[each].settings, Mark.PATH) for each in EVALUATORS.built_in)
     owner = type(getattr(_DEFAULTS, group, None) if group else _DEFAULTS)
     return is_dataclass(owner) and name in marked(owner, Mark.PATH)
 

@@ -1,22 +1,10 @@
-"""The ``evaluator.*`` settings, and the registry of evaluators."""
+"""The ``evaluator.*`` settings."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from importlib import import_module
 from typing import Any, ClassVar
 
-from evalkit.errors import InputError, did_you_mean
-
-# Each evaluator's name and the class of its settings, in this package. The evaluator itself is the module of that
-# name in evalkit.evaluators: its function ``run``, or for a study its function ``study``.
-EVALUATORS = {
-    "reward": "evaluator:EvaluatorSettings",
-    "curve": "curve:CurveSettings",
-    "threshold": "curve:ThresholdSettings",
-    "robustness": "robustness:RobustnessSettings",
-    "fitness": "fitness:FitnessSettings",
-    "critic": "critic:CriticSettings",
-}
+from evalkit.core.registry import EVALUATORS
 
 
 @dataclass(frozen=True)
@@ -33,13 +21,4 @@ class EvaluatorSettings:
 
     @classmethod
     def variant(cls, data: Mapping[str, Any]) -> type:
-        name = str(data.get("name", cls.name))
-        if name not in EVALUATORS:
-            choices = f"The evaluators are: {', '.join(EVALUATORS)}."
-            raise InputError(f"unknown evaluator {name!r}", did_you_mean(name, EVALUATORS) or choices)
-        module, _, attribute = EVALUATORS[name].partition(":")
-        return getattr(import_module(f"evalkit.settings.{module}"), attribute)
-
-    @classmethod
-    def built_in(cls) -> list[type]:
-        return [cls.variant({"name": name}) for name in EVALUATORS]
+        return EVALUATORS[str(data.get("name", cls.name))].settings

@@ -8,7 +8,7 @@ import safetensors.torch
 import torch
 
 import evalkit
-from evalkit.evaluators import keeping
+from evalkit.evaluators.curve import keep_best
 from evalkit.files import sha256_of
 from tests.evaluators.checkpoint_folders import ARGUMENTS, SETTINGS, Lottery, save_run, study, weights
 
@@ -181,7 +181,7 @@ def test_a_file_rewritten_after_it_was_scored_is_not_kept(tmp_path):
     rows = study(run, out=out, evaluator__keep_best=True).rows
     scored = sha256_of(run / "step_1.pt")
     save_run(run, {1: -5})
-    copies, (warning,) = keeping.keep(rows, out)
+    copies, (warning,) = keep_best.keep(rows, out)
     assert (copies, "has changed" in warning) == ({}, True)
     assert sha256_of(out / "best/step_1.pt") == scored
 

@@ -8,7 +8,7 @@ import scipy.stats
 import torch
 
 import evalkit
-from evalkit.settings.robustness import DEFAULT_LEVELS
+from evalkit.evaluators.robustness.settings import DEFAULT_LEVELS
 from tests.toys import Counting
 
 ROBUSTNESS = ("run", "evaluator=robustness", "episodes=10", "workers=1", "out=out")

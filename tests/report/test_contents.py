@@ -6,8 +6,9 @@ import pytest
 from hypothesis import given, settings, strategies as st
 from matplotlib.figure import Figure as Canvas
 
+from evalkit.core.blocks import Command, Table, Video
 from evalkit.report.contents import compose
-from evalkit.report.document import MAX_FIGURES, Command, Table, Video
+from evalkit.report.document import MAX_FIGURES
 from evalkit.report.runs import MAX_VIDEO_MB
 from evalkit.report.sources import SavedRun, open_sources
 from evalkit.results.files import load_result

@@ -1,7 +1,8 @@
 from hypothesis import example, given, strategies as st
 from markdown_it import MarkdownIt
 
-from evalkit.report.document import Command, Document, Table
+from evalkit.core.blocks import Command, Table
+from evalkit.report.document import Document
 from evalkit.report.markdown import MAX_CHARACTERS, MAX_ROWS, markdown
 from tests.report.saved import SCRIPT
 

@@ -8,8 +8,8 @@ from typing import Any, Self
 import numpy as np
 
 from evalkit.evaluators.population.scorer import Generation, Scorer
+from evalkit.evaluators.population.settings import FitnessSettings
 from evalkit.evaluators.population.state import read_state, write_state
-from evalkit.settings.fitness import FitnessSettings
 from evalkit.settings.parsing import parse, require
 from evalkit.settings.presets import from_keywords
 from evalkit.settings.run import RunSettings

@@ -13,6 +13,7 @@ from evalkit.envs.adapter import GymAdapter
 from evalkit.envs.batched import BatchedEnv, Rows, SlotError
 from evalkit.errors import InputError, RunError
 from evalkit.evaluators.population.keepers import Keeper
+from evalkit.evaluators.population.settings import FitnessSettings
 from evalkit.evaluators.population.stacking import StackedPolicy
 from evalkit.evaluators.population.state import Lineage, Paused
 from evalkit.evaluators.population.welford import Welford
@@ -22,7 +23,6 @@ from evalkit.rollout.hashing import observation_hashes
 from evalkit.rollout.loop import run_loop
 from evalkit.rollout.observers import Observer, Transition
 from evalkit.rollout.slots import Slots
-from evalkit.settings.fitness import FitnessSettings
 from evalkit.spaces import leaves, map_tree
 
 

@@ -6,8 +6,8 @@ from dataclasses import asdict
 from evalkit.evaluators.population.agents import Agents
 from evalkit.evaluators.population.budget import Played
 from evalkit.evaluators.population.scorer import Generation
-from evalkit.evaluators.study import Job
 from evalkit.files import plain, sha256_of
+from evalkit.jobs.evaluator import Job
 from evalkit.results.result import PolicyInfo, Result, Timing
 from evalkit.results.summary import summarise
 

@@ -16,12 +16,12 @@ from evalkit.evaluators.population import succession
 from evalkit.evaluators.population.agents import Agents, Batch
 from evalkit.evaluators.population.budget import Played, Round, play
 from evalkit.evaluators.population.keepers import Keeper, keeper_for
+from evalkit.evaluators.population.settings import FitnessSettings
 from evalkit.evaluators.population.state import Lineage, Snapshot, State
 from evalkit.results.episodes import Episodes
 from evalkit.results.result import env_conditions
 from evalkit.rollout.isolation import isolated
 from evalkit.rollout.plan import SEEDS_PER_RUN
-from evalkit.settings.fitness import FitnessSettings
 from evalkit.settings.run import SEED_LIMIT, RunSettings
 from evalkit.streams import stream_keys
 

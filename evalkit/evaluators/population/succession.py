@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from evalkit.checkpoints.names import listed
 from evalkit.errors import InputError, did_you_mean
+from evalkit.evaluators.population.settings import FitnessSettings
 from evalkit.evaluators.population.state import Lineage, Snapshot, State
-from evalkit.settings.fitness import FitnessSettings
+from evalkit.wording import listed
 
 
 def start_of(generation: int, state: State, rules: FitnessSettings) -> Snapshot:

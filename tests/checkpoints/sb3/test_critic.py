@@ -65,7 +65,7 @@ def test_a_recurrent_critic_follows_its_lstm(own, shared, tmp_path):
     expected = model.policy.predict_values(torch.tensor(sequence), (torch.zeros(1, 1, 6),) * 2, torch.zeros(4)).detach()
     memory = None
     for observation, value in zip(sequence, expected, strict=True):
-        _, memory, output = decide(values, observation[None], memory)
+        _, memory, output, _ = decide(values, observation[None], memory)
         torch.testing.assert_close(output[0], value)
 
 

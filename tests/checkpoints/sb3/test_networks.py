@@ -132,7 +132,7 @@ def test_a_recurrent_policy_carries_its_state_as_sb3_does(policy, space, tmp_pat
     ours, batch = build(saved(model, tmp_path), env), observations(space, 4)
     memory, state, seen = None, None, []
     for _ in range(3):
-        action, memory, _ = decide(ours, batch, memory)
+        action, memory, _, _ = decide(ours, batch, memory)
         expected, state = model.predict(batch, state, deterministic=True)
         np.testing.assert_allclose(action, expected, atol=2e-5)
         seen.append(action)

@@ -145,7 +145,7 @@ def test_a_normalised_frame_stack_matches_from_the_first_step(space, normalized_
     theirs.seed(5)
     their_view, our_view, memory = theirs.reset(), ours.reset(seed=5)[0], None
     for _ in range(5):
-        action, memory, _ = decide(policy, map_tree(lambda part: part[None], our_view), memory)
+        action, memory, _, _ = decide(policy, map_tree(lambda part: part[None], our_view), memory)
         np.testing.assert_allclose(action, model.predict(their_view, deterministic=True)[0], atol=2e-5)
         their_view, our_view = theirs.step(action)[0], ours.step(action[0])[0]
 

@@ -66,6 +66,6 @@ def test_gsde_keeps_its_noise_as_long_as_training_did(algorithm, arguments, redr
     policy = build(saved(model, tmp_path), env, deterministic=False)
     memory, actions = None, []
     for step in range(7):
-        action, memory, _ = decide(policy, SAME[:1], memory, seed=step)
+        action, memory, _, _ = decide(policy, SAME[:1], memory, seed=step)
         actions.append(action)
     assert [step for step in range(1, 7) if not np.array_equal(actions[step], actions[step - 1])] == redraws

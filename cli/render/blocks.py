@@ -1,0 +1,41 @@
+"""Renders blocks on the terminal."""
+
+from collections.abc import Iterable
+
+from rich.text import Text
+
+from evalkit.core.blocks import Block, Closer, Command, Finding, Heading, Lines, Table, shown_in
+from evalkit.views.sketches import IN_ASCII
+from evalkit_cli.render.console import has_unicode, say, show, table, text
+
+_STYLES = {"pass": "bold green", "fail": "bold red", "inconclusive": "bold yellow"}
+
+
+def show_blocks(blocks: Iterable[Block]) -> list[Closer]:
+    """Print them, with a blank line around each table and drawing. Gives the jobs that they pick."""
+    closers, is_first, wants_room = [], True, False
+    for block in shown_in("terminal", blocks):
+        if isinstance(block, Closer):
+            closers.append(block)
+            continue
+        if block == Lines([]):
+            continue
+        is_roomy = isinstance(block, Table | Heading) or (isinstance(block, Lines) and block.lines[0][0] == " ")
+        if (is_roomy or wants_room) and not is_first:
+            show("")
+        is_first, wants_room = False, is_roomy
+        match block:
+            case Heading(title, subtitle):
+                show(Text.assemble(text(title, "bold"), text(subtitle and f", {subtitle}")))
+            case Table():
+                rows = [[text(c, "bold" * (at == block.bold_row)) for c in row] for at, row in enumerate(block.rows)]
+                show(table(block.headings, rows, block.text_columns))
+            case Lines(lines):
+                show(*(line if has_unicode() else line.translate(IN_ASCII) for line in lines))
+            case Command(purpose, line):
+                show(f"{purpose}:", f"  {line}")
+            case Finding(sentence, tone):
+                say(text(sentence, _STYLES.get(tone, "")))
+            case str():
+                say(block)
+    return closers

@@ -1,0 +1,147 @@
+"""Scores the checkpoints of training runs, which a trainer may still be writing, and puts them in order."""
+
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from evalkit.checkpoints.names import natural_order
+from evalkit.errors import InputError
+from evalkit.evaluators.curve.keep_best import is_kept, require_room
+from evalkit.evaluators.curve.settings import CurveSettings
+from evalkit.evaluators.step_names import places
+from evalkit.files import existing
+from evalkit.jobs.evaluator import Job, Workspace
+from evalkit.results.files import RESULT_FILE, load_result
+from evalkit.results.sweep import Row, row_name
+from evalkit.rollout.recipe import Recipe
+from evalkit.wording import listed
+
+Version = tuple[int, int] | None
+"""A file's size and time of change; None if there is no such file."""
+
+# How the readers speak of a file that ends too soon. A row carries its error as text alone.
+_UNFINISHED = re.compile(r" is (damaged|empty)\b")
+
+
+@dataclass(frozen=True)
+class Scored:
+    """One checkpoint's job, its row, and its file's version before it was scored."""
+
+    job: Job
+    row: Row
+    version: Version
+
+    def has_changed(self) -> bool:
+        """Whether a trainer has written to the checkpoint since, or removed it."""
+        return _version(self.job) != self.version
+
+    @property
+    def mean(self) -> float:
+        assert self.row["mean"] is not None
+        return self.row["mean"]
+
+    def point(self) -> dict[str, Any]:
+        """The checkpoint as a point of a learning curve."""
+        return {key: self.row[key] for key in ("step", "policy_path", "folder", "mean", "ci_low", "ci_high")}
+
+
+@dataclass(frozen=True)
+class TrainingRun:
+    """One run's checkpoints under one setting, by ascending step. Those with no known step come last."""
+
+    name: str
+    checkpoints: list[Scored]
+
+    @property
+    def settings(self) -> Any:
+        """The study's own settings."""
+        return self.checkpoints[0].job.settings.evaluator
+
+    def describe(self) -> dict[str, Any]:
+        """What every study's details say of a run."""
+        first = self.checkpoints[0].row
+        points = [checkpoint.point() for checkpoint in self.checkpoints]
+        return {"name": self.name, "env_id": first["env_id"], "episodes": first["episodes"], "points": points}
+
+
+def score_runs(jobs: Sequence[Job], workspace: Workspace) -> tuple[list[Row], list[TrainingRun], list[str]]:
+    """Every checkpoint's row, the runs that the complete ones form, and warnings."""
+    if any(isinstance(job.settings.evaluator, CurveSettings) and job.settings.evaluator.keep_best for job in jobs):
+        require_room(workspace.out)
+    jobs = [job for job in jobs if not is_kept(_path(job))] or jobs
+    jobs = [replace(job, swept=job.swept | {"policy": _path(job)}, refresh=True) for job in jobs]
+    versions = [_version(job) for job in jobs]
+    if not any(versions):
+        Recipe(jobs[0].settings).setup  # noqa: B018 - a mistyped folder is bad input, and not a failed checkpoint
+    rows, warnings = workspace.run(jobs), []
+    checkpoints = [Scored(*parts) for parts in zip(jobs, rows, versions, strict=True)]
+    for each in checkpoints:
+        cause = (each.row["error"] or "").partition("\n")[0]
+        if each.row["status"] == "failed" and (_UNFINISHED.search(cause) or each.has_changed()):
+            each.row["status"] = "skipped"
+            warnings.append(f"Skipped {_path(each.job)}, which may be half-written: {cause}. A repeat tries it again.")
+    if gone := _deleted(rows, workspace.out):
+        warnings.append(f"Scored earlier but since deleted, and so left out of these findings: {listed(gone)}.")
+    return rows, _runs(checkpoints, warnings), warnings
+
+
+def _deleted(rows: list[Row], out: Path) -> list[str]:
+    """The checkpoints that have a result in ``out`` and no file, as when a trainer keeps only its latest."""
+    current, paths = {row["folder"] for row in rows}, set()
+    for file in out.glob(f"*/{RESULT_FILE}"):
+        if file.parent.name not in current:
+            with suppress(InputError):
+                paths.add(load_result(file).policy["path"])
+    paths -= {row["policy_path"] for row in rows}
+    return sorted((path for path in paths if not existing(path)), key=natural_order)
+
+
+def _path(job: Job) -> str:
+    return job.settings.policy.path or ""
+
+
+def _version(job: Job) -> Version:
+    path = existing(_path(job))
+    try:
+        status = path.stat() if path else None
+    except OSError:
+        return None
+    return None if status is None else (status.st_size, status.st_mtime_ns)
+
+
+def _runs(checkpoints: list[Scored], warnings: list[str]) -> list[TrainingRun]:
+    place = places(list(dict.fromkeys(_path(each.job) for each in checkpoints)))
+    groups = defaultdict(list)
+    for each in checkpoints:
+        if each.row["status"] == "complete":
+            settings = each.job.swept | {"policy": place[_path(each.job)].run}
+            groups[row_name(each.row | {"settings": settings}), each.row["env_id"]].append(each)
+    runs = []
+    for (name, _), members in groups.items():
+        _settle_steps([(each.row, place[_path(each.job)].step) for each in members], warnings)
+        runs.append(TrainingRun(name, sorted(members, key=lambda s: (s.row["step"] is None, s.row["step"] or 0))))
+    return runs
+
+
+def _settle_steps(named: list[tuple[Row, int | None]], warnings: list[str]) -> None:
+    """Give each row the step that its file records, or else the one in its name."""
+    both = {(row["step"], step) for row, step in named if row["step"] is not None and step is not None}
+    # Stable-Baselines3 starts its count again on each call of learn, unless it is told not to.
+    restarts = len({recorded for recorded, _ in both}) < len(both)
+    if restarts:
+        warnings.append(
+            f"Differently numbered checkpoints beside {named[0][0]['policy_path']} record the same step, "
+            "so their steps were taken from their names."
+        )
+    for row, step in named:
+        if restarts or row["step"] is None:
+            row["step"] = step
+    if unknown := [str(row["policy_path"]) for row, _ in named if row["step"] is None]:
+        warnings.append(
+            f"No step is known for {listed(unknown)}: scored, but left off the curve. "
+            "Put the step in the name, as in model_step_5000.pt."
+        )

@@ -1,0 +1,40 @@
+"""How soon each run reached the threshold."""
+
+from collections.abc import Iterator
+from functools import partial
+
+from evalkit.core.blocks import Block, Closer
+from evalkit.evaluators.curve.view import all_curves, one_curve
+from evalkit.results.numbers import Data, mean_in_words, whole
+from evalkit.views.parts import OpenJob
+
+
+def view(details: Data, open_job: OpenJob) -> Iterator[Block]:
+    rows = []
+    for run in details["runs"]:
+        yield from one_curve(run, "first", partial(_note, run), " ".join(_findings(run)), open_job)
+        if run["first"]:
+            yield Closer(f"First of {run['name']} at the threshold", run["first"]["folder"])
+        step = "not reached" if run["step"] is None else whole(run["step"])
+        rows.append([run["name"], whole(run["rank"]), step, whole(run["step_low"]), whole(run["step_high"])])
+    headings = ["Run", "Rank", "First step", "Possibly by", "Surely by"]
+    yield from all_curves(details["runs"], "first", "first checkpoint at the threshold", headings, rows)
+
+
+def _note(run: Data, point: Data) -> str:
+    return "reaches" if point["mean"] >= run["reward_threshold"] else ""
+
+
+def _findings(run: Data) -> Iterator[str]:
+    first, threshold = run["first"], run["reward_threshold"]
+    highest = max(run["points"], key=lambda point: point["mean"])
+    if first:
+        scores = f"{first['policy_path']} scores {mean_in_words(first)}"
+        yield f"First reaches {threshold:g} at step {first['step']:,}: {scores}."
+    else:
+        scope = " by a checkpoint with a known step" if highest["mean"] >= threshold else ""
+        yield f"{threshold:g} is not reached{scope}: the highest is {highest['policy_path']}, {mean_in_words(highest)}."
+    low, high = run["step_low"], run["step_high"]
+    if low != high:
+        surely = "no checkpoint clearly reaches it" if high is None else f"step {high:,} is the first that clearly does"
+        yield f"Too close to call: step {low:,} may reach it, and {surely}. More episodes would narrow that."

@@ -1,0 +1,75 @@
+"""What an evaluator is, what it is given, and what it gives back."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple, Protocol
+
+from evalkit.core.blocks import Block
+from evalkit.results.sweep import Row
+from evalkit.settings.evaluator import EvaluatorSettings
+from evalkit.settings.run import RunSettings
+from evalkit.settings.suite import SuiteSettings, TaskSettings
+
+
+class SuiteEntry(NamedTuple):
+    """A job's place in a suite. The jobs that share ``agent`` and ``task`` are that agent's training runs."""
+
+    suite: SuiteSettings
+    task: TaskSettings
+    agent: str
+
+
+@dataclass(frozen=True)
+class Job:
+    """One run among several.
+
+    Attributes:
+        swept: The settings that tell it from the others. They name its folder, so a repeat finds it again.
+        refresh: If its checkpoint has been written anew since the last time, score it again and don't refuse.
+    """
+
+    settings: RunSettings
+    swept: dict[str, Any] = field(default_factory=dict)
+    refresh: bool = False
+    entry: SuiteEntry | None = None
+
+
+@dataclass(frozen=True)
+class Findings:
+    """The rows of summary.json, and what the study makes of them."""
+
+    rows: list[Row]
+    details: dict[str, Any] = field(default_factory=dict)
+    warnings: list[str] = field(default_factory=list)
+
+
+class Workspace(Protocol):
+    """A study's output folder, and the means to run jobs in it."""
+
+    out: Path
+
+    def run(self, jobs: Sequence[Job]) -> list[Row]:
+        """Run or resume each job, and give their rows in the same order. One that fails has a row that says so.
+
+        A job's result is ``load_result(out / row["folder"])``. A job that still names a study runs as "reward".
+        """
+
+    def folder_of(self, job: Job) -> str:
+        """The job's folder within ``out``."""
+
+
+class EvaluatorEntry(NamedTuple):
+    """All that the rest of evalkit knows of an evaluator.
+
+    Attributes:
+        run: ``run(evaluation) -> Result``. For a study, ``run(jobs, workspace) -> Findings``, where ``jobs`` are those
+            that the user's settings expand to, one for each checkpoint and swept value.
+        view: The blocks for what it found: ``view(details)``, or for a study ``view(details, open_job)``.
+        repeatable: A result's config is enough to play its episodes again.
+    """
+
+    settings: type[EvaluatorSettings]
+    run: Callable[..., Any]
+    view: Callable[..., Iterable[Block]]
+    repeatable: bool = True

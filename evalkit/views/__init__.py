@@ -1,0 +1,1 @@
+"""Results and sweeps as blocks. Imports no torch."""
