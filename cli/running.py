@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 from evalkit.errors import InputError
 from evalkit.evaluators.evaluation import Progress
+from evalkit.execution.spec import RunSpec
 from evalkit.jobs.evaluator import Job
 from evalkit.jobs.folders import new_folder
 from evalkit.jobs.job import run_job
@@ -15,7 +16,6 @@ from evalkit.jobs.sweep import run_sweep
 from evalkit.results.files import result_json
 from evalkit.results.result import Result
 from evalkit.results.sweep import Sweep, row_name, sweep_json
-from evalkit.rollout.recipe import Recipe
 from evalkit.settings.run import RunSettings
 from evalkit_cli.ci import tell_ci, tell_ci_of_refusal
 from evalkit_cli.exits import Exit, worst
@@ -48,9 +48,9 @@ def run_one(settings: RunSettings, output: Output) -> int:
             show_result(result, out, output.arguments)
         tell_ci([(f"{result.policy['path']} on {result.env['id']}", result.gate, result.error)], out, gated)
 
-    recipe = Recipe(replace(settings, out=out))
+    spec = RunSpec(replace(settings, out=out))
     with _refusal_told(out, gated):
-        result = _run(lambda progress: run_job(recipe, progress), "episodes", publish, output)
+        result = _run(lambda progress: run_job(spec, progress), "episodes", publish, output)
     return _exit_code(result.status, result.gate)
 
 

@@ -2,10 +2,7 @@
 
 import difflib
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from evalkit.results.result import Result
+from typing import Any
 
 
 class EvalkitError(Exception):
@@ -42,7 +39,7 @@ class InputError(EvalkitError):
 class RunError(EvalkitError):
     """Something failed while running. ``result`` holds the episodes that had finished, if the run had begun."""
 
-    result: "Result | None" = None
+    result: Any = None
 
 
 class Notice(str):
@@ -57,6 +54,26 @@ class Notice(str):
 
     def __reduce__(self) -> tuple[type, tuple[str, str]]:
         return Notice, (self.code, str(self))
+
+
+def code_of(warning: str) -> str:
+    return getattr(warning, "code", "other")
+
+
+def with_codes(data: Any) -> Any:
+    """Plain data that has "warnings", with their "warning_codes" beside them."""
+    return {**data, "warning_codes": list(map(code_of, data["warnings"]))}
+
+
+def warnings_in(data: Any) -> list[str]:
+    """The inverse of ``with_codes``."""
+    codes = data.get("warning_codes") or ["other"] * len(data["warnings"])
+    return [Notice(code, text) for code, text in zip(codes, data["warnings"], strict=False)]
+
+
+def other_run(message: str) -> InputError:
+    """The refusal of an output folder that holds something else."""
+    return InputError(message, "Choose another out, or replace what is there:", ["overwrite=true"], code="other_run")
 
 
 def did_you_mean(typed: str, known: Iterable[str]) -> str:

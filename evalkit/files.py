@@ -10,7 +10,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from evalkit.errors import InputError, did_you_mean
+from evalkit.errors import InputError, RunError, did_you_mean
 
 
 @contextmanager
@@ -22,6 +22,16 @@ def atomic_path(path: Path) -> Iterator[Path]:
         scratch.replace(path)
     finally:
         scratch.unlink(missing_ok=True)
+
+
+@contextmanager
+def writing(place: object) -> Iterator[None]:
+    """Report an OSError as a failure to write a run's files there."""
+    try:
+        yield
+    except OSError as error:
+        hint = "Make room, then repeat the command with this out to resume it."
+        raise RunError(f"cannot write to {place}: {error.strerror or error}", hint, code="cannot_write") from error
 
 
 def write_text(path: Path, text: str) -> None:

@@ -21,6 +21,7 @@ def missing_extra(extra: str, purpose: str) -> InputError:
     return InputError(
         f"{purpose} needs the '{extra}' extra, which is not installed",
         "Install it with: pip install " + " ".join(f'"{package}"' for package in packages),
+        code="missing_extra",
     )
 
 

@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -88,16 +87,14 @@ def _read_arguments(arguments: Sequence[str]) -> tuple[list[str], "GateSettings"
 
 
 def _save(text: str, out: str) -> None:
-    from evalkit.files import write_text
+    from evalkit.files import write_text, writing
     from evalkit.jobs.folders import claimed
-    from evalkit.jobs.store import holds_a_run, write_failure
+    from evalkit.jobs.store import holds_a_run
     from evalkit.results.compare_files import COMPARISON_FILE
     from evalkit.results.sweep import SUMMARY_FILE
 
     with claimed(out) as folder:
         if holds_a_run(folder) or (folder / SUMMARY_FILE).exists():
             raise InputError(f"{out} holds a run, whose own verdict would be replaced", "Choose another out.")
-        try:
+        with writing(out):
             write_text(folder / COMPARISON_FILE, text)
-        except OSError as error:
-            raise write_failure(Path(out), error) from error

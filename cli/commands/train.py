@@ -3,6 +3,7 @@
 import sys
 from contextlib import redirect_stdout
 from dataclasses import replace
+from functools import partial
 
 import typer
 
@@ -50,6 +51,7 @@ def train(
     from evalkit_cli.compose import Composer
     from evalkit_cli.render import train as render
     from evalkit_cli.render.messages import show_settings, show_warnings
+    from evalkit_cli.render.progress import progress_bar
 
     given, _ = next(Composer(config, config_dirs or []).expand(dict, settings or []))
     tuned = tuned_settings(given)
@@ -64,10 +66,12 @@ def train(
     with claimed(out) as folder:
         try:
             # Whatever an environment prints must not end up in the JSON.
-            with render.progress(tuned.train.steps, quiet) as progress, redirect_stdout(sys.stderr):
+            with progress_bar("steps", quiet) as bar, redirect_stdout(sys.stderr):
                 from evalkit.training.trainer import run_training
 
-                training = run_training(replace(tuned, out=out), progress=progress)
+                training = run_training(
+                    replace(tuned, out=out), progress=partial(render.show_status, bar, tuned.train.steps)
+                )
         except KeyboardInterrupt:
             render.show_interrupted(folder, context.obj)
             raise

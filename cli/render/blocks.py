@@ -13,7 +13,7 @@ _STYLES = {"pass": "bold green", "fail": "bold red", "inconclusive": "bold yello
 
 def show_blocks(blocks: Iterable[Block]) -> list[Closer]:
     """Print them, with a blank line around each table and drawing. Gives the jobs that they pick."""
-    closers, is_first, wants_room = [], True, False
+    closers, is_led_into, wants_room = [], True, False
     for block in shown_in("terminal", blocks):
         if isinstance(block, Closer):
             closers.append(block)
@@ -21,9 +21,9 @@ def show_blocks(blocks: Iterable[Block]) -> list[Closer]:
         if block == Lines([]):
             continue
         is_roomy = isinstance(block, Table | Heading) or (isinstance(block, Lines) and block.lines[0][0] == " ")
-        if (is_roomy or wants_room) and not is_first:
+        if (is_roomy or wants_room) and not is_led_into:
             show("")
-        is_first, wants_room = False, is_roomy
+        is_led_into, wants_room = isinstance(block, str) and block.endswith(":"), is_roomy
         match block:
             case Heading(title, subtitle):
                 show(Text.assemble(text(title, "bold"), text(subtitle and f", {subtitle}")))

@@ -51,7 +51,7 @@ def _show_errors(rows: list[Row], arguments: Sequence[str]) -> None:
             show(f"  with {shlex.join(fix)}", stderr=True)
         elif fix:
             shown.add(tuple(fix))
-            if fix == ["overwrite=true"] or all(other["retry_with"] == fix for other in rows):
+            if row["code"] == "other_run" or all(other["retry_with"] == fix for other in rows):
                 command = command_with(arguments, fix)
             else:
                 fixed = {setting.partition("=")[0] for setting in fix}

@@ -2,61 +2,24 @@
 
 import json
 import shlex
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from time import monotonic
 from typing import TYPE_CHECKING
-
-from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
 from evalkit.files import plain
 from evalkit.results.numbers import MISSING, decimals, interval, number
 from evalkit.settings.train import TrainSettings
 from evalkit.wording import counted
-from evalkit_cli.process import imports_done
-from evalkit_cli.render.console import console, say, show, table, text
+from evalkit_cli.render.console import say, show, table, text
 from evalkit_cli.render.messages import command_with
 
 if TYPE_CHECKING:
     from evalkit.training.trainer import Status, Training
 
-_LOG_LINE_INTERVAL_S = 10.0
 
-
-@contextmanager
-def progress(budget: int, quiet: bool) -> Iterator[Callable[["Status"], None]]:
-    """A callback that draws a bar on stderr if that is a terminal, and otherwise prints a line now and then."""
-    terminal = console(stderr=True)
-    bar = Progress(
-        BarColumn(20),
-        TextColumn("{task.description}"),
-        TimeElapsedColumn(),
-        console=terminal,
-        auto_refresh=False,  # redrawing from a thread would make forking unsafe
-        transient=True,
-        redirect_stdout=False,
-        redirect_stderr=False,
-    )
-    task = bar.add_task("starting", total=budget)
-    printed_at = monotonic()
-
-    def update(status: "Status") -> None:
-        nonlocal printed_at
-        imports_done()
-        batch, best = (number(value, decimals([value])) for value in (status.batch_return, status.best_return))
-        line = f"step {status.steps:,} of {budget:,}, batch return {batch}, best {best}"
-        if bar.live.is_started:
-            bar.update(task, completed=status.steps, description=line, refresh=True)
-        elif not quiet and monotonic() - printed_at > _LOG_LINE_INTERVAL_S:
-            printed_at = monotonic()
-            show(line, stderr=True)
-
-    if quiet or not terminal.is_terminal:
-        yield update
-    else:
-        with bar:
-            yield update
+def show_status(bar: Callable[..., None], budget: int, status: "Status") -> None:
+    batch, best = (number(value, decimals([value])) for value in (status.batch_return, status.best_return))
+    bar(status.steps, budget, f"step {status.steps:,} of {budget:,}, batch return {batch}, best {best}")
 
 
 def show_training(training: "Training", settings: TrainSettings, arguments: Sequence[str]) -> None:

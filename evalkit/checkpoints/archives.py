@@ -38,6 +38,7 @@ def reading(name: object) -> Iterator[None]:
         raise InputError(
             f"{name} is damaged or cut off ({describe_exception(error).splitlines()[0][:200]})",
             "Copy or download it again. If a training run is still writing it, wait for that to finish.",
+            code="damaged",
         ) from error
 
 
@@ -67,7 +68,9 @@ def open_archive(source: Path | IO[bytes], name: object) -> zipfile.ZipFile:
         # start_dir, unlike the members' compressed sizes, can't exceed the size of the file.
         check_unpacked_size(name, sum(member.file_size for member in members), archive.start_dir)
         if any(member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED) for member in members):
-            raise InputError(f"{name} is damaged, or compressed by a method other than deflate", "Zip it again.")
+            raise InputError(
+                f"{name} is damaged, or compressed by a method other than deflate", "Zip it again.", code="damaged"
+            )
     except InputError:
         archive.close()
         raise

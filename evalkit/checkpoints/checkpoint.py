@@ -8,8 +8,10 @@ from typing import Any
 from gymnasium.spaces import Space
 
 from evalkit.errors import InputError
+from evalkit.files import sha256_of
 from evalkit.policies.policy import Policy
 from evalkit.policies.task import Task
+from evalkit.results.result import PolicyInfo
 
 
 @dataclass(frozen=True)
@@ -65,3 +67,14 @@ class Checkpoint:
     gives: str | None = None
     normalizer: str | None = None
     unknown: dict[str, str] = field(default_factory=dict)
+
+    def describe(self, name: str, assumptions: list[str]) -> PolicyInfo:
+        """The checkpoint as results have it."""
+        return PolicyInfo(
+            path=name,
+            sha256=sha256_of(self.path) if self.path else "",
+            format=self.format,
+            assumptions=assumptions,
+            side_files={str(path): sha256_of(path) for path in self.side_files},
+            step=self.step,
+        )

@@ -9,7 +9,7 @@ from evalkit.checkpoints import discovery, factory, hub, sidecar, statistics
 from evalkit.checkpoints.checkpoint import Checkpoint, Critic
 from evalkit.checkpoints.formats.known import FORMATS, format_of
 from evalkit.checkpoints.sb3 import zoo
-from evalkit.errors import InputError
+from evalkit.errors import InputError, Notice
 from evalkit.files import existing, require_exists
 from evalkit.policies.policy import Policy
 from evalkit.policies.random import random_policy
@@ -84,8 +84,11 @@ def _read_with_sidecar(path: Path, typed: PolicySettings) -> tuple[Checkpoint, P
     def annotate(policy: Policy) -> None:
         policy.assumptions += beside.assumptions
         policy.warnings += [
-            f"{other.name} lies beside {path.name} and was not applied. If the policy was trained on normalised "
-            f"observations, set policy.normalizer={other}; if not, policy.normalizer=none."
+            Notice(
+                "normalizer",
+                f"{other.name} lies beside {path.name} and was not applied. If the policy was trained on normalised "
+                f"observations, set policy.normalizer={other}; if not, policy.normalizer=none.",
+            )
             for other in unused[:1]
         ]
 

@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from evalkit.checkpoints.checkpoint import Checkpoint, Critic
 from evalkit.checkpoints.whole_models import describe_model
 from evalkit.envs.opening import open_env
-from evalkit.errors import InputError, describe_exception
+from evalkit.errors import InputError, Notice, describe_exception
 from evalkit.files import atomic_path, plain
 from evalkit.policies.features import FloatFeatures
 from evalkit.policies.heads import Direct, Gaussian, Head, usual_head
@@ -167,7 +167,10 @@ def read(payload: Mapping[str, Any], settings: PolicySettings) -> Checkpoint:
         require_bounds(task, squash)
         if any(isinstance(head, Gaussian) for head in policy.modules()) and task.action_space != contents.action_space:
             policy.warnings.append(
-                f"The policy acts in {contents.action_space}, but {task.env_id} in {task.action_space}."
+                Notice(
+                    "other_env",
+                    f"The policy acts in {contents.action_space}, but {task.env_id} in {task.action_space}.",
+                )
             )
         return policy
 
@@ -214,7 +217,9 @@ def from_payload(payload: Mapping[str, Any]) -> Contents:
         )
         usual_head(contents.action_space, contents.squash, contents.log_std)
     except (LookupError, TypeError, ValueError, RuntimeError, AttributeError, AssertionError) as error:
-        raise InputError(f"the policy is damaged ({describe_exception(error)})", "Save it again.") from error
+        raise InputError(
+            f"the policy is damaged ({describe_exception(error)})", "Save it again.", code="damaged"
+        ) from error
     return contents
 
 

@@ -15,7 +15,6 @@ import torch
 from evalkit.checkpoints import archives, torchrl_archive
 from evalkit.checkpoints.constructors import StandIn
 from evalkit.checkpoints.detection import Glimpse
-from evalkit.checkpoints.formats.known import known_format
 from evalkit.checkpoints.stock_modules import STOCK_NAMES
 from evalkit.checkpoints.unpickle import UntrustedError, load_torch
 from evalkit.errors import InputError
@@ -40,11 +39,11 @@ def load_payload(path: Path, trust: bool = False) -> tuple[Any, tuple[Path, ...]
     if container == "npz":
         return _load_npz(path), ()
     if container == "torchrl":
-        return torchrl_archive.load(path), ()
-    if container is None and (file.members or known_format(path)):
+        return torchrl_archive.load_archive(path), ()
+    if container is None and file.members:
         raise InputError(f"{path} holds a whole model or is a plain zip file", "Give a file of saved tensors.")
     if container is None:
-        raise file.refusal("Give a file of saved tensors.")
+        raise file.refusal("Give a file of saved tensors, not a whole model.")
     try:
         return load_torch(path, (STOCK_NAMES, *_LIBRARY_NAMES)), ()
     except UntrustedError:

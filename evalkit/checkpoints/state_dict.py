@@ -18,7 +18,7 @@ from evalkit.checkpoints.readings import ACT, Reading
 from evalkit.checkpoints.statistics import Statistics, saved_statistics
 from evalkit.checkpoints.stored_layers import Layer, find_layers, incomplete_layers
 from evalkit.checkpoints.weights import Weights
-from evalkit.errors import InputError
+from evalkit.errors import InputError, Notice
 from evalkit.policies.heads import Head, usual_head
 from evalkit.policies.models import require_bounds
 from evalkit.policies.network.policy import NetworkPolicy
@@ -120,7 +120,9 @@ class _StateDict:
         policy.scaling_unknown = continuous and not layout.fixed and squash in ("clip", "none")
         policy.assumptions += self.assumptions(reading, layout, task, continuous)
         if unexplained := self.unexplained(chain):
-            policy.warnings.append(f"Not used, since policy.key chose the network: {listed(unexplained)}.")
+            policy.warnings.append(
+                Notice("unused_weights", f"Not used, since policy.key chose the network: {listed(unexplained)}.")
+            )
         if self.statistics and self.settings.normalizer is None:
             self.statistics.apply(policy)
         return policy

@@ -17,7 +17,7 @@ from evalkit.checkpoints.payloads import load_payload
 from evalkit.checkpoints.sb3.side_files import is_vecnormalize
 from evalkit.checkpoints.sb3.vecnormalize import read_vecnormalize
 from evalkit.checkpoints.weights import Weights, flatten
-from evalkit.errors import InputError
+from evalkit.errors import InputError, Notice
 from evalkit.files import require_exists
 from evalkit.policies.network.policy import NetworkPolicy
 from evalkit.policies.normalizers import OnlineStandardize, Standardize, StandardizeKeys
@@ -59,9 +59,10 @@ def chosen_statistics(choice: str, trust: bool) -> Statistics:
     if choice.lower() == "none":
         return Statistics("none", lambda _: None, ("observations are not normalised (policy.normalizer=none)",))
     if choice.lower() == "online":
-        warning = (
+        warning = Notice(
+            "normalizer",
             "The score is approximate: the observation statistics from training are not used, so the training score "
-            "cannot be recovered. They are estimated afresh in each episode (policy.normalizer=online)."
+            "cannot be recovered. They are estimated afresh in each episode (policy.normalizer=online).",
         )
         assumption = "observation statistics are estimated online in each episode, then clipped to +-10: approximate"
         return Statistics("online", _online, (assumption,), (warning,))

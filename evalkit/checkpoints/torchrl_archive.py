@@ -42,7 +42,7 @@ class _Files:
         return io.BytesIO(self.data(name).numpy().data)
 
 
-def load(path: Path) -> dict[str, Any]:
+def load_archive(path: Path) -> dict[str, Any]:
     """The state of each component by its name, apart from those that only training needs."""
     with archives.reading(path):
         if path.is_dir():

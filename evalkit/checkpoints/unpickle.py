@@ -35,6 +35,8 @@ _CONTAINERS = (dict, list, tuple, set, frozenset, StandIn)
 class UntrustedError(InputError):
     """Loading would run code that the file chooses."""
 
+    code = "untrusted"
+
     @classmethod
     def because(cls, name: object, reason: str) -> "UntrustedError":
         """The refusal of the file ``name``; ``reason`` completes "<name> ..."."""

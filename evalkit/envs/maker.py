@@ -17,7 +17,7 @@ from evalkit.envs.physics import scale_physics
 from evalkit.envs.registry import find_env
 from evalkit.envs.slot import SlotEnv
 from evalkit.envs.trial import TRIAL_STEPS, behave_alike
-from evalkit.errors import EvalkitError, InputError, describe_exception
+from evalkit.errors import EvalkitError, InputError, Notice, describe_exception
 from evalkit.files import plain
 from evalkit.importing import import_object, importable
 from evalkit.results.result import EnvInfo
@@ -102,7 +102,7 @@ class EnvMaker:
         try:
             env.env.close()
         except Exception as error:
-            self.close_failures.add(f"Closing the environment raised {describe_exception(error)}.")
+            self.close_failures.add(Notice("env_close", f"Closing the environment raised {describe_exception(error)}."))
 
     def has_effect(self, parameter: str, factor: float) -> bool:
         """Whether multiplying this physics parameter, and no other, changes a trial with random actions."""
@@ -170,8 +170,11 @@ class EnvMaker:
         limited = time_limit is not None or self._kwargs.get("max_num_frames_per_episode")
         if settings.max_steps is not None and time_limit is not None and settings.max_steps > time_limit:
             self.warnings.append(
-                f"env.max_steps={settings.max_steps} has no effect: the environment stops at {time_limit} steps by "
-                f"itself. env.kwargs.max_episode_steps={settings.max_steps} raises its limit."
+                Notice(
+                    "no_effect",
+                    f"env.max_steps={settings.max_steps} has no effect: the environment stops at {time_limit} steps by "
+                    f"itself. env.kwargs.max_episode_steps={settings.max_steps} raises its limit.",
+                )
             )
         # Where every step costs, an episode that is cut short would pass for a solved one.
         usual = getattr(known, "max_episode_steps", None) or time_limit

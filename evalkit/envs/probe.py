@@ -5,19 +5,24 @@ from typing import Any
 
 from evalkit.envs.maker import EnvMaker
 from evalkit.envs.slot import SlotEnv
+from evalkit.errors import Notice
 from evalkit.files import plain
 
 _STEPS = 8
 
-IGNORES_SEEDS = (
+IGNORES_SEEDS = Notice(
+    "ignores_seed",
     "The environment ignores its seed: two fresh ones given the same seed and actions went different ways. "
     "Episodes will not repeat, cannot be paired, and may depend on num_envs and workers. "
-    "Draw all its randomness from self.np_random after super().reset(seed=seed)."
+    "Draw all its randomness from self.np_random after super().reset(seed=seed).",
 )
-LEAKS_STATE = "The environment carries state across reset(seed=), so each episode was played on a fresh one."
-SHARED_LEAKS_STATE = (
+LEAKS_STATE = Notice(
+    "fresh_instances", "The environment carries state across reset(seed=), so each episode was played on a fresh one."
+)
+SHARED_LEAKS_STATE = Notice(
+    "ignores_seed",
     "The environment ignores its seed or carries state across resets, so episodes depend on what it played before. "
-    "Pass a function that makes the environment, and each episode gets a fresh one."
+    "Pass a function that makes the environment, and each episode gets a fresh one.",
 )
 
 

@@ -9,14 +9,24 @@ from typing import Any
 import gymnasium
 from gymnasium.envs.registration import EnvSpec
 
+from evalkit.core.registry import BACKENDS
 from evalkit.errors import InputError, did_you_mean
 from evalkit.importing import import_extra, import_object, import_user_module, missing_extra
+from evalkit.settings.env import EnvSettings
 from evalkit.settings.presets import preset_names
 
 # Packages that register their environments when imported: the ids that they own, and the extra that installs them.
 _PLUGINS = {"ale_py": (r"ALE/.*|.*NoFrameskip-v\d", "atari"), "minigrid": (r"(MiniGrid|BabyAI)-.*", "minigrid")}
 # Gymnasium's own environments that need a further package: where they live, that package, and its extra.
 _ENGINES = {"gymnasium.envs.mujoco": ("mujoco", "mujoco"), "gymnasium.envs.box2d": ("Box2D", "box2d")}
+
+
+def require_known(settings: EnvSettings) -> None:
+    """Refuse a name that is wrong, as far as that shows without running the user's code."""
+    if settings.backend not in BACKENDS.built_in:
+        BACKENDS[settings.backend]
+    elif settings.id is not None and ":" not in settings.id:
+        find_env(settings.id)
 
 
 def find_env(name: str) -> EnvSpec | Callable[..., Any]:

@@ -8,12 +8,14 @@ import gymnasium
 import numpy as np
 
 from evalkit.envs.forms import ModernForms, StepResult, step_parts
+from evalkit.errors import Notice
 from evalkit.generators import GeneratorStates, generators_kept, seed_generators
 
-BAD_INFO = "The environment's info is not a dict, so evalkit ignored it."
-REWARDS_DIFFER = (
+BAD_INFO = Notice("bad_info", "The environment's info is not a dict, so evalkit ignored it.")
+REWARDS_DIFFER = Notice(
+    "raw_rewards",
     "A wrapper changes the rewards. Returns are sums of the raw rewards beneath it; "
-    "env.raw_rewards=false scores the wrapper's instead."
+    "env.raw_rewards=false scores the wrapper's instead.",
 )
 
 

@@ -9,18 +9,22 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
-from evalkit.errors import InputError, RunError
+from evalkit.core import plugins
+from evalkit.errors import Notice, RunError, code_of, other_run
+from evalkit.execution.executor import Executor
+from evalkit.execution.executors.local.executor import LocalExecutor
+from evalkit.execution.load import load
+from evalkit.execution.spec import RunSpec
 from evalkit.files import plain
 from evalkit.results.episodes import Episodes
 from evalkit.results.result import Provenance, Result, Status, Timing
 from evalkit.results.summary import sample_warnings, summarise
-from evalkit.rollout.cluster import Cluster
 from evalkit.rollout.observers import Tap
 from evalkit.rollout.plan import Plan
-from evalkit.rollout.recipe import Recipe
 from evalkit.settings.run import DEFAULT_EPISODES, DeviceSettings, RunSettings
 
 if TYPE_CHECKING:
+    from evalkit.execution.loaded import LoadedRun
     from evalkit.rollout.share import Message, Report
 
 Progress = Callable[[int, int], None]
@@ -28,9 +32,10 @@ Progress = Callable[[int, int], None]
 
 _STARTS_CHECKED = 3
 
-UNIT_OUTPUTS = (
+UNIT_OUTPUTS = Notice(
+    "unit_outputs",
     "Every output of the policy lay within -1 to 1, but the action bounds are others. If it was trained to be "
-    "rescaled, set policy.squash=clip_scale."
+    "rescaled, set policy.squash=clip_scale.",
 )
 
 
@@ -51,25 +56,22 @@ class Store(Protocol):
 
 
 class Evaluation:
-    """Loads the policy, and torch, only when an episode is missing or ``recipe.setup`` is asked for.
+    """Loads the policy, and torch, only when an episode is missing or ``load`` is called.
 
     Attributes:
         taps: They see every episode that ``play`` returns, so while there are any, stored episodes are played again.
-        recipe: With a ``cluster`` to play on, it is built on this machine's CPU, whatever the device is.
     """
 
     def __init__(
         self,
-        recipe: Recipe,
+        spec: RunSpec,
         store: Store | None = None,
         progress: Progress | None = None,
-        cluster: Cluster | None = None,
+        executor: Executor | None = None,
     ) -> None:
-        self.settings = recipe.settings
-        if cluster is not None and self.settings.device.name != "cpu":
-            recipe = replace(recipe, settings=replace(self.settings, device=DeviceSettings("cpu")))
-        self.recipe = recipe
-        self._cluster = cluster
+        self.spec, self.settings = spec, spec.settings
+        self._executor = executor or LocalExecutor()
+        self._loaded: LoadedRun | None = None
         self.taps: list[Tap] = []
         self._store = store
         self.progress = progress or (lambda finished, planned: None)
@@ -84,11 +86,18 @@ class Evaluation:
         self._rollout_s = self._policy_s = self._env_s = 0.0
         self._workers = self._num_envs = 0
 
+    def load(self) -> "LoadedRun":
+        """The run, loaded on the first call. Raises InputError if it cannot be."""
+        if self._loaded is None:
+            device = DeviceSettings(self._executor.own_device(self.settings.device.name))
+            self._loaded = load(replace(self.spec, settings=replace(self.settings, device=device)))
+        return self._loaded
+
     @property
     def provenance(self) -> Provenance:
         """The environment and policy as they are played. Raises InputError if they can't be."""
         if self._provenance is None:
-            self._provenance = self.recipe.setup.provenance
+            self._provenance = self.load().provenance
         return self._provenance
 
     @property
@@ -107,7 +116,7 @@ class Evaluation:
     def variant(self, name: str, settings: RunSettings, model: Any = None) -> "Evaluation":
         """An evaluation under other settings, such as the baseline's, that is stored with this one."""
         store = self._store.variant(name, settings) if self._store else None
-        return Evaluation(Recipe(settings, model, self.recipe.env), store, self.progress, self._cluster)
+        return Evaluation(RunSpec(settings, model, self.spec.env), store, self.progress, self._executor)
 
     def play(self, plan: Plan, taps: Sequence[Tap] = ()) -> Episodes:
         """The episodes of ``plan``, in its order, playing only those not yet known. ``taps`` see all of them.
@@ -142,6 +151,7 @@ class Evaluation:
         """The complete result over ``episodes``, with what the evaluator adds."""
         provenance, settings = self.provenance, self.settings
         doubts = [*provenance["warnings"], *self._episode_warnings(episodes), *sample_warnings(episodes), *warnings]
+        doubts += plugins.failures()
         return Result(
             status="complete",
             error=None,
@@ -163,21 +173,19 @@ class Evaluation:
         """The episodes of the latest plan that had finished when the run stopped."""
         assert self._plan is not None
         episodes = self._known(self._plan)
-        bias = (
+        bias = Notice(
+            "partial",
             f"Only {len(episodes):,} of {len(self._plan):,} episodes finished. "
-            "Short ones finish first, so these statistics are biased."
+            "Short ones finish first, so these statistics are biased.",
         )
         result = self.result(episodes, warnings=[bias] if len(episodes) < len(self._plan) else [])
         return replace(result, status=status, error=error, episodes_planned=len(self._plan))
 
     def _play_missing(self, plan: Plan, missing: Plan, taps: list[Tap]) -> None:
-        self.recipe.setup  # noqa: B018 - bad input must surface before anything is stored
-        from evalkit.rollout import local, remote
-
+        run = self.load()  # bad input must surface before anything is stored
         if len(self._stored) and not self._played:
             self._require_same_starts()
-        observers, device = [tap.make for tap in taps], self.settings.device.name
-        on_ray = None if self._cluster is None else remote.RemotePlay(self._cluster, self.recipe, device, observers)
+        play = self._executor.prepare(run, self.settings.device.name, [tap.make for tap in taps])
         self._save()
         self._plan, self._finished, self._reports = plan, len(plan) - len(missing), []
         self.progress(self._finished, len(plan))
@@ -187,11 +195,7 @@ class Evaluation:
         receive = partial(self._receive, taps, kept)
         started = perf_counter()
         try:
-            if on_ray is None:
-                spread = local.play(self.recipe, missing, observers, receive)
-            else:
-                spread = on_ray.play(missing, receive)
-                self.provenance["device"] = on_ray.device_label
+            spread = play(missing, receive)
         finally:
             self._rollout_s += perf_counter() - started
         self._workers, self._num_envs = spread.workers, spread.workers * spread.slots
@@ -205,7 +209,7 @@ class Evaluation:
 
         # Last first, or an environment that counts its resets would pass.
         sample = self._stored.select(slice(-1, -1 - _STARTS_CHECKED, -1))
-        with isolated(), closing(self.recipe.setup.backend.batch(len(sample))) as env:
+        with isolated(), closing(self.load().backend.batch(len(sample))) as env:
             try:
                 starts = observation_hashes(env.reset_slots(np.arange(len(sample)), sample.env_seed))
             except SlotError as error:
@@ -219,9 +223,7 @@ class Evaluation:
             reason = f"the stored episodes have the metrics {list(sample.metrics)}, and new ones {list(env.metrics)}"
         else:
             return
-        raise InputError(
-            f"cannot resume: {reason}", "Choose another out, or replace what is there:", ["overwrite=true"]
-        )
+        raise other_run(f"cannot resume: {reason}")
 
     def _receive(self, taps: list[Tap], kept: set[int], message: "Message") -> None:
         from evalkit.rollout.share import Observed
@@ -245,12 +247,13 @@ class Evaluation:
         self._env_s += sum(report.env_s for report in reports) / self._workers
         warnings = [*provenance["warnings"], *(warning for report in reports for warning in report.warnings)]
         if not all(report.unit_outputs for report in reports):
-            warnings = [warning for warning in warnings if warning != UNIT_OUTPUTS]
+            warnings = [warning for warning in warnings if code_of(warning) != UNIT_OUTPUTS.code]
         elif is_first:
             warnings.append(UNIT_OUTPUTS)
         provenance["warnings"] = list(dict.fromkeys(warnings))
         for report in reports:
             provenance["modules"] |= report.modules
+            provenance["device"] = report.device
         self._save()
 
     def _save(self) -> None:
@@ -266,15 +269,23 @@ class Evaluation:
         return episodes if bar is None else replace(episodes, success=(episodes.returns >= bar).astype(np.int8))
 
     def _episode_warnings(self, episodes: Episodes) -> list[str]:
-        env, warnings = self.settings.env, []
+        env, warnings = self.settings.env, list[str]()
         if episodes.capped.any() and env.max_steps is None:
             warnings.append(
-                f"{episodes.capped.sum():,} of {len(episodes):,} episodes were cut at the default cap of "
-                f"{self.provenance['env']['max_steps']:,} steps, as the environment has no time limit. "
-                "Their returns depend on that cap; env.max_steps sets it."
+                Notice(
+                    "capped",
+                    f"{episodes.capped.sum():,} of {len(episodes):,} episodes were cut at the default cap of "
+                    f"{self.provenance['env']['max_steps']:,} steps, as the environment has no time limit. "
+                    "Their returns depend on that cap; env.max_steps sets it.",
+                )
             )
         if env.success_key and len(episodes) and (episodes.success < 0).all():
-            warnings.append(f"No episode's last info had an entry {env.success_key!r}. Check env.success_key.")
+            warnings.append(
+                Notice(
+                    "no_success_flag",
+                    f"No episode's last info had an entry {env.success_key!r}. Check env.success_key.",
+                )
+            )
         return warnings
 
     def _timing(self, episodes: Episodes) -> Timing:

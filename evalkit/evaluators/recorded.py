@@ -7,8 +7,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from evalkit.errors import InputError
+from evalkit.errors import InputError, Notice
 from evalkit.evaluators.evaluation import Evaluation
+from evalkit.execution.load import load
+from evalkit.execution.spec import RunSpec
 from evalkit.recording.encoder import find_ffmpeg
 from evalkit.recording.paths import STEPS_FILES, video_path
 from evalkit.recording.recorders import Recorder
@@ -16,7 +18,6 @@ from evalkit.recording.steps import StepRecording, recorder_for
 from evalkit.results.episodes import Episodes
 from evalkit.results.result import Result
 from evalkit.rollout.plan import Plan, episode_name
-from evalkit.rollout.recipe import Recipe
 from evalkit.settings.policy import PolicySettings
 from evalkit.settings.run import RunSettings
 
@@ -45,7 +46,7 @@ def run_recorded(
         recorders.append(recorder_for(record.steps, out))
     steps = StepRecording(recorders, evaluation.settings.env.info_keys if recorders else [])
     with ExitStack() as stack:
-        replayer = stack.enter_context(closing(_replayer(evaluation.recipe))) if record.video else None
+        replayer = stack.enter_context(closing(_replayer(evaluation.load))) if record.video else None
         with ExitStack() as recording:
             if recorders:
                 evaluation.taps.append(recording.enter_context(steps.tap()))
@@ -55,7 +56,7 @@ def run_recorded(
     return replace(
         result,
         details=result.details | ({"recordings": recordings} if record.is_on else {}),
-        warnings=[*result.warnings, *steps.warnings(), *warnings],
+        warnings=[*result.warnings, *(Notice("recording", text) for text in (*steps.warnings(), *warnings))],
     )
 
 
@@ -64,17 +65,17 @@ def require_recordable(settings: RunSettings) -> None:
     if settings.record.steps:
         recorder_for(settings.record.steps, Path(str(settings.out)))
     if settings.record.video and settings.env.id:
-        _replayer(Recipe(replace(settings, policy=PolicySettings(path="random")))).close()
+        _replayer(lambda: load(RunSpec(replace(settings, policy=PolicySettings(path="random"))))).close()
     elif settings.record.video:
         find_ffmpeg()
 
 
-def _replayer(recipe: Recipe) -> "Replayer":
+def _replayer(load_run: Callable[[], Any]) -> "Replayer":
     find_ffmpeg()
-    recipe.setup  # noqa: B018 - catches a mistyped name before the import below, which takes seconds
+    run = load_run()  # catches a mistyped name before the import below, which takes seconds
     from evalkit.recording.replay import Replayer
 
-    return Replayer(recipe)
+    return Replayer(run)
 
 
 def _chosen(episodes: Episodes, which: int | str | None) -> range:

@@ -9,8 +9,8 @@ from typing import Any, Protocol, Self
 
 from evalkit.errors import InputError, describe_exception
 from evalkit.evaluators.evaluation import Evaluation
+from evalkit.execution.spec import RunSpec
 from evalkit.results.result import Result
-from evalkit.rollout.recipe import Recipe
 from evalkit.settings.env import EnvSettings
 from evalkit.settings.gate import MAX_EPISODES
 from evalkit.settings.parsing import require
@@ -111,7 +111,7 @@ class RewardEvaluator(Evaluator):
         if not (is_due or is_last) or iteration == self._last_evaluated:
             return None
         require(not isinstance(policy, str | PathLike | None), "policy", "a live object, such as an nn.Module", policy)
-        evaluation = Evaluation(Recipe(self._settings, policy, self._env))
+        evaluation = Evaluation(RunSpec(self._settings, policy, self._env))
         result = evaluation.result(evaluation.play(evaluation.plan()))
         self._last_evaluated = iteration
         mean = result.summary["return"]["mean"]

@@ -7,6 +7,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from evalkit.errors import InputError
+from evalkit.execution.spec import RunSpec
 from evalkit.jobs.evaluator import Job
 from evalkit.jobs.expand import expand_policies, names_many, with_policy
 from evalkit.jobs.job import run_job
@@ -14,7 +15,6 @@ from evalkit.jobs.suite import expand_suites
 from evalkit.jobs.sweep import run_sweep
 from evalkit.results.result import Result
 from evalkit.results.sweep import Sweep
-from evalkit.rollout.recipe import Recipe
 from evalkit.settings.presets import from_keywords
 from evalkit.settings.run import RunSettings
 
@@ -43,7 +43,7 @@ def evaluate(policy: Any, env: Any = None, *, recorder: Any = None, **settings: 
         what = f"evaluator {parsed.evaluator.name}" if parsed.evaluator.is_study else parsed.policy.path
         what = "a suite" if parsed.suite.is_on else what
         raise InputError(f"{what} stands for many runs, and evaluate gives one result", "Call evalkit.sweep.")
-    return run_job(Recipe(parsed, model, source), recorder=recorder)
+    return run_job(RunSpec(parsed, model, source), recorder=recorder)
 
 
 def sweep(policy: Any, env: Any = None, **settings: Any) -> Sweep:

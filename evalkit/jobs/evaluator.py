@@ -1,15 +1,21 @@
 """What an evaluator is, what it is given, and what it gives back."""
 
+import hashlib
+import json
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
 from evalkit.core.blocks import Block
-from evalkit.results.sweep import Row
+from evalkit.files import plain
+from evalkit.jobs.folders import slug
+from evalkit.results.sweep import Row, settings_name
 from evalkit.settings.evaluator import EvaluatorSettings
 from evalkit.settings.run import RunSettings
 from evalkit.settings.suite import SuiteSettings, TaskSettings
+
+_LONGEST_NAME = 80
 
 
 class SuiteEntry(NamedTuple):
@@ -25,7 +31,7 @@ class Job:
     """One run among several.
 
     Attributes:
-        swept: The settings that tell it from the others. They name its folder, so a repeat finds it again.
+        swept: The settings that tell it from the others. They name its folder.
         refresh: If its checkpoint has been written anew since the last time, score it again and don't refuse.
     """
 
@@ -33,6 +39,13 @@ class Job:
     swept: dict[str, Any] = field(default_factory=dict)
     refresh: bool = False
     entry: SuiteEntry | None = None
+
+    @property
+    def folder(self) -> str:
+        """Its folder within its sweep's, so that a repeat finds it again."""
+        name = slug(settings_name(self.swept))
+        digest = hashlib.sha256(json.dumps(plain(self.swept), sort_keys=True).encode()).hexdigest()[:8]
+        return f"{slug(name[-_LONGEST_NAME:]) or 'run'}-{digest}"
 
 
 @dataclass(frozen=True)
@@ -54,9 +67,6 @@ class Workspace(Protocol):
 
         A job's result is ``load_result(out / row["folder"])``. A job that still names a study runs as "reward".
         """
-
-    def folder_of(self, job: Job) -> str:
-        """The job's folder within ``out``."""
 
 
 class EvaluatorEntry(NamedTuple):

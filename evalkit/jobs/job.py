@@ -1,45 +1,49 @@
 """Runs one job: its evaluator, its store and its files."""
 
+import traceback
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from evalkit.core.registry import EVALUATORS
-from evalkit.errors import EvalkitError, InputError, RunError, describe_exception
+from evalkit.errors import EvalkitError, InputError, Notice, RunError, describe_exception
 from evalkit.evaluators.evaluation import Evaluation, Progress
+from evalkit.execution.executor import Executor
+from evalkit.execution.executors import open_executor
+from evalkit.execution.spec import RunSpec
+from evalkit.files import writing
+from evalkit.jobs.evaluator import Job
 from evalkit.jobs.folders import claimed
-from evalkit.jobs.store import FolderStore, write_failure
+from evalkit.jobs.store import FolderStore
 from evalkit.recording.paths import STEPS_FILES
 from evalkit.results.files import write_result
 from evalkit.results.result import Result
-from evalkit.rollout.cluster import Cluster
-from evalkit.rollout.recipe import Recipe
+from evalkit.results.sweep import Row, empty_row, result_row
 
 
 def run_job(
-    recipe: Recipe,
+    spec: RunSpec,
     progress: Progress | None = None,
     *,
     refresh: bool = False,
-    cluster: Cluster | None = None,
+    executor: Executor | None = None,
     recorder: Any = None,
 ) -> Result:
     """Evaluate one policy, resuming from and writing to ``settings.out`` if that is set.
 
     Whatever stops the run midway, Ctrl-C included, is raised again with the partial result, which has been written,
-    as its attribute ``result``. ``refresh`` is as for ``FolderStore``, and ``cluster`` is a sweep's, if it has one.
+    as its attribute ``result``. ``refresh`` is as for ``FolderStore``, and ``executor`` is a sweep's, if it has one.
     """
-    settings = recipe.settings
+    settings = spec.settings
     with ExitStack() as stack:
         out = store = None
         if settings.out is not None:
             out = stack.enter_context(claimed(settings.out))
-            comparable = recipe.model is None and recipe.env is None
+            comparable = spec.model is None and spec.env is None
             store = FolderStore(out, settings, comparable=comparable, refresh=refresh)
-        if cluster is None and settings.executor.name == "ray":
-            cluster = stack.enter_context(Cluster(settings.executor))
-        return _evaluate(Evaluation(recipe, store, progress, cluster), out, recorder)
+        executor = executor or stack.enter_context(open_executor(settings.executor))
+        return _evaluate(Evaluation(spec, store, progress, executor), out, recorder)
 
 
 def _evaluate(evaluation: Evaluation, out: Path | None, recorder: Any) -> Result:
@@ -70,7 +74,11 @@ def _evaluate(evaluation: Evaluation, out: Path | None, recorder: Any) -> Result
 def _stale_steps(result: Result, out: Path | None) -> list[str]:
     own = result.details.get("recordings", {}).get("steps")
     return [
-        f"{name} is from an earlier run in this folder, and may hold other episodes. record.steps={kind} renews it."
+        Notice(
+            "recording",
+            f"{name} is from an earlier run in this folder, and may hold other episodes. "
+            f"record.steps={kind} renews it.",
+        )
         for kind, name in STEPS_FILES.items()
         if out is not None and name != own and (out / name).exists()
     ]
@@ -78,7 +86,22 @@ def _stale_steps(result: Result, out: Path | None) -> list[str]:
 
 def _write(result: Result, out: Path | None) -> None:
     if out is not None:
-        try:
+        with writing(out):
             write_result(result, out)
-        except OSError as error:
-            raise write_failure(out, error) from error
+
+
+def row_of(executor: Executor, job: Job, workers: Any) -> Row:
+    """Run a job whose ``out`` is set. Whatever goes wrong is in its row."""
+    spec = RunSpec(replace(job.settings, workers=workers))
+    try:
+        return result_row(job.folder, job.swept, run_job(spec, refresh=job.refresh, executor=executor))
+    except EvalkitError as error:
+        return failed_row(job, error)
+    except (Exception, SystemExit) as error:
+        return failed_row(job, RunError(describe_exception(error), traceback.format_exc(), code="crashed"))
+
+
+def failed_row(job: Job, error: EvalkitError) -> Row:
+    row = empty_row(job.folder, job.swept, "failed", f"{error.message}\n{error.hint}".strip())
+    row |= {"code": error.code, "retry_with": list(error.retry_with)}
+    return row | {"env_id": job.settings.env.id, "policy_path": job.settings.policy.path}

@@ -1,12 +1,10 @@
 """What an output folder keeps so that a repeat plays only the missing episodes."""
 
 import json
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
-from evalkit.errors import InputError, RunError, describe_exception
-from evalkit.files import write_text
+from evalkit.errors import InputError, describe_exception, other_run, warnings_in, with_codes
+from evalkit.files import write_text, writing
 from evalkit.jobs.identity import code_changes, file_changes, identity_of, setting_changes
 from evalkit.jobs.journal import append_to_journal, read_journal
 from evalkit.recording.paths import recordings_in
@@ -50,17 +48,17 @@ class FolderStore:
         return None if self._provenance is None else (self._provenance, read_journal(self._folder / _JOURNAL_FILE))
 
     def save(self, provenance: Provenance) -> None:
-        with self._writing():
+        with writing(self._out):
             if self._provenance is None and not self._is_saved:
                 clear_outputs(self._out)
             self._is_saved = True
             self._folder.mkdir(parents=True, exist_ok=True)
             identity = self._identity if self._comparable else None
-            record = {"format_version": FORMAT_VERSION, "identity": identity, "provenance": provenance}
+            record = {"format_version": FORMAT_VERSION, "identity": identity, "provenance": with_codes(provenance)}
             write_text(self._folder / _RUN_FILE, json.dumps(record, indent=2))
 
     def append(self, episodes: Episodes) -> None:
-        with self._writing():
+        with writing(self._out):
             append_to_journal(self._folder / _JOURNAL_FILE, episodes)
 
     def variant(self, name: str, settings: RunSettings) -> "FolderStore":
@@ -79,7 +77,7 @@ class FolderStore:
         try:
             if not self._comparable or stored["identity"] is None:
                 raise self._refusal("already holds results; a run with a live Python object cannot be resumed")
-            provenance = stored["provenance"]
+            provenance = stored["provenance"] | {"warnings": warnings_in(stored["provenance"])}
             if stored["format_version"] == 1:
                 stored["identity"]["files"] = _upgraded(stored["identity"]["files"], self._identity["files"])
             changes = setting_changes(stored["identity"], self._identity) + code_changes(provenance)
@@ -92,14 +90,7 @@ class FolderStore:
         return None if changed_files else provenance
 
     def _refusal(self, reason: str) -> InputError:
-        return InputError(f"{self._out} {reason}", "Choose another out, or replace what is there:", ["overwrite=true"])
-
-    @contextmanager
-    def _writing(self) -> Iterator[None]:
-        try:
-            yield
-        except OSError as error:
-            raise write_failure(self._out, error) from error
+        return other_run(f"{self._out} {reason}")
 
 
 def _upgraded(stored: dict[str, str], current: dict[str, str]) -> dict[str, str]:
@@ -118,10 +109,3 @@ def clear_outputs(out: Path) -> None:
     resume = [out / RESUME_FOLDER / name for name in (_RUN_FILE, _JOURNAL_FILE)]
     for path in [*(out / name for name in _OUTPUTS), *recordings_in(out), *resume]:
         path.unlink(missing_ok=True)
-
-
-def write_failure(out: Path, error: OSError) -> RunError:
-    """The error for an output folder that stopped taking writes."""
-    return RunError(
-        f"cannot write to {out}: {error.strerror}", "Make room, then repeat the command with this out to resume it."
-    )

@@ -1,33 +1,31 @@
 """Runs many jobs into one folder, and sums them up."""
 
-import hashlib
-import json
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from time import perf_counter
 
 from evalkit.core.registry import EVALUATORS
-from evalkit.errors import InputError
+from evalkit.errors import InputError, RunError, other_run
 from evalkit.evaluators.evaluation import Progress
-from evalkit.files import plain, require_exists
+from evalkit.execution.executor import Executor
+from evalkit.execution.executors import open_executor
+from evalkit.files import plain, require_exists, writing
 from evalkit.jobs.evaluator import Findings, Job
-from evalkit.jobs.folders import claimed, slug
-from evalkit.jobs.pool import row_of, run_jobs, run_jobs_on
-from evalkit.jobs.store import FolderStore, clear_outputs, holds_a_run, write_failure
+from evalkit.jobs.folders import claimed
+from evalkit.jobs.job import failed_row, row_of
+from evalkit.jobs.store import FolderStore, clear_outputs, holds_a_run
 from evalkit.jobs.suite import sum_up
 from evalkit.results.files import RESULT_FILE
 from evalkit.results.gates import require_judgeable
 from evalkit.results.ranking import rank, shared_statistics
 from evalkit.results.result import Status
-from evalkit.results.sweep import SUMMARY_FILE, Row, Sweep, empty_row, load_sweep, settings_name, write_sweep
-from evalkit.rollout.cluster import Cluster
+from evalkit.results.sweep import SUMMARY_FILE, Row, Sweep, empty_row, load_sweep, write_sweep
 from evalkit.settings.evaluator import EvaluatorSettings
 from evalkit.settings.presets import preset_names
 from evalkit.settings.run import DEFAULT_EPISODES
-
-_LONGEST_NAME = 80
 
 
 class SweepFolder:
@@ -37,47 +35,37 @@ class SweepFolder:
         rows: Of every job begun so far, by folder.
     """
 
-    def __init__(self, out: Path, progress: Progress | None, cluster: Cluster | None = None) -> None:
+    def __init__(self, out: Path, progress: Progress | None, executor: Executor) -> None:
         self.out = out
-        self._cluster = cluster
+        self._executor = executor
         self.rows: dict[str, Row] = {}
         self._progress = progress or (lambda finished, planned: None)
         self._finished = 0
 
-    def folder_of(self, job: Job) -> str:
-        name = slug(settings_name(job.swept))
-        digest = hashlib.sha256(json.dumps(plain(job.swept), sort_keys=True).encode()).hexdigest()[:8]
-        return f"{slug(name[-_LONGEST_NAME:]) or 'run'}-{digest}"
-
     def run(self, jobs: Sequence[Job]) -> list[Row]:
-        placed = {self.folder_of(job): self._placed(job) for job in jobs}
+        placed = {job.folder: self._placed(job) for job in jobs}
         self._require_no_other_sweep(jobs)
         stored = {folder: _is_stored(job) for folder, job in placed.items()}
         unplayed = [job for folder, job in placed.items() if not stored[folder]]
-        _check_settings(unplayed, self._cluster)
+        _check_settings(unplayed, self._executor)
         self._finished = sum(folder not in placed for folder in self.rows)
         self.rows |= {folder: empty_row(folder, job.swept, "interrupted") for folder, job in placed.items()}
         self._progress(self._finished, len(self.rows))
         for job in (job for folder, job in placed.items() if stored[folder]):
-            self._receive(row_of(job, self._cluster))
+            self._receive(job, row_of(self._executor, job, job.settings.workers))
         alike = defaultdict(list)
         for job in unplayed:
             alike[job.settings.device, job.settings.workers].append(job)
         for group in alike.values():
-            if self._cluster is None:
-                run_jobs(group, self._receive)
-            else:
-                run_jobs_on(self._cluster, group, self._receive)
-        return [self.rows[self.folder_of(job)] for job in jobs]
+            self._executor.map(partial(row_of, self._executor), group, group[0].settings, self._receive)
+        return [self.rows[job.folder] for job in jobs]
 
     def _placed(self, job: Job) -> Job:
         evaluator = EvaluatorSettings() if job.settings.evaluator.is_study else job.settings.evaluator
-        return replace(
-            job, settings=replace(job.settings, evaluator=evaluator, out=str(self.out / self.folder_of(job)))
-        )
+        return replace(job, settings=replace(job.settings, evaluator=evaluator, out=str(self.out / job.folder)))
 
-    def _receive(self, row: Row) -> None:
-        self.rows[row["folder"]] = row
+    def _receive(self, job: Job, outcome: Row | RunError) -> None:
+        self.rows[job.folder] = failed_row(job, outcome) if isinstance(outcome, RunError) else outcome
         self._finished += 1
         self._progress(self._finished, len(self.rows))
 
@@ -90,11 +78,10 @@ class SweepFolder:
             folders = {row["folder"] for row in earlier.rows if (self.out / row["folder"]).exists()}
             # A trainer that is being followed may have replaced every one of its checkpoints by now.
             follows = jobs[0].refresh and earlier.evaluator == jobs[0].settings.evaluator.name
-            other_sweep = bool(folders) and not follows and folders.isdisjoint(map(self.folder_of, jobs))
+            other_sweep = bool(folders) and not follows and folders.isdisjoint(job.folder for job in jobs)
         if other_sweep or holds_a_run(self.out):
-            hint = "Choose another out, or replace what is there:"
             why = ": none of its jobs has the swept settings and paths of one of these" if other_sweep else ""
-            raise InputError(f"{self.out} already holds the results of other runs{why}", hint, ["overwrite=true"])
+            raise other_run(f"{self.out} already holds the results of other runs{why}")
 
 
 def run_sweep(jobs: Sequence[Job], out: str, progress: Progress | None = None) -> Sweep:
@@ -105,7 +92,7 @@ def run_sweep(jobs: Sequence[Job], out: str, progress: Progress | None = None) -
     Raises:
         InputError: A setting of any job is bad, or ``out`` holds other runs. Nothing was played.
     """
-    evaluator, executor, started = jobs[0].settings.evaluator, jobs[0].settings.executor, perf_counter()
+    evaluator, started = jobs[0].settings.evaluator, perf_counter()
     _require_one_kind(jobs)
 
     def finish(findings: Findings, status: Status) -> Sweep:
@@ -119,16 +106,14 @@ def run_sweep(jobs: Sequence[Job], out: str, progress: Progress | None = None) -
             total_s=perf_counter() - started,
             rows=rows,
         )
-        try:
+        with writing(folder):
             if jobs[0].settings.overwrite and holds_a_run(folder):
                 clear_outputs(folder)
             write_sweep(summary, folder)
-        except OSError as error:
-            raise write_failure(folder, error) from error
         return summary
 
-    with claimed(out) as folder, Cluster(executor) as cluster:
-        workspace = SweepFolder(folder, progress, cluster if executor.name == "ray" else None)
+    with claimed(out) as folder, open_executor(jobs[0].settings.executor) as executor:
+        workspace = SweepFolder(folder, progress, executor)
         try:
             if evaluator.is_study:
                 findings = EVALUATORS[evaluator.name].run(list(jobs), workspace)
@@ -168,11 +153,11 @@ def _is_stored(job: Job) -> bool:
     return (folder / RESULT_FILE).exists() and (wanted == "auto" or len(stored[1]) >= wanted)
 
 
-def _check_settings(jobs: Sequence[Job], cluster: Cluster | None) -> None:
+def _check_settings(jobs: Sequence[Job], executor: Executor) -> None:
     """Refuse what can't work with any checkpoint. This also pays for the imports, once, before any fork."""
     if not jobs:
         return
-    from evalkit.envs.registry import find_env
+    from evalkit.envs.registry import require_known
 
     if any(job.settings.policy.path is None for job in jobs):
         raise InputError("no policy was given", "Name checkpoints with policy=GLOB, or try:", ["policy=random"])
@@ -181,10 +166,9 @@ def _check_settings(jobs: Sequence[Job], cluster: Cluster | None) -> None:
             require_exists(name)
     envs = {repr(job.settings.env): job.settings.env for job in jobs if job.settings.env.id}
     for env in envs.values():
-        find_env(str(env.id))
+        require_known(env)
     from evalkit.envs.opening import open_env
-    from evalkit.rollout import local, setup  # noqa: F401
-    from evalkit.rollout.devices import find_device
+    from evalkit.execution.executors.local import play  # noqa: F401
 
     infos = {key: open_env(env).info for key, env in envs.items()}
     for job in (job for job in jobs if job.settings.env.id):
@@ -195,4 +179,4 @@ def _check_settings(jobs: Sequence[Job], cluster: Cluster | None) -> None:
 
             require_recordable(job.settings)
     for device in {job.settings.device.name for job in jobs}:
-        (find_device if cluster is None else cluster.task_device)(device)
+        executor.require_device(device)

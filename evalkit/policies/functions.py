@@ -8,6 +8,7 @@ import torch
 from gymnasium import spaces
 from torch import Tensor, nn
 
+from evalkit.errors import Notice
 from evalkit.policies.heads import Direct, Gaussian, compose
 from evalkit.policies.models import require_bounds
 from evalkit.policies.network.policy import NetworkPolicy
@@ -15,9 +16,10 @@ from evalkit.policies.task import Task, sample_observations
 from evalkit.settings.policy import Squash
 from evalkit.spaces import Tree, leaves, map_tree
 
-_KEEPS_STATE = (
+_KEEPS_STATE = Notice(
+    "policy_state",
     "The policy object changes when it is called, and all episodes take turns calling it. If it remembers earlier "
-    "steps, the score is wrong. Put the memory into an RNN, GRU or LSTM layer, or a recurrent TorchRL actor."
+    "steps, the score is wrong. Put the memory into an RNN, GRU or LSTM layer, or a recurrent TorchRL actor.",
 )
 
 

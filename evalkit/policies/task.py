@@ -24,6 +24,8 @@ class Task:
 class MisfitError(InputError):
     """A policy does not fit an environment. Whoever loaded it adds the file's name and the env that it records."""
 
+    code = "misfit"
+
     @classmethod
     def between(cls, task: Task, observation: str, actions: str) -> "MisfitError":
         """The error for a policy that reads ``observation`` ("shape (4,)") and gives ``actions`` ("2 discrete")."""

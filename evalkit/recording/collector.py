@@ -12,7 +12,7 @@ from evalkit.recording.text import to_json
 from evalkit.rollout.observers import Transition
 
 if TYPE_CHECKING:
-    from evalkit.rollout.setup import Setup
+    from evalkit.execution.loaded import LoadedRun
 
 _OWN_NAMES = ("episode", "env_seed", "step", "observation", "action", "reward", "terminated", "truncated", "info")
 
@@ -25,7 +25,7 @@ def info_name(key: str) -> str:
 class Collector:
     """A ``TapObserver`` that sends ``Steps``, in the order in which they were played."""
 
-    def __init__(self, setup: "Setup", send: Callable[[Steps], None]) -> None:
+    def __init__(self, setup: "LoadedRun", send: Callable[[Steps], None]) -> None:
         self._send = send
         self._rows: list[np.ndarray] = []
         self._infos: list[dict[str, Any]] = []

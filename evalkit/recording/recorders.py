@@ -2,13 +2,12 @@
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
-from contextlib import contextmanager
 from os import PathLike
 from pathlib import Path
 from typing import Protocol, Self, runtime_checkable
 
-from evalkit.errors import InputError, RunError
+from evalkit.errors import InputError
+from evalkit.files import writing
 from evalkit.recording.paths import partial_path
 from evalkit.recording.record import Record, Steps
 
@@ -109,24 +108,16 @@ class FileRecorder(ABC):
     def _end(self, whole: bool) -> None:
         if self._is_open:
             self._is_open, self._is_closed = False, True
-            with self._failures():
+            with writing(self.path):
                 self._finish()
                 if whole:
                     self._partial.replace(self.path)
-
-    @contextmanager
-    def _failures(self) -> Iterator[None]:
-        try:
-            yield
-        except OSError as error:
-            reason = error.strerror or error
-            raise RunError(f"cannot write {self.path}: {reason}", "Make room, then run it again.") from error
 
 
 def write_steps(recorder: Recorder, steps: Steps) -> None:
     """Hand a recorder many steps: as columns if it can take them, unless a subclass has its own ``write``."""
     if isinstance(recorder, FileRecorder) and type(recorder).write is FileRecorder.write:
-        with recorder._failures():
+        with writing(recorder.path):
             recorder._ensure_open()
             recorder._write_steps(steps)
     else:

@@ -12,14 +12,14 @@ from typing import Any
 import numpy as np
 
 from evalkit.envs.backend import Camera
-from evalkit.errors import EvalkitError, InputError, RunError, describe_exception
+from evalkit.errors import InputError, RunError, describe_exception
+from evalkit.execution.loaded import LoadedRun
 from evalkit.recording.encoder import video_writer
 from evalkit.results.episodes import Episodes
 from evalkit.rollout.isolation import isolated
 from evalkit.rollout.loop import run_loop
 from evalkit.rollout.plan import Plan
 from evalkit.rollout.processes import Worker, process_context
-from evalkit.rollout.recipe import Recipe
 from evalkit.rollout.schedules import EpisodeList
 from evalkit.rollout.slots import Slots
 
@@ -31,11 +31,11 @@ class Replayer:
         InputError: The environment cannot be drawn here.
     """
 
-    def __init__(self, recipe: Recipe) -> None:
-        context = process_context(recipe.setup.device.type)
+    def __init__(self, run: LoadedRun) -> None:
+        context = process_context(run.device.type)
         if "OpenGL.GL" in sys.modules:  # a renderer's threads don't survive a fork
             context = multiprocessing.get_context("spawn")
-        self._worker = Worker(context, partial(_serve, recipe))
+        self._worker = Worker(context, partial(_serve, run), may_refuse=True)
         try:
             self._answer()
         except BaseException:
@@ -49,7 +49,7 @@ class Replayer:
             # A folder, because an encoder that outlives an interrupted replay could make a scratch file anew.
             with TemporaryDirectory(prefix=".", dir=path.parent, ignore_cleanup_errors=True) as folder:
                 scratch = Path(folder, path.name).absolute()
-                self._worker.connection.send((episode, scratch))
+                self._worker.send((episode, scratch))
                 replayed = self._answer()
                 scratch.replace(path)
         except OSError as error:
@@ -60,16 +60,8 @@ class Replayer:
         self._worker.stop()
 
     def _answer(self) -> Any:
-        try:
-            answer = self._worker.connection.recv()
-        except (EOFError, OSError):
-            raise RunError(
-                f"the process that draws the videos {self._worker.cause_of_death()}",
-                'Check that the environment renders. A script needs its work under if __name__ == "__main__".',
-            ) from None
-        if isinstance(answer, EvalkitError):
-            raise answer
-        return answer
+        hint = 'Check that the environment renders. A script needs its work under if __name__ == "__main__".'
+        return self._worker.receive(lambda cause: (f"the process that draws the videos {cause}", hint))
 
 
 class _Filmed(EpisodeList):
@@ -86,13 +78,13 @@ class _Filmed(EpisodeList):
         self._shoot()
 
 
-def _serve(recipe: Recipe, connection: Connection) -> None:
-    with isolated(recipe.setup.device.type):
-        backend = recipe.setup.backend
+def _serve(run: LoadedRun, connection: Connection) -> None:
+    with isolated(run.device.type):
+        backend = run.backend
         if backend.camera is None:
             raise InputError(f"the backend {backend.name} cannot draw {backend.info['id']}", "Leave record.video out.")
         camera = backend.camera()
-        slots = Slots(camera.env, recipe.setup.policy, backend.info["max_steps"])
+        slots = Slots(camera.env, run.policy, backend.info["max_steps"])
         shape = camera.frame().shape
         connection.send(None)
         while True:

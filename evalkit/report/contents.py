@@ -75,7 +75,7 @@ def _add_shared_boards(document: Document, runs: Sequence[SavedRun]) -> None:
     by_file = {str(run.file): run.result for run in runs}
     rows = [result_row(str(run.file), {"policy": run.name}, run.result) for run in runs]
     for env_id, board in leaderboards(rank(rows, Path())).items():
-        document.take([board_finding(env_id, board), *(board_blocks(env_id, board, by_file.get) if board[1:] else [])])
+        document.take([*board_finding(env_id, board), *(board_blocks(env_id, board, by_file.get) if board[1:] else [])])
 
 
 def _state_jobs(document: Document, saved: SavedSweep, prefix: str) -> None:

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from evalkit.errors import InputError, describe_exception
+from evalkit.errors import InputError, describe_exception, warnings_in, with_codes
 from evalkit.files import atomic_path, csv_cell, plain, read_text
 from evalkit.results.episodes import Episodes
 from evalkit.results.result import FORMAT_VERSION, Result
@@ -26,7 +26,7 @@ _HEADER_FIELDS = [field.name for field in fields(Result) if field.name != "episo
 def result_json(result: Result) -> Iterator[str]:
     """The text of result.json in pieces, an episode to a line, so that it never has to fit in memory."""
     header = {"format_version": FORMAT_VERSION} | {name: plain(getattr(result, name)) for name in _HEADER_FIELDS}
-    yield json.dumps(header, indent=2, allow_nan=False).removesuffix("\n}") + ',\n  "episodes": ['
+    yield json.dumps(with_codes(header), indent=2, allow_nan=False).removesuffix("\n}") + ',\n  "episodes": ['
     encode = json.JSONEncoder(allow_nan=False).encode
     for position, row in enumerate(result.episodes.rows()):
         yield f"{',' if position else ''}\n    {encode(row)}"
@@ -85,4 +85,5 @@ def load_result(path: str | PathLike[str]) -> Result:
         for name, values in {"return": episodes.returns, **episodes.metrics}.items():
             if not np.isfinite(values).all():
                 raise ValueError(f"a {name} is missing or not finite")
+        data["warnings"] = warnings_in(data)
         return Result(episodes=episodes, **{name: data[name] for name in _HEADER_FIELDS})

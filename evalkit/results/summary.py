@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from evalkit.errors import Notice
 from evalkit.files import plain
 from evalkit.results.episodes import UNKNOWN_SUCCESS, Episodes
 from evalkit.stats import intervals
@@ -61,13 +62,21 @@ def sample_warnings(episodes: Episodes) -> list[str]:
     count = len(episodes)
     if count > 1 and all(map(all_equal, (episodes.first_obs_hash, episodes.returns, episodes.length))):
         return [
-            f"All {count:,} episodes are the same trajectory (one first observation, return and length), so they "
-            "count as one. Check that the environment uses its reset seed, or set deterministic=false."
+            Notice(
+                "one_trajectory",
+                f"All {count:,} episodes are the same trajectory (one first observation, return and length), so they "
+                "count as one. Check that the environment uses its reset seed, or set deterministic=false.",
+            )
         ]
     warnings = return_warnings(episodes.returns)
     silent = int((episodes.success == UNKNOWN_SUCCESS).sum())
     if 0 < silent < count:
-        warnings.append(f"{silent:,} of {count:,} episodes ended without a success flag, and count as not successful.")
+        warnings.append(
+            Notice(
+                "no_success_flag",
+                f"{silent:,} of {count:,} episodes ended without a success flag, and count as not successful.",
+            )
+        )
     return warnings
 
 
@@ -75,21 +84,33 @@ def return_warnings(returns: np.ndarray) -> list[str]:
     """The part of ``sample_warnings`` that the returns alone can tell."""
     count = len(returns)
     if count < 2:
-        return [f"One episode gives no interval. Play {ENOUGH_EPISODES} episodes or more."] if count else []
-    warnings = []
+        return (
+            [Notice("few_episodes", f"One episode gives no interval. Play {ENOUGH_EPISODES} episodes or more.")]
+            if count
+            else []
+        )
+    warnings: list[str] = []
     skew = intervals.skewness(returns)
     if count < ENOUGH_EPISODES:
         warnings.append(
-            f"{count} episodes are too few to trust: rare bad episodes are easily missed, and then the interval is "
-            f"too narrow. Play {ENOUGH_EPISODES} episodes or more."
+            Notice(
+                "few_episodes",
+                f"{count} episodes are too few to trust: rare bad episodes are easily missed, and then the interval is "
+                f"too narrow. Play {ENOUGH_EPISODES} episodes or more.",
+            )
         )
     elif count < _EPISODES_PER_SQUARED_SKEW * skew**2:
         warnings.append(
-            f"A few extreme episodes dominate the spread (skewness {skew:.1f}), so {count:,} episodes are too few to "
-            "trust the mean's interval fully. Play more episodes."
+            Notice(
+                "few_episodes",
+                f"A few extreme episodes dominate the spread (skewness {skew:.1f}), so {count:,} episodes are too few "
+                "to trust the mean's interval fully. Play more episodes.",
+            )
         )
     if all_equal(returns):
-        warnings.append(f"All {count:,} episodes returned {returns[0]:g}, but {unseen_failures(count)}.")
+        warnings.append(
+            Notice("no_spread", f"All {count:,} episodes returned {returns[0]:g}, but {unseen_failures(count)}.")
+        )
     return warnings
 
 

@@ -3,11 +3,12 @@
 import csv
 import io
 import json
-from dataclasses import asdict, dataclass, fields
+from dataclasses import dataclass, fields
 from os import PathLike
 from pathlib import Path
 from typing import Any, Literal, TypedDict
 
+from evalkit.errors import warnings_in, with_codes
 from evalkit.files import csv_cell, plain, write_text
 from evalkit.results.files import output_file
 from evalkit.results.result import Result, Status
@@ -17,6 +18,9 @@ SUMMARY_FILE = "summary.json"
 SUMMARY_CSV = "summary.csv"
 
 
+_NOT_IN_CSV = ("folder", "settings", "code", "retry_with", "warnings")
+
+
 class Row(TypedDict):
     """One job. Its numbers are None unless its status is "complete"."""
 
@@ -24,6 +28,7 @@ class Row(TypedDict):
     settings: dict[str, Any]  # those that were swept
     status: Literal["complete", "failed", "interrupted", "skipped"]
     error: str | None
+    code: str | None  # the error's
     retry_with: list[str]  # settings that would mend the error
     env_id: str | None
     policy_path: str | None
@@ -94,13 +99,14 @@ def settings_name(swept: dict[str, Any]) -> str:
 
 def sweep_json(sweep: Sweep) -> str:
     """The text of summary.json."""
-    return json.dumps({"format_version": FORMAT_VERSION, **plain(asdict(sweep))}, indent=2, allow_nan=False) + "\n"
+    data = vars(sweep) | {"rows": list(map(with_codes, sweep.rows))}
+    return json.dumps({"format_version": FORMAT_VERSION, **plain(data)}, indent=2, allow_nan=False) + "\n"
 
 
 def write_sweep(sweep: Sweep, folder: Path) -> None:
     """Write summary.csv and summary.json, each atomically."""
     swept = list(dict.fromkeys(key for row in sweep.rows for key in row["settings"]))
-    columns = [name for name in Row.__annotations__ if name not in ("folder", "settings", "retry_with", "warnings")]
+    columns = [name for name in Row.__annotations__ if name not in _NOT_IN_CSV]
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
     writer.writerow(["folder", *(f"settings.{key}" if key in columns else key for key in swept), *columns])
@@ -119,5 +125,6 @@ def load_sweep(path: str | PathLike[str]) -> Sweep:
         InputError: The file is missing, damaged, not a summary, or from a newer evalkit.
     """
     with output_file(path, SUMMARY_FILE, FORMAT_VERSION) as data:
-        data["rows"] = [{name: row[name] for name in Row.__annotations__} for row in data["rows"]]
+        rows = [{"code": None} | row | {"warnings": warnings_in(row)} for row in data["rows"]]
+        data["rows"] = [{name: row[name] for name in Row.__annotations__} for row in rows]
         return Sweep(**{field.name: data[field.name] for field in fields(Sweep)})

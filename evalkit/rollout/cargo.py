@@ -1,4 +1,4 @@
-"""Carries a recipe to a machine that shares no files with this one: its checkpoint, side files and the user's code.
+"""Carries a run to a machine that shares no files with this one: its checkpoint, side files and the user's code.
 
 The other machine rebuilds the files under a scratch folder, each at the absolute path that it has here, and works in
 the copy of our working directory. So relative paths mean what they mean here.
@@ -18,10 +18,12 @@ from typing import Any, NamedTuple
 
 import cloudpickle
 
+from evalkit.core.plugins import OwnAdditions
 from evalkit.errors import InputError, describe_exception
+from evalkit.execution.load import load
+from evalkit.execution.spec import RunSpec
 from evalkit.files import existing, require_exists
 from evalkit.importing import importable
-from evalkit.rollout.recipe import Recipe
 from evalkit.settings.marks import Mark, input_files, texts_in, walk, with_texts
 from evalkit.settings.run import RunSettings
 from evalkit.versions import user_modules
@@ -43,31 +45,33 @@ class Cargo(NamedTuple):
 
 
 class _Packer(cloudpickle.Pickler):
-    """Notes every recipe, even one deep inside an observer."""
+    """Notes every run, even one deep inside an observer."""
 
     def __init__(self, file: io.BytesIO) -> None:
         super().__init__(file)
-        self.recipes: list[Recipe] = []
+        self.runs: list[Any] = []
 
     def reducer_override(self, value: Any) -> Any:
-        if not isinstance(value, Recipe):
+        from evalkit.execution.loaded import LoadedRun
+
+        if not isinstance(value, LoadedRun):
             return super().reducer_override(value)
-        self.recipes.append(value)
-        return _landed_recipe, (*_portable(value), value.model, value.env)
+        self.runs.append(value)
+        return _landed_run, (*_portable(value), value.spec.model, value.spec.env)
 
 
 def pack(objects: Any) -> Cargo:
-    """``objects`` with every file that the recipes among them read when they were built here."""
+    """``objects`` with every file that the runs among them read when they were loaded here."""
     packer = _Packer(buffer := io.BytesIO())
     try:
-        packer.dump(objects)
+        packer.dump((OwnAdditions(), objects))
     except (pickle.PicklingError, TypeError, AttributeError, RuntimeError) as error:
         raise InputError(
             f"the policy or the environment cannot be sent to Ray: {describe_exception(error)}",
             "Save the policy to a file, or name each as module:factory.",
         ) from error
-    places = {place for recipe in packer.recipes for place in _own_code(recipe)}
-    paths = [*(file for recipe in packer.recipes for file in _inputs(recipe)), *_code_files(places)]
+    places = {place for run in packer.runs for place in _own_code(run)}
+    paths = [*(file for run in packer.runs for file in _inputs(run)), *_code_files(places)]
     try:
         files = {name: Path(name).read_bytes() for name in set(map(os.path.abspath, paths))}
     except OSError as error:
@@ -100,9 +104,9 @@ def _landed(absolute: str) -> Path:
     return _ROOT.joinpath(*Path(absolute).parts[1:])
 
 
-def _portable(recipe: Recipe) -> tuple[RunSettings, dict[str, str]]:
+def _portable(run: Any) -> tuple[RunSettings, dict[str, str]]:
     """The settings, and the absolute path of each name in them that leads out of the working directory."""
-    settings, checkpoint = recipe.settings, recipe.setup.checkpoint
+    settings, checkpoint = run.spec.settings, run.checkpoint
     if checkpoint.path and str(settings.policy.path).startswith("hf://"):
         settings = replace(settings, policy=replace(settings.policy, path=str(checkpoint.path)))
     files = input_files(settings) | {"policy.path": existing(settings.policy.path or "")}
@@ -112,27 +116,27 @@ def _portable(recipe: Recipe) -> tuple[RunSettings, dict[str, str]]:
     return settings, {texts[name]: os.path.abspath(path) for name, path in outside.items()}  # noqa: PTH100
 
 
-def _landed_recipe(settings: RunSettings, outside: dict[str, str], model: Any, env: Any) -> Recipe:
+def _landed_run(settings: RunSettings, outside: dict[str, str], model: Any, env: Any) -> Any:
     def landed(text: str) -> str:
         return str(_landed(outside[text])) if text in outside else text
 
-    return Recipe(with_texts(settings, Mark.PATH | Mark.ARGUMENTS, landed), model, env)
+    return load(RunSpec(with_texts(settings, Mark.PATH | Mark.ARGUMENTS, landed), model, env))
 
 
-def _inputs(recipe: Recipe) -> Iterator[Path]:
-    checkpoint, settings = recipe.setup.checkpoint, recipe.settings
+def _inputs(run: Any) -> Iterator[Path]:
+    checkpoint, settings = run.checkpoint, run.spec.settings
     for path in filter(None, [checkpoint.path, *checkpoint.side_files, *input_files(settings).values()]):
         yield from _files_in(path)
     for name in settings.executor.files:
         yield from _files_in(require_exists(name))
 
 
-def _own_code(recipe: Recipe) -> set[Path]:
+def _own_code(run: Any) -> set[Path]:
     """The file or folder of each top-level module of the user's that is loaded and is not installed."""
-    settings = recipe.settings
-    if recipe.model is not None or recipe.env is not None:  # like a trusted pickle, it may come from any module
+    settings = run.spec.settings
+    if run.spec.model is not None or run.spec.env is not None:  # like a trusted pickle, it may come from any module
         settings = replace(settings, policy=replace(settings.policy, trust=True))
-    files = {str(Path(name).absolute()) for name in user_modules(settings)}
+    files = {str(Path(name).absolute()) for name in user_modules(settings) | run.provenance["modules"]}
     modules = {name: getattr(module, "__dict__", {}) for name, module in list(sys.modules.items())}
     packages = {name.partition(".")[0] for name, module in modules.items() if str(module.get("__file__")) in files}
     tops = [modules[name] for name in packages if name in modules]

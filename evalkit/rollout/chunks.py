@@ -28,7 +28,7 @@ class Played(NamedTuple):
     Attributes:
         pieces, tail: Its messages, pickled one after another. All but the tail wait in Ray's object store, which
             spills to disk, so a recording needs no more memory than a piece.
-        provenance: As the node found it; None if the recipe could not be built there.
+        provenance: As the node found it; None if the run could not be loaded there.
         error: Why it stopped early. The messages then hold the episodes that had finished.
     """
 
@@ -39,11 +39,11 @@ class Played(NamedTuple):
 
 
 def play_chunk(cargo: Cargo, chunk: Plan) -> Played:
-    """Play ``chunk`` with the recipe and the observers in ``cargo``."""
+    """Play ``chunk`` with the run and the observers in ``cargo``."""
     _import_torch()
     import ray
 
-    from evalkit.rollout import local
+    from evalkit.execution.executors.local.play import play
     from evalkit.rollout.share import Report
 
     pieces, tail, provenance, failure = [], bytearray(), None, None
@@ -58,9 +58,9 @@ def play_chunk(cargo: Cargo, chunk: Plan) -> Played:
 
     with unpacked(cargo):
         try:
-            recipe, observers = _opened(cargo.pickled, hash(frozenset(cargo.files.items())))
-            provenance = recipe.setup.provenance
-            local.play(recipe, chunk, observers, keep)
+            _, (run, observers) = _opened(cargo.pickled, hash(frozenset(cargo.files.items())))
+            provenance = run.provenance
+            play(run, observers, chunk, keep)
         except EvalkitError as error:
             where = "" if provenance else "on a Ray node: "
             advice = "Install there what is installed here; executor.files=[...] sends further files."
@@ -87,7 +87,7 @@ def _import_torch() -> None:
     """With the garbage collector off, which saves a third of the time. This process is Ray's, and runs only our job."""
     gc.disable()
     try:
-        import_module("evalkit.rollout.local")
+        import_module("evalkit.execution.executors.local.play")
         gc.freeze()
     finally:
         gc.enable()

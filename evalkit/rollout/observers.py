@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 import numpy as np
 
 if TYPE_CHECKING:
-    from evalkit.rollout.setup import Setup
     from evalkit.spaces import Tree
 
 
@@ -48,9 +47,9 @@ class Tap(NamedTuple):
     """An observer in every worker, with a line back to the caller.
 
     Attributes:
-        make: Called in each worker as ``make(setup, send)``. It must pickle, as must whatever is sent.
+        make: Called in each worker as ``make(loaded_run, send)``. It must pickle, as must whatever is sent.
         receive: Called in the caller's process with each thing sent, in each worker's order.
     """
 
-    make: Callable[["Setup", Callable[[Any], None]], TapObserver]
+    make: Callable[[Any, Callable[[Any], None]], TapObserver]
     receive: Callable[[Any], None]

@@ -3,17 +3,20 @@
 import gc
 import multiprocessing
 import os
+import pickle
 import signal
 import sys
 import threading
 import traceback
 from collections.abc import Callable
+from contextlib import suppress
 from multiprocessing.connection import Connection
 from types import FrameType
 from typing import Any
 
 import cloudpickle
 
+from evalkit.core.plugins import OwnAdditions
 from evalkit.errors import EvalkitError, RunError
 
 _WATCHER = "evalkit-parent-watcher"
@@ -40,18 +43,39 @@ def process_context(device: str = "cpu") -> Any:
 
 
 class Worker:
-    """A process that runs ``task(connection, *shared)``. If the task raises, an EvalkitError is its last message.
+    """A process that runs ``task(connection, *shared)``. ``connection`` is our end, to wait on."""
 
-    Attributes:
-        connection: Our end. Receiving raises EOFError once the process has gone.
-    """
-
-    def __init__(self, context: Any, task: Callable[..., None], *shared: Any) -> None:
+    def __init__(self, context: Any, task: Callable[..., None], *shared: Any, may_refuse: bool = False) -> None:
+        self.may_refuse = may_refuse  # nothing has been played yet, so its InputError stays one
         self.connection, theirs = context.Pipe()
-        portable = task if context.get_start_method() == "fork" else cloudpickle.dumps(task)
+        portable = task if context.get_start_method() == "fork" else cloudpickle.dumps((OwnAdditions(), task))
         self.process = context.Process(target=_serve, args=(portable, theirs, *shared))
         self.process.start()
         theirs.close()
+
+    def send(self, message: Any) -> None:
+        """If the process has gone, the next ``receive`` says why."""
+        with suppress(OSError):
+            # Multiprocessing's own pickler would move live weights into shared memory.
+            self.connection.send_bytes(pickle.dumps(message))
+
+    def receive(self, on_death: Callable[[str], tuple[str, str]]) -> Any:
+        """The task's next message, or its error, raised here.
+
+        If the process has gone, ``on_death`` turns "exited with code 1" or the like into a RunError's message and hint.
+        """
+        try:
+            message = self.connection.recv()
+        except (EOFError, OSError):
+            self.process.join(5)
+            code = self.process.exitcode or 0
+            cause = (
+                f"was killed by signal {-code} ({signal.strsignal(-code)})" if code < 0 else f"exited with code {code}"
+            )
+            raise RunError(*on_death(cause), code="worker_died") from None
+        if isinstance(message, EvalkitError):
+            raise message if self.may_refuse else RunError(message.message, message.hint, code=message.code)
+        return message
 
     def stop(self) -> None:
         """End the process, whatever it is doing. It gets a moment to close its environments."""
@@ -60,12 +84,6 @@ class Worker:
         self.process.kill()
         self.process.join()
         self.connection.close()
-
-    def cause_of_death(self) -> str:
-        """Why the process has gone, as in "the worker ..."."""
-        self.process.join(5)
-        code = self.process.exitcode or 0
-        return f"was killed by signal {-code} ({signal.strsignal(-code)})" if code < 0 else f"exited with code {code}"
 
 
 def _serve(task: Callable[..., None] | bytes, connection: Connection, *shared: Any) -> None:
@@ -81,11 +99,11 @@ def _serve(task: Callable[..., None] | bytes, connection: Connection, *shared: A
     except (BrokenPipeError, ConnectionResetError, EOFError, KeyboardInterrupt):
         pass  # the parent has gone, or is stopping us
     except Exception:
-        connection.send(RunError(f"a worker crashed:\n{traceback.format_exc()}"))
+        connection.send(RunError(f"a worker crashed:\n{traceback.format_exc()}", code="crashed"))
 
 
 def _run(task: Callable[..., None] | bytes, *arguments: Any) -> None:
-    (cloudpickle.loads(task) if isinstance(task, bytes) else task)(*arguments)
+    (cloudpickle.loads(task)[1] if isinstance(task, bytes) else task)(*arguments)
 
 
 def _unwind(number: int, frame: FrameType | None) -> None:

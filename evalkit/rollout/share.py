@@ -8,14 +8,13 @@ from typing import Any, NamedTuple
 import torch
 from gymnasium import spaces
 
+from evalkit.execution.loaded import LoadedRun
 from evalkit.results.episodes import Episodes
 from evalkit.rollout.isolation import isolated
 from evalkit.rollout.loop import run_loop
 from evalkit.rollout.observers import Observer, Transition
 from evalkit.rollout.plan import Plan
-from evalkit.rollout.recipe import Recipe
 from evalkit.rollout.schedules import EpisodeList
-from evalkit.rollout.setup import Setup
 from evalkit.rollout.slots import Slots
 from evalkit.versions import user_modules
 
@@ -34,6 +33,7 @@ class Report(NamedTuple):
     env_s: float
     warnings: list[str]
     modules: dict[str, str]
+    device: str
     unit_outputs: bool  # every output lay within +-1 although the bounds are others
 
 
@@ -50,7 +50,7 @@ class Share:
         probe_seed: If set, it checks afterwards that the environment honours this seed.
     """
 
-    recipe: Recipe
+    run: LoadedRun
     slots: int
     observers: Sequence[Callable[..., Any]] = ()
     probe_seed: int | None = None
@@ -65,16 +65,16 @@ class Share:
 
         ``on_call`` is as ``BatchedEnv.on_call``.
         """
-        setup = self.recipe.setup
-        taps = [make(setup, partial(_send_observed, send, tap)) for tap, make in enumerate(self.observers)]
-        array_device = array_device_for(setup, bool(taps))
-        ranges = [_OutputRange()] if _may_lack_scaling(setup) else []
+        run = self.run
+        taps = [make(run, partial(_send_observed, send, tap)) for tap, make in enumerate(self.observers)]
+        array_device = array_device_for(run, bool(taps))
+        ranges = [_OutputRange()] if _may_lack_scaling(run) else []
         observers: list[Observer] = [*taps, *ranges]
         schedule = EpisodeList(claim, send)
-        with isolated(setup.device.type):
-            env = setup.backend.batch(self.slots, array_device) if array_device else setup.backend.batch(self.slots)
+        with isolated(run.device.type):
+            env = run.backend.batch(self.slots, array_device) if array_device else run.backend.batch(self.slots)
             env.on_call = on_call
-            slots = Slots(env, setup.policy, setup.backend.info["max_steps"])
+            slots = Slots(env, run.policy, run.backend.info["max_steps"])
             try:
                 run_loop(slots, schedule, observers)
             finally:
@@ -82,20 +82,19 @@ class Share:
                 for tap in taps:
                     tap.close()
                 schedule.flush()
-            if self.probe_seed is not None and setup.backend.probe:
+            if self.probe_seed is not None and run.backend.probe:
                 on_call(self.probe_seed)
-                env.warnings.update(setup.backend.probe(self.probe_seed))
+                env.warnings.update(run.backend.probe(self.probe_seed))
                 on_call(None)
         unit_outputs = any(seen.within_unit for seen in ranges)
-        send(
-            Report(slots.policy_s, slots.env_s, sorted(env.warnings), user_modules(self.recipe.settings), unit_outputs)
-        )
+        modules, device = user_modules(run.spec.settings), run.provenance["device"]
+        send(Report(slots.policy_s, slots.env_s, sorted(env.warnings), modules, device, unit_outputs))
 
 
-def array_device_for(setup: Setup, observed: bool) -> torch.device | None:
+def array_device_for(run: LoadedRun, observed: bool) -> torch.device | None:
     """Where the environment's arrays live: beside the policy if that is on CUDA and nothing needs them on the host."""
-    can = setup.backend.traits.runs_on_device and setup.policy.runs_on_device and setup.device.type == "cuda"
-    return setup.device if can and not observed and not _may_lack_scaling(setup) else None
+    can = run.backend.traits.runs_on_device and run.policy.runs_on_device and run.device.type == "cuda"
+    return run.device if can and not observed and not _may_lack_scaling(run) else None
 
 
 class _OutputRange:
@@ -106,9 +105,9 @@ class _OutputRange:
         self.within_unit = self.within_unit and bool(transition.output[:, : transition.action[0].size].abs().max() <= 1)
 
 
-def _may_lack_scaling(setup: Setup) -> bool:
-    space = setup.backend.action_space
-    if not setup.policy.scaling_unknown or not isinstance(space, spaces.Box) or not space.is_bounded():
+def _may_lack_scaling(run: LoadedRun) -> bool:
+    space = run.backend.action_space
+    if not run.policy.scaling_unknown or not isinstance(space, spaces.Box) or not space.is_bounded():
         return False
     return bool((space.low != -1).any() or (space.high != 1).any())
 

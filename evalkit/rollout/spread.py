@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 from gymnasium import spaces
 
+from evalkit.execution.loaded import LoadedRun
 from evalkit.policies.policy import Policy
 from evalkit.rollout.processes import cpu_count, process_context
-from evalkit.rollout.recipe import Recipe
 from evalkit.rollout.share import array_device_for
 
 # About how many slots each process gets under num_envs=auto. More would leave the cache, or unbalance workers.
@@ -29,15 +29,15 @@ class Spread(NamedTuple):
     slots: int
 
 
-def choose_spread(recipe: Recipe, episodes: int, observed: bool) -> Spread:
+def choose_spread(run: LoadedRun, episodes: int, observed: bool) -> Spread:
     """The spread for ``episodes`` episodes: what ``num_envs`` and ``workers`` ask for, as far as there is work."""
-    settings, setup = recipe.settings, recipe.setup
-    if setup.backend.traits.one_instance:
+    settings = run.spec.settings
+    if run.backend.traits.one_instance:
         return Spread(1, 1)
-    workers = _workers_that_pay(recipe, episodes) if settings.workers == "auto" else settings.workers
+    workers = _workers_that_pay(run, episodes) if settings.workers == "auto" else settings.workers
     if settings.num_envs == "auto":
         # Episodes of one length end together, and a last round that is part full would leave workers idle.
-        rounds = max(1, round(episodes / (workers * auto_slots(recipe, observed))))
+        rounds = max(1, round(episodes / (workers * auto_slots(run, observed))))
         side_by_side = -(-episodes // rounds)
     else:
         side_by_side = min(settings.num_envs, episodes)
@@ -45,14 +45,13 @@ def choose_spread(recipe: Recipe, episodes: int, observed: bool) -> Spread:
     return Spread(workers, -(-side_by_side // workers))
 
 
-def auto_slots(recipe: Recipe, observed: bool) -> int:
+def auto_slots(run: LoadedRun, observed: bool) -> int:
     """How many slots one process does best with."""
-    setup = recipe.setup
-    if array_device_for(setup, observed) is not None:
-        return device_slots(setup.policy)
-    if setup.backend.traits.flat_cost:
+    if array_device_for(run, observed) is not None:
+        return device_slots(run.policy)
+    if run.backend.traits.flat_cost:
         return _CLASSIC_SLOTS
-    return _IMAGE_SLOTS if spaces.flatdim(setup.backend.observation_space) > _IMAGE_SIZE else _OTHER_SLOTS
+    return _IMAGE_SLOTS if spaces.flatdim(run.backend.observation_space) > _IMAGE_SIZE else _OTHER_SLOTS
 
 
 def device_slots(policy: Policy) -> int:
@@ -60,13 +59,12 @@ def device_slots(policy: Policy) -> int:
     return _DEVICE_ACTIVATIONS // max(_DEVICE_WIDTH, policy.width)
 
 
-def _workers_that_pay(recipe: Recipe, episodes: int) -> int:
-    setup = recipe.setup
-    if setup.device.type != "cpu":
+def _workers_that_pay(run: LoadedRun, episodes: int) -> int:
+    if run.device.type != "cpu":
         return 1
-    env = setup.backend.info
+    env = run.backend.info
     longest = min(limit for limit in (env["time_limit"], env["max_steps"], _LONG_EPISODE) if limit)
     work_s = (
-        episodes * longest * env["frame_skip"] * (_CLASSIC_STEP_S if setup.backend.traits.flat_cost else _OTHER_STEP_S)
+        episodes * longest * env["frame_skip"] * (_CLASSIC_STEP_S if run.backend.traits.flat_cost else _OTHER_STEP_S)
     )
     return max(1, min(cpu_count(), int(work_s / _WORTH_A_WORKER_S[process_context().get_start_method()])))

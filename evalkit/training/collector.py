@@ -1,6 +1,5 @@
 """Gathers batches, in this process or in workers that each keep some of the streams."""
 
-import pickle
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
@@ -11,7 +10,6 @@ import numpy as np
 
 from evalkit import streams
 from evalkit.envs.opening import open_env
-from evalkit.errors import EvalkitError, RunError
 from evalkit.policies.network.policy import NetworkPolicy
 from evalkit.rollout.isolation import isolated
 from evalkit.rollout.processes import Worker, process_context
@@ -58,23 +56,12 @@ def _own_streams(settings: TrainSettings, source: Any, share: np.ndarray) -> Ite
 def _serve(settings: TrainSettings, source: Any, share: np.ndarray, connection: Connection) -> None:
     with isolated(), _own_streams(settings, source, share) as collect:
         while True:
-            connection.send(collect(*pickle.loads(connection.recv_bytes())))
+            connection.send(collect(*connection.recv()))
 
 
 def _collect_from(workers: list[Worker], policy: NetworkPolicy, number: int) -> Batch | None:
-    # Multiprocessing's own pickler would move the live weights into shared memory.
-    request = pickle.dumps((policy, number))
-    parts = []
-    try:
-        for worker in workers:
-            worker.connection.send_bytes(request)
-        for worker in workers:
-            parts.append(worker.connection.recv())
-            if isinstance(parts[-1], EvalkitError):
-                raise RunError(parts[-1].message, parts[-1].hint)
-    except (EOFError, OSError):
-        raise RunError(
-            f"a worker {worker.cause_of_death()} while gathering a batch",
-            "It may have run out of memory, or the environment crashed.",
-        ) from None
+    hint = "It may have run out of memory, or the environment crashed."
+    for worker in workers:
+        worker.send((policy, number))
+    parts = [worker.receive(lambda cause: (f"a worker {cause} while gathering a batch", hint)) for worker in workers]
     return None if parts[0] is None else Batch.concatenate(parts)

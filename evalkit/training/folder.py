@@ -1,15 +1,15 @@
 """A training run's output folder: its checkpoints, and the state in last.pt that a repeat resumes from."""
 
 import os
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import torch
 
 from evalkit.checkpoints.native import write_payload
-from evalkit.errors import InputError, RunError
+from evalkit.errors import InputError, other_run
+from evalkit.files import writing
 from evalkit.results.files import write_result
 from evalkit.results.result import Result
 from evalkit.settings.marks import Mark, values_of
@@ -50,26 +50,26 @@ class RunFolder:
 
     def save_evaluated(self, payload: Mapping[str, Any], is_best: bool) -> None:
         """Add a checkpoint to the series."""
-        with self._writing():
+        with writing(self.path):
             write_payload(payload, self.path / SERIES / f"step_{payload['step']}.pt")
             if is_best:
                 write_payload(payload, self.path / BEST)
 
     def save_last(self, payload: Mapping[str, Any], state: Mapping[str, Any]) -> None:
         """Write last.pt, which is a checkpoint like the others with ``state`` added."""
-        with self._writing():
+        with writing(self.path):
             training = {"version": STATE_VERSION, "settings": self._identity, **state}
             write_payload({**payload, "training": training}, self.path / LAST)
 
     def save_rescore(self, result: Result) -> None:
         """Write the best checkpoint's result."""
-        with self._writing():
+        with writing(self.path):
             (self.path / RESCORE).mkdir(exist_ok=True)
             write_result(result, self.path / RESCORE)
 
     def refusal(self, reason: str) -> InputError:
         """The error for a folder that cannot be resumed."""
-        return InputError(f"{self.path} {reason}", "Choose another out, or replace what is there:", ["overwrite=true"])
+        return other_run(f"{self.path} {reason}")
 
     def _outputs(self) -> list[Path]:
         patterns = (*_OUTPUTS, f"{RESCORE}/result.json", f"{RESCORE}/episodes.csv")
@@ -93,12 +93,3 @@ class RunFolder:
             lines = (f"\n  {name} was {before.get(name)!r} and is now {now.get(name)!r}" for name in changed)
             raise self.refusal(f"holds a different training run:{''.join(lines)}")
         return state
-
-    @contextmanager
-    def _writing(self) -> Iterator[None]:
-        try:
-            yield
-        except OSError as error:
-            raise RunError(
-                f"cannot write to {self.path}: {error.strerror}", "Make room, then repeat the command to resume it."
-            ) from error

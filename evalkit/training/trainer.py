@@ -15,12 +15,12 @@ from evalkit.envs.opening import open_env
 from evalkit.errors import InputError, RunError, describe_exception
 from evalkit.evaluators.evaluation import Evaluation
 from evalkit.evaluators.scheduled import Logger, RewardEvaluator
+from evalkit.execution.spec import RunSpec
 from evalkit.importing import import_extra
 from evalkit.policies.task import Task
 from evalkit.results.result import Result
 from evalkit.rollout.devices import find_device
 from evalkit.rollout.isolation import isolated
-from evalkit.rollout.recipe import Recipe
 from evalkit.settings.policy import PolicySettings
 from evalkit.settings.run import RunSettings
 from evalkit.settings.train import TrainSettings
@@ -216,7 +216,7 @@ class _Trainer:
         settings, best = self.settings, self.folder.path / BEST
         policy, episodes = PolicySettings(path=str(best)), settings.train.rescore_episodes
         rescore = RunSettings(settings.env, policy, episodes=episodes, seed=RESCORE_SEED, workers=settings.workers)
-        evaluation = Evaluation(Recipe(rescore, env=self.source))
+        evaluation = Evaluation(RunSpec(rescore, env=self.source))
         result = evaluation.result(evaluation.play(evaluation.plan()))
         self.folder.save_rescore(result)
         notices = [

@@ -28,7 +28,7 @@ def sweep_blocks(sweep: Sweep, open_job: OpenJob) -> Iterator[Block]:
     else:
         for env_id, board in boards.items():
             yield from board_blocks(env_id, board, open_job)
-            yield board_finding(env_id, board)
+            yield from board_finding(env_id, board)
 
 
 def board_blocks(env_id: str, board: Sequence[Row], open_job: OpenJob, folded: bool = False) -> Iterator[Block]:
@@ -46,17 +46,19 @@ def board_blocks(env_id: str, board: Sequence[Row], open_job: OpenJob, folded: b
     yield Closer(f"Best on {env_id}: {name_on_board(board[0])}", board[0]["folder"])
 
 
-def board_finding(env_id: str, board: Sequence[Row]) -> Block:
+def board_finding(env_id: str, board: Sequence[Row]) -> Iterator[Block]:
     """Who is best, and how many cannot be told from it."""
     name, mean = name_on_board(board[0]), mean_in_words(board[0])
     if len(board) == 1:
-        return Only("report", [Finding(f"On {env_id}, {name} has a mean return of {mean}.")])
+        yield Only("report", [Finding(f"On {env_id}, {name} has a mean return of {mean}.")])
+        return
     tied = sum(bool(row["tied_with_best"]) for row in board[1:])
     rivals = f"{tied:,} of the other {len(board) - 1:,} {'is' if tied == 1 else 'are'} too close to call"
     rivals = {0: "every other job is clearly behind", len(board) - 1: "no other job is clearly behind"}.get(
         tied, rivals
     )
-    return Finding(f"Best on {env_id}: {name}, with a mean return of {mean}; {rivals}.")
+    yield Only("terminal", [f"Best: {name}; {rivals}."])
+    yield Only("report", [Finding(f"Best on {env_id}: {name}, with a mean return of {mean}; {rivals}.")])
 
 
 def name_on_board(row: Row) -> str:

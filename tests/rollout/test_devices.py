@@ -9,10 +9,11 @@ from torch.utils._pytree import tree_leaves
 
 import evalkit
 from evalkit.envs.batched import BatchedEnv
+from evalkit.execution.load import load
+from evalkit.execution.spec import RunSpec
 from evalkit.policies.batching import treats_rows_apart
 from evalkit.rollout import share, spread
 from evalkit.rollout.isolation import isolated
-from evalkit.rollout.recipe import Recipe
 from evalkit.rollout.slots import Slots
 from evalkit.settings.presets import from_keywords
 from evalkit.settings.run import RunSettings
@@ -33,7 +34,7 @@ def arrays_on_torch(monkeypatch):
 
     def switch():
         for module in (share, spread):
-            monkeypatch.setattr(module, "array_device_for", lambda setup, observed: torch.device("cpu"))
+            monkeypatch.setattr(module, "array_device_for", lambda run, observed: torch.device("cpu"))
 
     return switch
 
@@ -68,8 +69,8 @@ def test_the_torch_path_books_the_policys_time_to_the_policy(arrays_on_torch, mo
 @pytest.mark.parametrize(("width", "slots"), [(8, 2**18), (256, 2**18), (1024, 2**16)])
 def test_a_wide_network_gets_fewer_slots_on_a_device(arrays_on_torch, width, slots):
     arrays_on_torch()
-    recipe = Recipe(from_keywords(RunSettings, {"env": "cartpole"}), mlp(4, width, 2))
-    assert spread.auto_slots(recipe, observed=False) == slots
+    run = load(RunSpec(from_keywords(RunSettings, {"env": "cartpole"}), mlp(4, width, 2)))
+    assert spread.auto_slots(run, observed=False) == slots
 
 
 class Fussy(torch.nn.Linear):
@@ -132,11 +133,11 @@ def test_steps_on_a_device_neither_wait_for_the_host_nor_copy_from_it(monkeypatc
     if kind == "recurrent":
         keywords |= {"policy": {"squash": "tanh", "normalizer": "online"}}
         model = torch.nn.Sequential(torch.nn.GRU(inputs, 8), torch.nn.Linear(8, outputs))
-    setup, meta = Recipe(from_keywords(RunSettings, keywords), model).setup, torch.device("meta")
-    policy = setup.policy.to(meta)
+    run, meta = load(RunSpec(from_keywords(RunSettings, keywords), model)), torch.device("meta")
+    policy = run.policy.to(meta)
     policy.compute_device, policy.batch_sizes = meta, None
     monkeypatch.setattr(BatchedEnv, "_set_specs", lambda self: None)  # TorchRL reads their bounds
-    slots = Slots(setup.backend.batch(4, meta), policy, max_steps=100)
+    slots = Slots(run.backend.batch(4, meta), policy, max_steps=100)
     slots.begin(*[np.arange(4)] * 3)
     with torch.no_grad(), Devices() as devices:
         slots.step(slice(None))

@@ -7,10 +7,10 @@ import torch
 
 import evalkit
 from evalkit.evaluators.evaluation import Evaluation
+from evalkit.execution.spec import RunSpec
 from evalkit.policies.policy import Decision, Policy
 from evalkit.policies.task import Task
 from evalkit.rollout.observers import Tap
-from evalkit.rollout.recipe import Recipe
 from evalkit.settings.run import RunSettings
 from tests.toys import Counting, Failing, FixedStart, Leaky, Unseeded, mlp, play_plainly
 
@@ -112,7 +112,7 @@ class Collector:
 @pytest.mark.parametrize("workers", [1, 2])
 def test_observers_see_every_step_with_the_true_final_observation(workers):
     evaluation = Evaluation(
-        Recipe(RunSettings(episodes=3, num_envs=2, workers=workers), mlp(2, 2), lambda: Counting((1, 2)))
+        RunSpec(RunSettings(episodes=3, num_envs=2, workers=workers), mlp(2, 2), lambda: Counting((1, 2)))
     )
     seen = []
     evaluation.play(evaluation.plan(), [Tap(Collector, seen.append)])

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import evalkit
-from evalkit.rollout import local
+from evalkit.execution.executors.local import play as local
 from evalkit.rollout.processes import process_context
 from tests.toys import Counting, Failing, GloballySeeded, HoldsAFile, mlp
 

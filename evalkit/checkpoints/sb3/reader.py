@@ -22,7 +22,7 @@ from evalkit.checkpoints.sb3.side_files import find_side_files
 from evalkit.checkpoints.sb3.vecnormalize import copy_vecnormalize
 from evalkit.checkpoints.sb3.zoo import ATARI, read_zoo_run
 from evalkit.checkpoints.whole_models import describe_model
-from evalkit.errors import InputError
+from evalkit.errors import InputError, Notice
 from evalkit.policies.heads import Direct
 from evalkit.policies.models import require_bounds
 from evalkit.policies.network.policy import NetworkPolicy
@@ -104,7 +104,7 @@ class _Model:
         policy = make(task, network, head, **self._inputs(task), foreign=weights.foreign)
         policy.needs_mask = networks.is_maskable(saved)
         policy.assumptions += self.normalization.assumptions
-        policy.warnings += self.normalization.warnings
+        policy.warnings += [Notice("normalizer", text) for text in self.normalization.warnings]
         return policy
 
     def build_critic(self, task: Task) -> Critic:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from evalkit.errors import InputError, RunError
+from evalkit.errors import InputError, Notice, RunError
 from evalkit.evaluators.critic.settings import CriticSettings
 from evalkit.evaluators.evaluation import Evaluation
 from evalkit.files import plain
@@ -19,8 +19,8 @@ from evalkit.stats.calibration import calibrate, discounted_sums
 
 if TYPE_CHECKING:
     from evalkit.checkpoints.checkpoint import Critic
+    from evalkit.execution.loaded import LoadedRun
     from evalkit.policies.policy import Decision
-    from evalkit.rollout.setup import Setup
 
 MAX_EPISODES = 10_000  # every step is held in memory
 
@@ -36,11 +36,12 @@ def run(evaluation: Evaluation) -> Result:
     require(len(plan) <= MAX_EPISODES, "episodes", f"at most {MAX_EPISODES:,} with evaluator=critic", len(plan))
     key = f"critic {settings.bins} {hashlib.sha256(plan.env_seed.tobytes()).hexdigest()}"
     found = evaluation.remembered(key, lambda: _measure(evaluation, plan, settings.bins))
-    return evaluation.result(evaluation.play(plan), details=found["details"], warnings=found["warnings"])
+    warnings = [Notice("critic", text) for text in found["warnings"]]
+    return evaluation.result(evaluation.play(plan), details=found["details"], warnings=warnings)
 
 
 def _measure(evaluation: Evaluation, plan: Plan, bins: int) -> dict[str, Any]:
-    critic = _critic_of(evaluation.recipe.setup)
+    critic = _critic_of(evaluation.load())
     chunks: list[np.ndarray] = []
     lengths = evaluation.play(plan, [Tap(_ValueObserver, chunks.append)]).length
     steps = np.concatenate(chunks)
@@ -73,29 +74,29 @@ def _measure(evaluation: Evaluation, plan: Plan, bins: int) -> dict[str, Any]:
     return plain({"details": details, "warnings": warnings})
 
 
-def _critic_of(setup: "Setup") -> "Critic":
+def _critic_of(run: "LoadedRun") -> "Critic":
     from evalkit.rollout.isolation import isolated
 
-    if setup.checkpoint.build_critic is None:
+    if run.checkpoint.build_critic is None:
         raise InputError(
-            f"{setup.provenance['policy']['path']} has no value function V(s) that evalkit can read",
+            f"{run.provenance['policy']['path']} has no value function V(s) that evalkit can read",
             "evaluator=critic takes what `evalkit train` saves with critic=learned, and Stable-Baselines3's "
             "on-policy actor-critics, such as PPO and A2C. To score the policy alone:",
             ["evaluator=reward"],
         )
     with isolated():
-        critic = setup.checkpoint.build_critic(setup.policy.task)
-        critic.values.prepare(setup.device)
+        critic = run.checkpoint.build_critic(run.policy.task)
+        critic.values.prepare(run.device)
     return critic
 
 
 class _ValueObserver:
     """Sends the critic's raw value of each step, and as its "tail" that of the observation after a truncation."""
 
-    def __init__(self, setup: "Setup", send: Callable[[np.ndarray], None]) -> None:
+    def __init__(self, run: "LoadedRun", send: Callable[[np.ndarray], None]) -> None:
         from evalkit.rollout.follower import Follower
 
-        self._values = Follower(_critic_of(setup).values)
+        self._values = Follower(_critic_of(run).values)
         self._send = send
         self._chunks: list[np.ndarray] = []
 

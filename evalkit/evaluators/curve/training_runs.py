@@ -1,6 +1,5 @@
 """Scores the checkpoints of training runs, which a trainer may still be writing, and puts them in order."""
 
-import re
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
@@ -13,18 +12,16 @@ from evalkit.errors import InputError
 from evalkit.evaluators.curve.keep_best import is_kept, require_room
 from evalkit.evaluators.curve.settings import CurveSettings
 from evalkit.evaluators.step_names import places
+from evalkit.execution.load import load
+from evalkit.execution.spec import RunSpec
 from evalkit.files import existing
 from evalkit.jobs.evaluator import Job, Workspace
 from evalkit.results.files import RESULT_FILE, load_result
 from evalkit.results.sweep import Row, row_name
-from evalkit.rollout.recipe import Recipe
 from evalkit.wording import listed
 
 Version = tuple[int, int] | None
 """A file's size and time of change; None if there is no such file."""
-
-# How the readers speak of a file that ends too soon. A row carries its error as text alone.
-_UNFINISHED = re.compile(r" is (damaged|empty)\b")
 
 
 @dataclass(frozen=True)
@@ -76,12 +73,12 @@ def score_runs(jobs: Sequence[Job], workspace: Workspace) -> tuple[list[Row], li
     jobs = [replace(job, swept=job.swept | {"policy": _path(job)}, refresh=True) for job in jobs]
     versions = [_version(job) for job in jobs]
     if not any(versions):
-        Recipe(jobs[0].settings).setup  # noqa: B018 - a mistyped folder is bad input, and not a failed checkpoint
+        load(RunSpec(jobs[0].settings))  # a mistyped folder is bad input, and not a failed checkpoint
     rows, warnings = workspace.run(jobs), []
     checkpoints = [Scored(*parts) for parts in zip(jobs, rows, versions, strict=True)]
     for each in checkpoints:
         cause = (each.row["error"] or "").partition("\n")[0]
-        if each.row["status"] == "failed" and (_UNFINISHED.search(cause) or each.has_changed()):
+        if each.row["status"] == "failed" and (each.row["code"] == "damaged" or each.has_changed()):
             each.row["status"] = "skipped"
             warnings.append(f"Skipped {_path(each.job)}, which may be half-written: {cause}. A repeat tries it again.")
     if gone := _deleted(rows, workspace.out):

@@ -6,10 +6,11 @@ from contextlib import closing
 from dataclasses import fields, replace
 from pathlib import Path
 
-from evalkit.errors import InputError, RunError
+from evalkit.errors import InputError, other_run
 from evalkit.evaluators.population import succession
 from evalkit.evaluators.population.settings import FitnessSettings
 from evalkit.evaluators.population.state import State, read_state, write_state
+from evalkit.files import writing
 from evalkit.jobs.evaluator import Findings, Job, Workspace
 from evalkit.results.files import RESULT_FILE, write_result
 from evalkit.results.result import Result
@@ -69,8 +70,7 @@ def _require_one_population(jobs: Sequence[Job]) -> None:
 def _require_own_folder(out: Path, overwrite: bool) -> None:
     is_other_sweep = (out / SUMMARY_FILE).exists() and not overwrite and load_sweep(out).evaluator != "fitness"
     if is_other_sweep or ((out / RESULT_FILE).exists() and not overwrite):
-        hint = "Choose another out, or replace what is there:"
-        raise InputError(f"{out} already holds the results of other runs", hint, ["overwrite=true"])
+        raise other_run(f"{out} already holds the results of other runs")
 
 
 def _read(path: Path | None, restart: bool) -> State:
@@ -91,10 +91,8 @@ def _named(paths: list[str]) -> dict[str, str]:
 
 def _write(job: Job, result: Result, generation: int, workspace: Workspace) -> Row:
     placed = replace(job, swept={"policy": job.settings.policy.path, "evaluator.generation": generation})
-    folder = workspace.out / workspace.folder_of(placed)
-    try:
+    folder = workspace.out / placed.folder
+    with writing(folder):
         folder.mkdir(exist_ok=True)
         write_result(result, folder)
-    except OSError as error:
-        raise RunError(f"cannot write to {folder}: {error.strerror}", "Make room, then repeat the command.") from error
     return result_row(folder.name, placed.swept, result)

@@ -24,10 +24,11 @@ from evalkit.evaluators.population.architectures import (
 )
 from evalkit.evaluators.population.stacking import named_tensors
 from evalkit.evaluators.population.welford import Welford
+from evalkit.execution.load import load
+from evalkit.execution.loaded import LoadedRun
+from evalkit.execution.spec import RunSpec
 from evalkit.policies.network.policy import NetworkPolicy
 from evalkit.policies.task import MisfitError
-from evalkit.rollout.recipe import Recipe
-from evalkit.rollout.setup import Setup
 from evalkit.settings.run import RunSettings
 from evalkit.spaces import describe_space
 
@@ -44,14 +45,14 @@ class Agents:
     """Loads each generation's agents, and remembers their architectures for the next.
 
     Attributes:
-        setup: That of the first agent it ever saw, which settles the environment.
+        run: That of the first agent it ever saw, which settles the environment.
         read: The checkpoint and unprepared policy of each agent that the latest call gave by its path.
     """
 
     def __init__(self, settings: RunSettings, env: Any, standardize: bool) -> None:
         self._settings, self._env, self._standardize = settings, env, standardize
         self._welford: Welford | None = None
-        self._first: Recipe | None = None
+        self._first: LoadedRun | None = None
         self._by_policy: dict[Hashable, Architecture | None] = {}
         # Modules whose tensors are their network's as they stand. These need no policy built for each.
         self._by_module: dict[Hashable, Architecture] = {}
@@ -59,9 +60,9 @@ class Agents:
         self.read: dict[str, tuple[Checkpoint, NetworkPolicy]] = {}
 
     @property
-    def setup(self) -> Setup:
+    def run(self) -> LoadedRun:
         assert self._first is not None
-        return self._first.setup
+        return self._first
 
     def batches(self, agents: Sequence[Any]) -> list[Batch]:
         """One batch for each architecture, and one for each agent that must run alone.
@@ -124,75 +125,75 @@ class Agents:
         shortcut = module_key(agent) if isinstance(agent, nn.Module) else None
         if shortcut in self._by_module:
             return self._by_module[shortcut], agent
-        recipe = self._recipe(agent)
+        spec = self._spec(agent)
         if self._first is None:
-            self._begin(recipe)
-        checkpoint = load_checkpoint(recipe.settings.policy, recipe.settings.env.id, recipe.model)
-        self._require_same_env(recipe, checkpoint)
-        policy = self._build(recipe, checkpoint, prepare=False)
-        if recipe.model is None:
+            self._begin(load(spec))
+        checkpoint = load_checkpoint(spec.settings.policy, spec.settings.env.id, spec.model)
+        self._require_same_env(spec, checkpoint)
+        policy = self._build(spec, checkpoint, prepare=False)
+        if spec.model is None:
             self.read[fspath(agent)] = checkpoint, policy
         key = policy_key(policy)
         if key is not None and key not in self._by_policy:
-            self._by_policy[key] = find_architecture(self._build(recipe, checkpoint), policy.network)
+            self._by_policy[key] = find_architecture(self._build(spec, checkpoint), policy.network)
         architecture = self._by_policy.get(key)
         if architecture is None:
-            return self._build(recipe, checkpoint), policy.network
+            return self._build(spec, checkpoint), policy.network
         if shortcut is None or not _same_tensors(agent, policy.network):
             return architecture, policy.network
         self._by_module[shortcut] = architecture
         return architecture, agent
 
-    def _recipe(self, agent: Any) -> Recipe:
+    def _spec(self, agent: Any) -> RunSpec:
         if not isinstance(agent, str | PathLike):
-            return Recipe(self._settings, agent, self._env)
+            return RunSpec(self._settings, agent, self._env)
         policy = replace(self._settings.policy, path=fspath(agent))
-        return Recipe(replace(self._settings, policy=policy), None, self._env)
+        return RunSpec(replace(self._settings, policy=policy), None, self._env)
 
-    def _begin(self, recipe: Recipe) -> None:
-        if recipe.setup.backend.traits.one_instance:
+    def _begin(self, run: LoadedRun) -> None:
+        if run.backend.traits.one_instance:
             raise InputError(
                 "a population cannot share one live environment", "Pass its name, or a function that makes one."
             )
         if self._standardize:
-            space = recipe.setup.backend.observation_space
+            space = run.backend.observation_space
             if not isinstance(space, spaces.Box):
                 raise InputError(
                     f"evaluator.standardize needs Box observations, but these are {describe_space(space)}",
                     "Add gymnasium.wrappers.FlattenObservation to env.wrappers.",
                 )
-            dtype = torch.float32 if recipe.setup.device.type == "mps" else torch.float64  # Metal has no float64
+            dtype = torch.float32 if run.device.type == "mps" else torch.float64  # Metal has no float64
             self._welford = Welford(spaces.flatdim(space), dtype)
-        self._first = recipe
-        self._recorded_envs.append(recipe.setup.checkpoint.env)
+        self._first = run
+        self._recorded_envs.append(run.checkpoint.env)
 
-    def _require_same_env(self, recipe: Recipe, checkpoint: Checkpoint) -> None:
+    def _require_same_env(self, spec: RunSpec, checkpoint: Checkpoint) -> None:
         if checkpoint.env in self._recorded_envs:
             return
-        backend, ours = recipe.setup.backend, dict(self.setup.backend.info)
+        backend, ours = load(spec).backend, dict(self.run.backend.info)
         if differences := [f"{key} {own} and not {ours[key]}" for key, own in backend.info.items() if own != ours[key]]:
             raise InputError(
-                f"{recipe.setup.provenance['policy']['path']} records another environment than "
-                f"{self.setup.provenance['policy']['path']}: {', '.join(differences)}",
+                f"{spec.settings.policy.path or 'an agent'} records another environment than "
+                f"{self.run.provenance['policy']['path']}: {', '.join(differences)}",
                 "A population plays one environment. Name it with env=, env.kwargs and env.wrappers.",
             )
         self._recorded_envs.append(checkpoint.env)
 
-    def _build(self, recipe: Recipe, checkpoint: Checkpoint, prepare: bool = True) -> NetworkPolicy:
+    def _build(self, spec: RunSpec, checkpoint: Checkpoint, prepare: bool = True) -> NetworkPolicy:
         try:
-            policy = checkpoint.build(self.setup.policy.task)
+            policy = checkpoint.build(self.run.policy.task)
             if not isinstance(policy, NetworkPolicy):
                 raise InputError("a population's agents must be networks or functions", "Evaluate this one by itself.")
             if self._welford and policy.normalizer is not None:
                 raise InputError(
-                    f"{recipe.settings.policy.path or 'an agent'} has a normaliser, and evaluator.standardize adds one",
+                    f"{spec.settings.policy.path or 'an agent'} has a normaliser, and evaluator.standardize adds one",
                     "Leave out evaluator.standardize, or drop the agent's own:",
                     ["policy.normalizer=none"],
                 )
             policy.normalizer = self._welford or policy.normalizer
-            return policy.prepare(self.setup.device) if prepare else policy
+            return policy.prepare(self.run.device) if prepare else policy
         except MisfitError:
-            recipe.setup  # noqa: B018 - raises it again, with the agent's name and a hint
+            load(spec)  # raises it again, with the agent's name and a hint
             raise
 
 

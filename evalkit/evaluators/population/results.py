@@ -6,15 +6,15 @@ from dataclasses import asdict
 from evalkit.evaluators.population.agents import Agents
 from evalkit.evaluators.population.budget import Played
 from evalkit.evaluators.population.scorer import Generation
-from evalkit.files import plain, sha256_of
+from evalkit.files import plain
 from evalkit.jobs.evaluator import Job
-from evalkit.results.result import PolicyInfo, Result, Timing
+from evalkit.results.result import Result, Timing
 from evalkit.results.summary import summarise
 
 
 def agent_results(jobs: Sequence[Job], agents: Agents, scored: Generation, played: Played) -> list[Result]:
     """A result for each job, whose one record is the play that its fitness sums. Times are the whole population's."""
-    provenance, results = agents.setup.provenance, []
+    provenance, results = agents.run.provenance, []
     for position, job in enumerate(jobs):
         numbers = {key: getattr(scored, key)[position] for key in ("fitness", "steps", "total_steps", "score")}
         entry = plain({"name": scored.names[position], **numbers, "test_returns": []})
@@ -32,14 +32,7 @@ def agent_results(jobs: Sequence[Job], agents: Agents, scored: Generation, playe
             gate=None,
             episodes_planned=1,
             env=provenance["env"],
-            policy=PolicyInfo(
-                path=path,
-                sha256=sha256_of(checkpoint.path) if checkpoint.path else "",
-                format=checkpoint.format,
-                assumptions=policy.assumptions,
-                side_files={str(file): sha256_of(file) for file in checkpoint.side_files},
-                step=checkpoint.step,
-            ),
+            policy=checkpoint.describe(path, policy.assumptions),
             summary=summarise(record),
             timing=Timing(
                 steps=entry["steps"],

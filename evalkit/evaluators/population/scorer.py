@@ -89,7 +89,7 @@ class Scorer:
             "total_num_env_steps": after.env_steps,
         }
         assert self._env is not None
-        warnings += [*self.agents.setup.provenance["warnings"], *sorted(self._env.warnings)]
+        warnings += [*self.agents.run.provenance["warnings"], *sorted(self._env.warnings)]
         warnings += [warning for batch in batches for warning in batch.warnings]
         warnings += [warning for _, policy in self.agents.read.values() for warning in policy.warnings]
         distinct = list(dict.fromkeys(warnings))
@@ -124,12 +124,12 @@ class Scorer:
                 raise InputError("weights must be an [agents, parameters] array, and agents then one nn.Module")
             names, batches = list(map(str, range(len(matrix)))), self.agents.batches_of_weights(agents, matrix)
         if self.rules.env_transfer and self._keeper is None:
-            self._keeper = keeper_for(self.agents.setup.backend)
+            self._keeper = keeper_for(self.agents.run.backend)
         succession.require_same_conditions(self.state, self._conditions())
         return names, batches
 
     def _conditions(self) -> dict[str, Any]:
-        env = self.agents.setup.backend.info
+        env = self.agents.run.backend.info
         return {
             **{f"evaluator.{name}": is_on for name, is_on in self.rules.switches.items()},
             **{f"env.{name}": value for name, value in env_conditions(env).items()},
@@ -139,7 +139,7 @@ class Scorer:
     def _play(
         self, rules: FitnessSettings, env_seed: int, names: list[str], batches: list[Batch], lineages: list[Lineage]
     ) -> Played:
-        backend, slots = self.agents.setup.backend, max(len(batch.members) for batch in batches)
+        backend, slots = self.agents.run.backend, max(len(batch.members) for batch in batches)
         if self._env is None or self._env.slots < slots:
             if self._env is not None:
                 self._env.close()

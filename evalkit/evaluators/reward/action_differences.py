@@ -8,12 +8,11 @@ import numpy as np
 from gymnasium import spaces
 
 from evalkit.evaluators.evaluation import Evaluation
+from evalkit.execution.loaded import LoadedRun
 from evalkit.files import plain
 from evalkit.rollout.follower import Follower
 from evalkit.rollout.observers import Tap, Transition
 from evalkit.rollout.plan import Plan, episode_name
-from evalkit.rollout.recipe import Recipe
-from evalkit.rollout.setup import Setup
 from evalkit.spaces import leaves, map_tree
 from evalkit.wording import counted
 
@@ -30,12 +29,12 @@ class _Tally(NamedTuple):
     first: dict[int, dict[str, Any]]
 
 
-def action_differences(baseline: Evaluation, candidate: Recipe, plan: Plan) -> dict[str, Any] | None:
+def action_differences(baseline: Evaluation, candidate: LoadedRun, plan: Plan) -> dict[str, Any] | None:
     """Play ``plan`` with the baseline, and ask the candidate at each step what it would have done.
 
     A step's difference is the largest over the action's parts. None if the candidate cannot read those steps.
     """
-    ours, theirs = baseline.recipe.setup, candidate.setup
+    ours, theirs = baseline.load(), candidate
     same_spaces = all(
         getattr(ours.backend, s) == getattr(theirs.backend, s) for s in ("observation_space", "action_space")
     )
@@ -72,8 +71,8 @@ def _sentence(found: dict[str, Any]) -> str:
 class _Shadow:
     """Tallies how a second policy's actions differ from those that are played."""
 
-    def __init__(self, recipe: Recipe, episodes: int, _: Setup, send: Callable[[_Tally], None]) -> None:
-        self._follower = Follower(recipe.setup.policy)
+    def __init__(self, run: LoadedRun, episodes: int, _: LoadedRun, send: Callable[[_Tally], None]) -> None:
+        self._follower = Follower(run.policy)
         self._tally = _Tally(np.zeros(episodes, np.int64), np.zeros(episodes), np.zeros(episodes), {})
         self._send = send
 

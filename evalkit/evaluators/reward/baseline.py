@@ -112,7 +112,7 @@ class _Checkpoint(Baseline):
         super().__init__(candidate, name)
         settings = candidate.settings
         env = settings.env
-        if env.id is None and candidate.recipe.env is None:
+        if env.id is None and candidate.spec.env is None:
             env = replace(env, id=candidate.provenance["env"]["id"])
         policy = _policy_settings(settings.policy, name)
         own = replace(settings, env=env, policy=policy, baseline=None, gate=GateSettings())
@@ -140,7 +140,7 @@ class _Checkpoint(Baseline):
     def _watch(self, plan: Plan) -> dict[str, Any] | None:
         from evalkit.evaluators.reward.action_differences import action_differences
 
-        return action_differences(self._evaluation, self._candidate.recipe, plan)
+        return action_differences(self._evaluation, self._candidate.load(), plan)
 
     @contextmanager
     def _blamed(self) -> Iterator[None]:
@@ -149,7 +149,7 @@ class _Checkpoint(Baseline):
             yield
         except EvalkitError as error:
             error.message = f"baseline: {error.message}"
-            if "policy." in " ".join([error.hint, *error.retry_with]) and "policy.trust=true" not in error.retry_with:
+            if any(fix.startswith("policy.") and fix != "policy.trust=true" for fix in error.retry_with):
                 error.hint, error.retry_with = f"{error.hint} {_OWN_SETTINGS}".strip(), ()
             raise
 

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from evalkit.errors import Notice
 from evalkit.evaluators.evaluation import Evaluation
 from evalkit.evaluators.reward.baseline import Baseline, open_baseline
 from evalkit.results.comparison import compare
@@ -36,7 +37,8 @@ def run(evaluation: Evaluation) -> Result:
     if baseline and reference:
         comparison = compare(reference, Scores.of_episodes("This policy", episodes, env), rule.confidence)
         details["baseline"] = comparison.as_dict() | baseline.details()
-        warnings += comparison.warnings + [f"Baseline: {warning}" for warning in reference.warnings]
+        texts = comparison.warnings + [f"Baseline: {warning}" for warning in reference.warnings]
+        warnings += [Notice("baseline", text) for text in texts]
     if settings.episodes == "auto" and reason:
         details["auto"] = rule.account(reason, len(episodes))
     return evaluation.result(episodes, details=details, gate=judge(gate, checks), warnings=warnings)

@@ -7,11 +7,12 @@ from typing import Any
 
 from evalkit.errors import InputError
 from evalkit.evaluators.robustness.settings import DEFAULT_FACTORS, DEFAULT_LEVELS, RobustnessSettings
+from evalkit.execution.load import load
+from evalkit.execution.spec import RunSpec
 from evalkit.jobs.evaluator import Findings, Job, Workspace
 from evalkit.results.files import load_result
 from evalkit.results.result import Result
 from evalkit.results.sweep import Row, row_name
-from evalkit.rollout.recipe import Recipe
 from evalkit.settings.env import PerturbSettings
 from evalkit.settings.parsing import nested, parse
 from evalkit.stats import intervals
@@ -27,10 +28,10 @@ def run(jobs: list[Job], workspace: Workspace) -> Findings:
     rows = {row["folder"]: row for row in workspace.run(wanted)}
     policies = []
     for job, levels in plans:
-        clean = rows[workspace.folder_of(_unperturbed(job))]
+        clean = rows[_unperturbed(job).folder]
         if clean["status"] == "complete":
             played = {
-                name: {level: rows[workspace.folder_of(_at_level(job, name, level))] for level in values}
+                name: {level: rows[_at_level(job, name, level).folder] for level in values}
                 for name, values in levels.items()
             }
             policies.append(_policy(job, clean, played, workspace.out))
@@ -55,7 +56,7 @@ def _levels(job: Job, is_alone: bool) -> Levels:
         )
     try:
         # Only the checkpoint may know the environment.
-        backend = Recipe(job.settings).setup.backend
+        backend = load(RunSpec(job.settings)).backend
     except InputError:
         if is_alone:
             raise

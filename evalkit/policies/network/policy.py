@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from torchrl.data import Unbounded
 from torchrl.envs import TensorDictPrimer
 
-from evalkit.errors import EvalkitError, describe_exception
+from evalkit.errors import EvalkitError, Notice, describe_exception
 from evalkit.generators import CPU, GeneratorStates, seed_generators
 from evalkit.policies import batching
 from evalkit.policies.features import FlatFeatures
@@ -26,13 +26,15 @@ from evalkit.tensordicts import action_keys, key_list, observation_keys, read_tr
 
 _LARGE_WEIGHT_COUNT = 1_000_000
 _LARGE_OBSERVATION_SIZE = 1024
-_SAMPLES_INSIDE = (
+_SAMPLES_INSIDE = Notice(
+    "policy_samples",
     "The policy samples inside its own graph, so its actions may be random despite deterministic=true. "
-    "Export the mean or argmax to score its most likely actions."
+    "Export the mean or argmax to score its most likely actions.",
 )
-_UNREPEATABLE = (
+_UNREPEATABLE = Notice(
+    "policy_state",
     "The policy answers the same observation differently each time: it samples, or keeps state, in a way that evalkit "
-    "cannot seed. Episodes will not repeat, and may depend on num_envs and workers."
+    "cannot seed. Episodes will not repeat, and may depend on num_envs and workers.",
 )
 
 

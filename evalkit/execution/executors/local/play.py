@@ -1,4 +1,4 @@
-"""The executor that plays a plan on this machine: in this process, or in workers that claim episodes as they go."""
+"""Plays a plan on this machine: in this process, or in workers that claim episodes as they go."""
 
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
@@ -9,11 +9,11 @@ from time import monotonic
 from types import SimpleNamespace
 from typing import Any
 
-from evalkit.errors import EvalkitError, RunError
+from evalkit.errors import RunError
+from evalkit.execution.loaded import LoadedRun
 from evalkit.generators import seed_generators
 from evalkit.rollout.plan import Plan
 from evalkit.rollout.processes import Worker, process_context
-from evalkit.rollout.recipe import Recipe
 from evalkit.rollout.share import Message, Report, Share
 from evalkit.rollout.spread import Spread, choose_spread
 
@@ -46,19 +46,22 @@ class _Pulse:
         """The episode that the worker touched last."""
         return "its first episodes" if self._state[1] < 0 else plan.name_episode(self._state[1])
 
+    def death(self, plan: Plan, cause: str) -> tuple[str, str]:
+        hint = "It may have run out of memory, or the environment crashed. A lower num_envs needs less memory."
+        return f"a worker {cause} while playing {self.episode(plan)}", hint
+
 
 def play(
-    recipe: Recipe, plan: Plan, observers: Sequence[Callable[..., Any]], receive: Callable[[Message], None]
+    run: LoadedRun, observers: Sequence[Callable[..., Any]], plan: Plan, receive: Callable[[Message], None]
 ) -> Spread:
-    """Play every episode of ``plan``, handing each message to ``receive``. No process is left, however it ends."""
-    spread = choose_spread(recipe, len(plan), bool(observers))
+    spread = choose_spread(run, len(plan), bool(observers))
     probe_seed = int(plan.env_seed[0])
-    shares = [Share(recipe, spread.slots, observers, None if i else probe_seed) for i in range(spread.workers)]
+    shares = [Share(run, spread.slots, observers, None if i else probe_seed) for i in range(spread.workers)]
     # A call that hangs can only be ended from another process.
-    if spread.workers == 1 and recipe.settings.timeout_s is None:
+    if spread.workers == 1 and run.spec.settings.timeout_s is None:
         shares[0].play(partial(_claim, plan, SimpleNamespace(value=0)), receive)
         return spread
-    context = process_context(recipe.setup.device.type)
+    context = process_context(run.device.type)
     claimed = context.Value(c_int64, 0)
     with ExitStack() as stack:
         workers = {}
@@ -67,7 +70,7 @@ def play(
             worker = Worker(context, partial(_play_share, share, plan), claimed, pulse)
             stack.callback(worker.stop)
             workers[worker.connection] = (worker, pulse)
-        _supervise(workers, plan, recipe.settings.timeout_s, receive)
+        _supervise(workers, plan, run.spec.settings.timeout_s, receive)
     return spread
 
 
@@ -96,15 +99,7 @@ def _supervise(
     while workers:
         for connection in wait(list(workers), _POLL_S):
             worker, pulse = workers[connection]
-            try:
-                message = worker.connection.recv()
-            except (EOFError, OSError):
-                raise RunError(
-                    f"a worker {worker.cause_of_death()} while playing {pulse.episode(plan)}",
-                    "It may have run out of memory, or the environment crashed. A lower num_envs needs less memory.",
-                ) from None
-            if isinstance(message, EvalkitError):
-                raise RunError(message.message, message.hint)
+            message = worker.receive(partial(pulse.death, plan))
             receive(message)
             if isinstance(message, Report):
                 del workers[connection]
@@ -113,4 +108,5 @@ def _supervise(
                 raise RunError(
                     f"{pulse.episode(plan)}: the environment did not answer within timeout_s={timeout_s:g}",
                     "If a step or reset may really take that long, raise timeout_s.",
+                    code="timeout",
                 )

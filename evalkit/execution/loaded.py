@@ -1,8 +1,9 @@
-"""Builds a recipe: loads the checkpoint, makes the environment, and checks that they fit."""
+"""Reads the checkpoint, makes the environment, and checks that they fit."""
 
 import re
 from contextlib import closing
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import torch
@@ -12,44 +13,48 @@ from evalkit.checkpoints.load import load_checkpoint
 from evalkit.envs.backend import Backend
 from evalkit.envs.batched import SlotError
 from evalkit.envs.opening import open_env
-from evalkit.errors import InputError, describe_exception
-from evalkit.files import sha256_of
+from evalkit.errors import InputError, Notice, describe_exception
+from evalkit.execution.spec import RunSpec
 from evalkit.policies.policy import Policy
 from evalkit.policies.task import MisfitError, Task
-from evalkit.results.result import PolicyInfo, Provenance
+from evalkit.results.result import Provenance
 from evalkit.rollout.devices import device_label, find_device
 from evalkit.rollout.isolation import isolated
-from evalkit.rollout.recipe import Recipe
 from evalkit.settings.env import EnvSettings, resolve_env
 from evalkit.settings.parsing import parse
 from evalkit.settings.run import DEFAULT_EPISODES, RunSettings
 from evalkit.versions import loaded_versions, user_modules
 
-_NO_DISTRIBUTION = "deterministic=false changes nothing: this policy has no distribution to sample from."
+_NO_DISTRIBUTION = Notice(
+    "no_distribution", "deterministic=false changes nothing: this policy has no distribution to sample from."
+)
 
 
 @dataclass(frozen=True)
-class Setup:
-    """A policy that is ready to act, and the environment that it fits."""
+class LoadedRun:
+    """A policy that is ready to act, and the environment that it fits. It travels as its spec, and is loaded anew."""
 
+    spec: RunSpec
     checkpoint: Checkpoint
     backend: Backend
     policy: Policy
     device: torch.device
     provenance: Provenance
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return build, (self.spec,)
 
-def build_setup(recipe: Recipe) -> Setup:
-    """See ``Recipe.setup``."""
-    settings = recipe.settings
-    name = settings.policy.path or f"<{type(recipe.model).__name__}>"
+
+def build(spec: RunSpec) -> LoadedRun:
+    settings = spec.settings
+    name = settings.policy.path or f"<{type(spec.model).__name__}>"
     with isolated():
         device = find_device(settings.device.name)
-        checkpoint = load_checkpoint(settings.policy, settings.env.id, recipe.model)
+        checkpoint = load_checkpoint(settings.policy, settings.env.id, spec.model)
         env, assumptions = settings.env, list[str]()
-        if recipe.env is None:
+        if spec.env is None:
             env, assumptions = _with_recorded(settings.env, checkpoint, name)
-        backend = open_env(env, recipe.env)
+        backend = open_env(env, spec.env)
         task = Task(backend.info["id"], backend.observation_space, backend.action_space, settings.deterministic)
         try:
             policy = checkpoint.build(task).prepare(device, _most_episodes(settings))
@@ -62,21 +67,14 @@ def build_setup(recipe: Recipe) -> Setup:
         warnings.append(_NO_DISTRIBUTION)
     provenance = Provenance(
         env=backend.info,
-        policy=PolicyInfo(
-            path=name,
-            sha256=sha256_of(checkpoint.path) if checkpoint.path else "",
-            format=checkpoint.format,
-            assumptions=policy.assumptions + assumptions,
-            side_files={str(path): sha256_of(path) for path in checkpoint.side_files},
-            step=checkpoint.step,
-        ),
+        policy=checkpoint.describe(name, policy.assumptions + assumptions),
         warnings=warnings,
         device=device_label(device),
         backend=backend.name,
         versions=loaded_versions(),
         modules=user_modules(settings),
     )
-    return Setup(checkpoint, backend, policy, device, provenance)
+    return LoadedRun(spec, checkpoint, backend, policy, device, provenance)
 
 
 def _most_episodes(settings: RunSettings) -> int:
@@ -115,7 +113,9 @@ def _other_env(checkpoint: Checkpoint, task: Task) -> list[str]:
     recorded = checkpoint.env.get("id")
     if recorded is None or recorded.rpartition(":")[2] == task.env_id.rpartition(":")[2]:
         return []
-    return [f"The checkpoint records {recorded} as its environment, and was played on {task.env_id}."]
+    return [
+        Notice("other_env", f"The checkpoint records {recorded} as its environment, and was played on {task.env_id}.")
+    ]
 
 
 def _misfit(error: MisfitError, name: str, task: Task, checkpoint: Checkpoint) -> MisfitError:

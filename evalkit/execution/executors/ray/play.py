@@ -1,53 +1,46 @@
-"""The executor that plays a plan on a Ray cluster, a chunk to a task."""
+"""Plays a plan on a Ray cluster, a chunk to a task."""
 
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from evalkit.errors import InputError, RunError
+from evalkit.execution.loaded import LoadedRun
 from evalkit.results.result import Provenance
 from evalkit.rollout.cargo import pack
-from evalkit.rollout.chunks import messages_of
-from evalkit.rollout.cluster import RETRIES, Cluster
+from evalkit.rollout.chunks import messages_of, play_chunk
 from evalkit.rollout.plan import Plan
-from evalkit.rollout.recipe import Recipe
 from evalkit.rollout.share import Message, Report
 from evalkit.rollout.spread import Spread, auto_slots, device_slots
 
 # A chunk fills a task's slots at most this often. More would idle fewer slots, but lose more when a node dies.
 _MOST_FILLS = 4
+RETRIES = 3
 
 
 class RemotePlay:
-    """Plays a recipe that has been built here, on the CPU, with the cluster's ``device``.
+    """Plays a run that has been loaded here, on the CPU, with the ``device`` of a ``RayExecutor``'s cluster."""
 
-    Attributes:
-        device_label: The device as the nodes name it, once one has answered.
-
-    Raises:
-        InputError: The cluster cannot be reached or lacks the device, or the recipe cannot travel.
-    """
-
-    def __init__(self, cluster: Cluster, recipe: Recipe, device: str, observers: Sequence[Callable[..., Any]]) -> None:
-        if recipe.setup.backend.traits.one_instance:
+    def __init__(self, cluster: Any, run: LoadedRun, device: str, observers: Sequence[Callable[..., Any]]) -> None:
+        if run.backend.traits.one_instance:
             raise InputError("one live environment cannot be spread over Ray", "Pass a function that makes it.")
-        self._cluster, self._recipe = cluster, recipe
-        self._is_classic = recipe.setup.backend.traits.flat_cost
-        settings = recipe.settings
-        self._device = self.device_label = cluster.task_device(device)
-        on_gpu = self._is_classic and self._device == "cuda" and not observers
-        self._slots = device_slots(recipe.setup.policy) if on_gpu else auto_slots(recipe, bool(observers))
+        self._cluster, self._run = cluster, run
+        settings = run.spec.settings
+        self._device = cluster.require_device(device)
+        on_gpu = run.backend.traits.runs_on_device and self._device == "cuda" and not observers
+        self._slots = device_slots(run.policy) if on_gpu else auto_slots(run, bool(observers))
         if settings.num_envs != "auto":
             self._slots = settings.num_envs
         there = replace(settings, device=replace(settings.device, name=self._device), workers=1, num_envs=self._slots)
-        theirs = Recipe(there, recipe.model, recipe.env)
-        vars(theirs)["setup"] = recipe.setup  # it tells which files to pack, and does not travel itself
-        self._cargo = cluster.ray.put(pack((theirs, list(observers))))
+        cargo = cluster.ray.put(pack((replace(run, spec=replace(run.spec, settings=there)), list(observers))))
+        # By default Ray gives each GPU task a new process, which would import torch anew.
+        task = cluster.ray.remote(num_cpus=1, max_retries=RETRIES, max_calls=0)(play_chunk)
+        self._submit = partial(task.options(num_gpus=cluster.settings.gpus * (self._device == "cuda")).remote, cargo)
 
     def play(self, plan: Plan, receive: Callable[[Message], None]) -> Spread:
-        """Play every episode of ``plan``, handing each message to ``receive``. No task is left, however it ends."""
         cluster, errors = self._cluster, self._cluster.ray.exceptions
         running: dict[Any, Plan] = {}
         losses: Counter[int] = Counter()
@@ -57,7 +50,7 @@ class RemotePlay:
                 tasks = self._tasks_at_once()
                 while start < len(plan) and len(running) < tasks:
                     chunk = plan.select(slice(start, start + self._chunk_size(len(plan), len(plan) - start, tasks)))
-                    running[cluster.submit(self._device, self._cargo, chunk)] = chunk
+                    running[self._submit(chunk)] = chunk
                     start += len(chunk)
                 most = max(most, len(running))
                 chunk = running.pop(task := cluster.first_finished(list(running)))
@@ -67,7 +60,7 @@ class RemotePlay:
                     losses[chunk.index[0]] += 1
                     if losses[chunk.index[0]] > RETRIES:
                         raise _failure(chunk, error) from error
-                    running[cluster.submit(self._device, self._cargo, chunk)] = chunk
+                    running[self._submit(chunk)] = chunk
                 except errors.RayError as error:
                     raise _failure(chunk, error) from error
         finally:
@@ -78,20 +71,19 @@ class RemotePlay:
 
     def _tasks_at_once(self) -> int:
         """Asked again and again, as nodes come and go. With none left, one task waits for the next to join."""
-        workers = self._recipe.settings.workers
+        workers = self._run.spec.settings.workers
         return max(1, self._cluster.capacity(self._device)) if workers == "auto" else workers
 
     def _chunk_size(self, planned: int, left: int, tasks: int) -> int:
         """Chunks shrink towards the end, so that the tasks finish together."""
         # Classic control costs nearly the same for one slot as for all, so a small plan is not worth splitting.
-        least = self._slots if self._is_classic else min(-(-self._slots // 2), -(-planned // tasks))
+        least = self._slots if self._run.backend.traits.flat_cost else min(-(-self._slots // 2), -(-planned // tasks))
         return max(least, min(-(-left // tasks), _MOST_FILLS * self._slots))
 
     def _deliver(self, task: Any, receive: Callable[[Message], None]) -> None:
         played = self._cluster.ray.get(task)
         if played.provenance is not None:
-            _require_alike(self._recipe.setup.provenance, played.provenance)
-            self.device_label = played.provenance["device"]
+            _require_alike(self._run.provenance, played.provenance)
         for message in messages_of(played):
             if isinstance(message, Report):
                 # A package that is installed on the nodes may lie elsewhere here, where a repeat looks for it.

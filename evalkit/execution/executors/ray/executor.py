@@ -1,30 +1,30 @@
-"""Joins or starts Ray, and leaves it as it was found."""
+"""The executor that joins or starts Ray, and leaves it as it was found."""
 
 import math
 import os
 import signal
 import socket
 import threading
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from contextlib import contextmanager
 from functools import cached_property
 from typing import Any
 
 from evalkit.errors import InputError, describe_exception
+from evalkit.execution.executor import Executor, Play
 from evalkit.importing import import_extra
 from evalkit.settings.executor import ExecutorSettings
+from evalkit.settings.run import MAX_WORKERS, RunSettings
 
-RETRIES = 3
-
+# Each job that is under way on a cluster keeps its policy and a few files open here.
+_MOST_JOBS = 128
 _POLL_S = 0.2
 _CONNECT_S = 10.0
 
 
-class Cluster(ExitStack):
-    """A Ray cluster for the length of a ``with`` block. Nothing is imported or started until it is needed.
-
-    Several threads may run jobs on it, each within ``turn()``.
-    """
+class RayExecutor(Executor):
+    """Episodes are played on the cluster. Each job has a thread here, which mostly waits."""
 
     def __init__(self, settings: ExecutorSettings) -> None:
         super().__init__()
@@ -42,7 +42,42 @@ class Cluster(ExitStack):
             _connect(ray, self.settings.address)
         return ray
 
-    def task_device(self, name: str) -> str:
+    def own_device(self, name: str) -> str:
+        return "cpu"
+
+    def prepare(self, run: Any, device: str, observers: Sequence[Callable[..., Any]]) -> Play:
+        from evalkit.execution.executors.ray.play import RemotePlay
+
+        return RemotePlay(self, run, device, observers).play
+
+    def map(
+        self, work: Callable[..., Any], items: Sequence[Any], like: RunSettings, receive: Callable[..., None]
+    ) -> None:
+        capacity = self.capacity(self.require_device(like.device.name))
+        tasks = capacity if like.workers == "auto" else like.workers
+        # Twice as many as can run, so that a task is waiting whenever one ends.
+        threads = min(2 * tasks if like.workers == "auto" else tasks, _MOST_JOBS, len(items))
+
+        def in_turn(item: Any) -> tuple[Any, Any]:
+            # Loading a policy and seeding touch state that the whole process shares.
+            self._take_turn()
+            try:
+                if self._stopping:
+                    raise KeyboardInterrupt
+                return item, work(item, min(-(-tasks // threads), MAX_WORKERS))
+            finally:
+                self._holder = None
+                self._turn.release()
+
+        with ThreadPoolExecutor(threads) as pool:
+            try:
+                for future in as_completed([pool.submit(in_turn, item) for item in items]):
+                    receive(*future.result())
+            except BaseException:
+                self._stopping = True  # every thread that waits for a task or a turn is interrupted
+                raise
+
+    def require_device(self, name: str) -> str:
         """The device that tasks use for ``device=name``. Raises InputError if the cluster has none such."""
         if name.startswith("cuda:"):
             raise InputError(f"device {name} names a GPU, but Ray assigns them", retry_with=["device=cuda"])
@@ -61,10 +96,6 @@ class Cluster(ExitStack):
         on_gpus = resources.get("GPU", 0) * int(1 / self.settings.gpus) if device == "cuda" else math.inf
         return int(min(resources.get("CPU", 0), on_gpus))
 
-    def submit(self, device: str, *arguments: Any) -> Any:
-        """Start ``play_chunk`` on some node."""
-        return self._task.options(num_gpus=self.settings.gpus if device == "cuda" else 0).remote(*arguments)
-
     def first_finished(self, tasks: list[Any]) -> Any:
         """Wait for one of the tasks, and meanwhile let another thread have its turn."""
         has_turn = self._holder is threading.current_thread()
@@ -79,32 +110,9 @@ class Cluster(ExitStack):
             if has_turn:
                 self._take_turn()
 
-    @contextmanager
-    def turn(self) -> Iterator[None]:
-        """Keep other threads out: loading a policy and seeding touch state that the whole process shares."""
-        self._take_turn()
-        try:
-            if self._stopping:
-                raise KeyboardInterrupt
-            yield
-        finally:
-            self._holder = None
-            self._turn.release()
-
-    def interrupt(self) -> None:
-        """Raise KeyboardInterrupt in every thread that waits for a task or a turn."""
-        self._stopping = True
-
     def _take_turn(self) -> None:
         self._turn.acquire()
         self._holder = threading.current_thread()
-
-    @cached_property
-    def _task(self) -> Any:
-        from evalkit.rollout.chunks import play_chunk
-
-        # By default Ray gives each GPU task a new process, which would import torch anew.
-        return self.ray.remote(num_cpus=1, max_retries=RETRIES, max_calls=0)(play_chunk)
 
 
 def _connect(ray: Any, address: str | None) -> None:

@@ -1,0 +1,29 @@
+"""Loads a run. A mistyped name is caught before the seconds that importing torch takes."""
+
+from typing import TYPE_CHECKING
+
+from evalkit.errors import InputError
+from evalkit.execution.spec import RunSpec
+from evalkit.files import require_exists
+from evalkit.settings.presets import preset_names
+
+if TYPE_CHECKING:
+    from evalkit.execution.loaded import LoadedRun
+
+
+def load(spec: RunSpec) -> "LoadedRun":
+    """Raises InputError if the checkpoint, the environment or the device is unusable, or they don't fit together."""
+    from evalkit.envs.registry import require_known
+
+    path = spec.settings.policy.path
+    if spec.env is None:
+        require_known(spec.settings.env)
+    if path is None and spec.model is None:
+        raise InputError("no policy was given", "Name a checkpoint with policy=FILE, or try:", ["policy=random"])
+    if path is not None and ":" not in path and path not in preset_names("policy"):
+        if path.endswith(".py"):
+            raise InputError(f"{path} is a module, not a checkpoint", "Name a function in it as module:factory.")
+        require_exists(path, preset_names("policy"))
+    from evalkit.execution.loaded import build
+
+    return build(spec)
