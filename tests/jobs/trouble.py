@@ -45,7 +45,7 @@ def played():
 
 def forked(work):
     """A started process that exits with what ``work`` returns. Unlike a new interpreter, it has torch already."""
-    import evalkit.rollout.local  # noqa: F401
+    import evalkit.execution.executors.local.play  # noqa: F401
 
     process = multiprocessing.get_context("fork").Process(target=lambda: os._exit(work()))
     process.start()
