@@ -9,7 +9,7 @@ from typing import Annotated, Any
 import typer
 
 import evalkit
-from evalkit.errors import EvalkitError, InputError
+from evalkit._util.errors import EvalkitError, InputError
 from evalkit_cli.commands import compare, inspect, presets, report, run, train
 from evalkit_cli.exits import Exit
 

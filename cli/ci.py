@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from evalkit.errors import InputError
-from evalkit.files import write_text
+from evalkit._util.errors import InputError
+from evalkit._util.files import write_text
 from evalkit.jobs.folders import claimed
-from evalkit.report.verdicts import Outcome, junit_xml, verdicts_markdown
 from evalkit.results.files import JUNIT_FILE
+from evalkit.results.gates.verdicts import Outcome, junit_xml, verdicts_markdown
 from evalkit_cli.render.messages import show_warnings
 
 

@@ -14,8 +14,8 @@ from hydra.errors import HydraException
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from evalkit.errors import InputError, did_you_mean
-from evalkit.files import existing, read_text, require_exists
+from evalkit._util.errors import InputError, did_you_mean
+from evalkit._util.files import existing, read_text, require_exists
 from evalkit.jobs.limits import require_few_enough
 from evalkit.settings.command import is_path
 from evalkit.settings.parsing import merge, nested, parse

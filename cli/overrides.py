@@ -11,8 +11,8 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Glob, Override, QuotedString
 from hydra.errors import HydraException
 
-from evalkit.errors import InputError
-from evalkit.files import existing
+from evalkit._util.errors import InputError
+from evalkit._util.files import existing
 from evalkit.jobs.limits import MAX_JOBS
 from evalkit.settings.command import is_path
 

@@ -6,8 +6,8 @@ from contextlib import contextmanager, redirect_stdout
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
-from evalkit.errors import InputError
-from evalkit.evaluators.evaluation import Progress
+from evalkit._util.errors import InputError
+from evalkit.execution.evaluation import Progress
 from evalkit.execution.spec import RunSpec
 from evalkit.jobs.evaluator import Job
 from evalkit.jobs.folders import new_folder

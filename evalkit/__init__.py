@@ -9,25 +9,25 @@ from typing import TYPE_CHECKING, Any
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
-    from evalkit.checkpoints.native import save_policy as save_policy
-    from evalkit.errors import EvalkitError as EvalkitError, InputError as InputError, RunError as RunError
-    from evalkit.evaluators.population.api import Population as Population
-    from evalkit.evaluators.scheduled import (
+    from evalkit._util.errors import EvalkitError as EvalkitError, InputError as InputError, RunError as RunError
+    from evalkit.api import evaluate as evaluate, sweep as sweep
+    from evalkit.checkpoints.formats.native import save_policy as save_policy
+    from evalkit.core.episodes import Episodes as Episodes
+    from evalkit.evaluators.during_training import (
         Evaluator as Evaluator,
         RewardEvaluator as RewardEvaluator,
         ThresholdEvaluator as ThresholdEvaluator,
     )
-    from evalkit.jobs.api import evaluate as evaluate, sweep as sweep
-    from evalkit.recording.parquet import ParquetRecorder as ParquetRecorder
-    from evalkit.recording.record import Record as Record
-    from evalkit.recording.recorders import (
+    from evalkit.population.api import Population as Population
+    from evalkit.recording.steps.parquet import ParquetRecorder as ParquetRecorder
+    from evalkit.recording.steps.record import Record as Record
+    from evalkit.recording.steps.recorders import (
         MemoryRecorder as MemoryRecorder,
         NullRecorder as NullRecorder,
         Recorder as Recorder,
     )
-    from evalkit.recording.tensorboard import TensorBoardRecorder as TensorBoardRecorder
-    from evalkit.recording.text import CsvRecorder as CsvRecorder, JsonLinesRecorder as JsonLinesRecorder
-    from evalkit.results.episodes import Episodes as Episodes
+    from evalkit.recording.steps.tensorboard import TensorBoardRecorder as TensorBoardRecorder
+    from evalkit.recording.steps.text import CsvRecorder as CsvRecorder, JsonLinesRecorder as JsonLinesRecorder
     from evalkit.results.files import load_result as load_result
     from evalkit.results.result import Result as Result
     from evalkit.results.sweep import Sweep as Sweep, load_sweep as load_sweep
@@ -35,30 +35,30 @@ if TYPE_CHECKING:
     from evalkit.training.trainer import Training as Training
 
 _MODULES = {
-    "CsvRecorder": "recording.text",
-    "Episodes": "results.episodes",
-    "EvalkitError": "errors",
-    "Evaluator": "evaluators.scheduled",
-    "InputError": "errors",
-    "JsonLinesRecorder": "recording.text",
-    "MemoryRecorder": "recording.recorders",
-    "NullRecorder": "recording.recorders",
-    "ParquetRecorder": "recording.parquet",
-    "Population": "evaluators.population.api",
-    "Record": "recording.record",
-    "Recorder": "recording.recorders",
+    "CsvRecorder": "recording.steps.text",
+    "Episodes": "core.episodes",
+    "EvalkitError": "_util.errors",
+    "Evaluator": "evaluators.during_training",
+    "InputError": "_util.errors",
+    "JsonLinesRecorder": "recording.steps.text",
+    "MemoryRecorder": "recording.steps.recorders",
+    "NullRecorder": "recording.steps.recorders",
+    "ParquetRecorder": "recording.steps.parquet",
+    "Population": "population.api",
+    "Record": "recording.steps.record",
+    "Recorder": "recording.steps.recorders",
     "Result": "results.result",
-    "RewardEvaluator": "evaluators.scheduled",
-    "RunError": "errors",
+    "RewardEvaluator": "evaluators.during_training",
+    "RunError": "_util.errors",
     "Sweep": "results.sweep",
-    "TensorBoardRecorder": "recording.tensorboard",
-    "ThresholdEvaluator": "evaluators.scheduled",
+    "TensorBoardRecorder": "recording.steps.tensorboard",
+    "ThresholdEvaluator": "evaluators.during_training",
     "Training": "training.trainer",
-    "evaluate": "jobs.api",
+    "evaluate": "api",
     "load_result": "results.files",
     "load_sweep": "results.sweep",
-    "save_policy": "checkpoints.native",
-    "sweep": "jobs.api",
+    "save_policy": "checkpoints.formats.native",
+    "sweep": "api",
     "train": "training.api",
 }
 

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from evalkit.results.episodes import UNKNOWN_SUCCESS, Episodes
+from evalkit.core.episodes import UNKNOWN_SUCCESS, Episodes
+from evalkit.metrics.summary import summarise
+from evalkit.results.compare.scores import Scores
 from evalkit.results.files import write_result
 from evalkit.results.result import Result
-from evalkit.results.scores import Scores
-from evalkit.results.summary import summarise
 
 ENV = {
     "id": "Toy-v0",

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from evalkit.errors import InputError, did_you_mean
+from evalkit._util.errors import InputError, did_you_mean
 from evalkit_cli.commands.options import AsJson
 from evalkit_cli.exits import worst
 
@@ -46,7 +46,7 @@ def compare(
     as_json: AsJson = False,
 ) -> int:
     """Compare saved results with the first of them."""
-    from evalkit.results.compare_files import compare_files
+    from evalkit.results.compare.files import compare_files
     from evalkit.views.comparison import comparison_blocks
     from evalkit_cli.ci import append_step_summary, tell_ci
     from evalkit_cli.render.blocks import show_blocks
@@ -87,10 +87,10 @@ def _read_arguments(arguments: Sequence[str]) -> tuple[list[str], "GateSettings"
 
 
 def _save(text: str, out: str) -> None:
-    from evalkit.files import write_text, writing
+    from evalkit._util.files import write_text, writing
     from evalkit.jobs.folders import claimed
     from evalkit.jobs.store import holds_a_run
-    from evalkit.results.compare_files import COMPARISON_FILE
+    from evalkit.results.compare.files import COMPARISON_FILE
     from evalkit.results.sweep import SUMMARY_FILE
 
     with claimed(out) as folder:

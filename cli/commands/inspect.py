@@ -20,7 +20,7 @@ def inspect(
     as_json: AsJson = False,
 ) -> int:
     """Show what a checkpoint holds, what it leaves unknown, and the command that runs it."""
-    from evalkit.files import existing
+    from evalkit._util.files import existing
     from evalkit.settings.run import RunSettings
     from evalkit_cli.compose import Composer
 

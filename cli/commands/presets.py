@@ -15,8 +15,8 @@ def list_presets(
     config_dirs: ConfigDirs = None,
 ) -> int:
     """Show the presets."""
-    from evalkit.errors import InputError, did_you_mean
-    from evalkit.files import require_exists
+    from evalkit._util.errors import InputError, did_you_mean
+    from evalkit._util.files import require_exists
     from evalkit.settings.presets import PRESETS
     from evalkit_cli.render.console import show, table
 
@@ -33,7 +33,7 @@ def list_presets(
 
 def _describe(preset: Path) -> str:
     """The comment that a preset opens with, after the id of its environment if it has one."""
-    from evalkit.files import read_text
+    from evalkit._util.files import read_text
 
     lines = read_text(preset).splitlines()
     ids = [line.removeprefix("id:").strip() for line in lines if line.startswith("id:")]

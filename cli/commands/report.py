@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from evalkit.errors import InputError, did_you_mean
+from evalkit._util.errors import InputError, did_you_mean
 from evalkit_cli.exits import Exit
 
 EPILOG = """\b
@@ -37,8 +37,8 @@ def report(
     ],
 ) -> int:
     """Turn saved results into one HTML page, or Markdown."""
+    from evalkit._util.wording import counted
     from evalkit.report.output import write_report
-    from evalkit.wording import counted
     from evalkit_cli.render.console import show
 
     results, settings = _read_arguments(arguments)

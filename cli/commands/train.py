@@ -44,8 +44,8 @@ def train(
     quiet: Quiet = False,
 ) -> int:
     """Train a baseline policy with REINFORCE, PPO or TRPO."""
-    from evalkit.envs.registry import find_env
-    from evalkit.errors import InputError
+    from evalkit._util.errors import InputError
+    from evalkit.envs.lookup import find_env
     from evalkit.jobs.folders import claimed, new_folder
     from evalkit.settings.train import tuned_settings
     from evalkit_cli.compose import Composer

@@ -4,9 +4,9 @@ import json
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from evalkit.files import plain
+from evalkit._util.files import plain
+from evalkit.core.spaces import describe_space
 from evalkit.settings.run import RunSettings
-from evalkit.spaces import describe_space
 from evalkit_cli.render.console import say, show, table
 from evalkit_cli.render.messages import command_with
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from rich.text import Text
 
-from evalkit.errors import EvalkitError
+from evalkit._util.errors import EvalkitError
 from evalkit_cli.render.console import say, show, text
 
 _OPTIONS_WITH_VALUES = ("--config", "--config-dir")

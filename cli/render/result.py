@@ -4,13 +4,13 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
+from evalkit._util.wording import counted
 from evalkit.results.files import EPISODES_FILE, RESULT_FILE
 from evalkit.results.result import Result
 from evalkit.settings.marks import Mark, marked
 from evalkit.settings.run import RunSettings
 from evalkit.views.parts import conditions
 from evalkit.views.result import result_blocks
-from evalkit.wording import counted
 from evalkit_cli.render.blocks import show_blocks
 from evalkit_cli.render.console import say, show, text
 from evalkit_cli.render.messages import command_with

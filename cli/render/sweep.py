@@ -8,14 +8,14 @@ from pathlib import Path
 
 from rich.text import Text
 
+from evalkit._util.wording import counted, listed
 from evalkit.core.blocks import Finding
+from evalkit.results.compare.ranking import leaderboards
 from evalkit.results.files import load_result
-from evalkit.results.ranking import leaderboards
 from evalkit.results.sweep import SUMMARY_CSV, SUMMARY_FILE, Row, Sweep, row_name
 from evalkit.settings.command import assignment
 from evalkit.settings.run import RunSettings
 from evalkit.views.sweep import MOST_ROWS, sweep_blocks
-from evalkit.wording import counted, listed
 from evalkit_cli.render.blocks import show_blocks
 from evalkit_cli.render.console import show, text
 from evalkit_cli.render.messages import command_with, show_warnings

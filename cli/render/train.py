@@ -6,10 +6,10 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from evalkit.files import plain
+from evalkit._util.files import plain
+from evalkit._util.wording import counted
 from evalkit.results.numbers import MISSING, decimals, interval, number
 from evalkit.settings.train import TrainSettings
-from evalkit.wording import counted
 from evalkit_cli.render.console import say, show, table, text
 from evalkit_cli.render.messages import command_with
 

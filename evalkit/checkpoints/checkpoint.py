@@ -7,8 +7,8 @@ from typing import Any
 
 from gymnasium.spaces import Space
 
-from evalkit.errors import InputError
-from evalkit.files import sha256_of
+from evalkit._util.errors import InputError
+from evalkit._util.files import sha256_of
 from evalkit.policies.policy import Policy
 from evalkit.policies.task import Task
 from evalkit.results.result import PolicyInfo

@@ -5,10 +5,10 @@ import os
 import re
 from pathlib import Path
 
-from evalkit.checkpoints.detection import PICKLE, Glimpse, is_torchrl_folder
+from evalkit._util.errors import InputError
 from evalkit.checkpoints.formats.known import FORMATS, built_in, known_format
 from evalkit.checkpoints.names import natural_order, words
-from evalkit.errors import InputError
+from evalkit.checkpoints.safe_io.detection import PICKLE, Glimpse, is_torchrl_folder
 from evalkit.results.files import EPISODES_FILE, RESULT_FILE
 
 PRT_RL_POLICY = "policy.pt"

@@ -3,29 +3,28 @@
 import inspect
 import sys
 from dataclasses import replace
-from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from evalkit.checkpoints import archives
+from evalkit._util.errors import EvalkitError, InputError, describe_exception
+from evalkit._util.files import require_exists
+from evalkit._util.imports import import_object, importable
+from evalkit._util.wording import listed
 from evalkit.checkpoints.checkpoint import Checkpoint
 from evalkit.checkpoints.names import contains, joined, role_of, sounds_like_actor, unwrapped
-from evalkit.checkpoints.payloads import load_payload
-from evalkit.checkpoints.statistics import saved_statistics
-from evalkit.checkpoints.stock_modules import tensors_of
+from evalkit.checkpoints.normalizers.choose import saved_statistics
+from evalkit.checkpoints.safe_io import archives
+from evalkit.checkpoints.safe_io.payloads import load_payload
+from evalkit.checkpoints.safe_io.stock_modules import tensors_of
 from evalkit.checkpoints.weights import Weights, flatten
 from evalkit.checkpoints.whole_models import policy_of
-from evalkit.errors import EvalkitError, InputError, describe_exception
-from evalkit.files import require_exists
-from evalkit.importing import import_object, importable
 from evalkit.policies.copying import deep_copy
 from evalkit.policies.policy import Policy
 from evalkit.policies.task import Task
 from evalkit.settings.policy import PolicySettings
-from evalkit.wording import listed
 
 _FACTORY_SEED = 0
 _OBSERVATION_ARGUMENTS = ("obs", "observation", "state")
@@ -34,7 +33,9 @@ _OBSERVATION_ARGUMENTS = ("obs", "observation", "state")
 def read_live(model: Any, settings: PolicySettings) -> Checkpoint:
     """The checkpoint for an object in memory. Each policy gets a copy of a module, so the caller's is untouched."""
     if all(hasattr(model, name) for name in ("predict", "policy", "get_vec_normalize_env")):
-        return import_module(f"{__package__}.sb3.reader").read_live(model, settings)
+        from evalkit.checkpoints.formats.sb3 import reader
+
+        return reader.read_live(model, settings)
     return Checkpoint(format="python", build=lambda task: policy_of(_copied(model), task, settings))
 
 

@@ -4,9 +4,9 @@ import glob
 import re
 from pathlib import Path
 
+from evalkit._util.errors import InputError, describe_exception
+from evalkit._util.imports import import_extra
 from evalkit.checkpoints.formats.known import built_in
-from evalkit.errors import InputError, describe_exception
-from evalkit.importing import import_extra
 
 _URL = re.compile(r"hf://(?P<repo>[^/@]+/[^/@]+)(@(?P<revision>[^/]+))?/(?P<file>.+?)/?")
 # The file itself, its settings, and its contents if it is a folder.

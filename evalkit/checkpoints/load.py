@@ -5,12 +5,13 @@ from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
-from evalkit.checkpoints import discovery, factory, hub, sidecar, statistics
+from evalkit._util.errors import InputError, Notice
+from evalkit._util.files import existing, require_exists
+from evalkit.checkpoints import discovery, factory, hub, sidecar
 from evalkit.checkpoints.checkpoint import Checkpoint, Critic
 from evalkit.checkpoints.formats.known import FORMATS, format_of
-from evalkit.checkpoints.sb3 import zoo
-from evalkit.errors import InputError, Notice
-from evalkit.files import existing, require_exists
+from evalkit.checkpoints.formats.sb3 import zoo
+from evalkit.checkpoints.normalizers import choose
 from evalkit.policies.policy import Policy
 from evalkit.policies.random import random_policy
 from evalkit.policies.task import Task
@@ -117,7 +118,7 @@ def _without_code(checkpoint: Checkpoint) -> Checkpoint:
 def _with_chosen_normalizer(checkpoint: Checkpoint, settings: PolicySettings) -> Checkpoint:
     if settings.normalizer is None:
         return checkpoint
-    chosen = statistics.chosen_statistics(settings.normalizer, settings.trust)
+    chosen = choose.chosen_statistics(settings.normalizer, settings.trust)
     side_files = tuple(dict.fromkeys((*checkpoint.side_files, *chosen.files)))
     return _amended(replace(checkpoint, normalizer=chosen.description, side_files=side_files), chosen.apply)
 

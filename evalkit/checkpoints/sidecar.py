@@ -4,13 +4,13 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from evalkit._util.errors import InputError, did_you_mean
+from evalkit._util.yaml_files import read_yaml
 from evalkit.checkpoints.discovery import sidecar_path
-from evalkit.errors import InputError, did_you_mean
 from evalkit.settings.env import EnvSettings
 from evalkit.settings.marks import Mark, marked
 from evalkit.settings.parsing import parse
 from evalkit.settings.policy import PolicySettings
-from evalkit.yaml_files import read_yaml
 
 _KEYS = {"policy": marked(PolicySettings, Mark.RECORDABLE), "env": marked(EnvSettings, Mark.RECORDABLE)}
 _EXAMPLE = "Write it like: policy: {activation: relu}"

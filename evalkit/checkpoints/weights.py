@@ -9,8 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from evalkit.checkpoints.constructors import StandIn
 from evalkit.checkpoints.names import joined, last_part, parent_of
+from evalkit.checkpoints.safe_io.pickle_allowlist import StandIn
 
 # Longer lists are logs or replay buffers, unless they hold numbers: those may be statistics.
 _MAX_LIST_LENGTH = 64

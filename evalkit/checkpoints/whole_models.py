@@ -6,17 +6,17 @@ from typing import Any
 from tensordict.nn import TensorDictModuleBase
 from torch import nn
 
+from evalkit._util.errors import InputError
+from evalkit._util.wording import counted
 from evalkit.checkpoints.checkpoint import Checkpoint
-from evalkit.checkpoints.graphs import Graph
-from evalkit.errors import InputError
-from evalkit.policies.actors import actor_policy
-from evalkit.policies.functions import function_policy
-from evalkit.policies.layers import flat_layers
-from evalkit.policies.models import model_policy
+from evalkit.checkpoints.traced import Graph
+from evalkit.policies.function import function_policy
+from evalkit.policies.network.actors import actor_policy
+from evalkit.policies.network.layers import flat_layers
+from evalkit.policies.network.models import model_policy
 from evalkit.policies.policy import Policy
 from evalkit.policies.task import Task
 from evalkit.settings.policy import PolicySettings
-from evalkit.wording import counted
 
 _MAX_DESCRIBED_LAYERS = 24
 

@@ -8,8 +8,8 @@ from importlib import import_module, metadata
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from evalkit.errors import InputError, Notice, describe_exception
-from evalkit.files import sha256_of
+from evalkit._util.errors import InputError, Notice, describe_exception
+from evalkit._util.files import sha256_of
 
 GROUP = "evalkit.plugins"
 

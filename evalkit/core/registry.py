@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from importlib import import_module
 from typing import Any
 
+from evalkit._util.errors import InputError, did_you_mean
 from evalkit.core import plugins
-from evalkit.errors import InputError, did_you_mean
 
 
 class Registry:

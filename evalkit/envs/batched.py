@@ -12,10 +12,10 @@ from tensordict import TensorDict, TensorDictBase
 from torchrl.data import Categorical, Composite, Unbounded
 from torchrl.envs import EnvBase
 
+from evalkit.core.episodes import UNKNOWN_SUCCESS
+from evalkit.core.spaces import Array, Tree, empty_batch, map_tree, put_rows
 from evalkit.envs.specs import spec_of
-from evalkit.results.episodes import UNKNOWN_SUCCESS
-from evalkit.spaces import Array, Tree, empty_batch, map_tree, put_rows
-from evalkit.tensordicts import action_keys, observation_keys, read_tree, write_tree
+from evalkit.tensors.tensordicts import action_keys, observation_keys, read_tree, write_tree
 
 Rows = np.ndarray | slice
 """Which slots a call is about, in ascending order. A slice means all of them, and spares the copies."""

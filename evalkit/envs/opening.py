@@ -5,7 +5,7 @@ from typing import Any
 
 from evalkit.core.registry import BACKENDS
 from evalkit.envs.backend import Backend, Camera
-from evalkit.envs.perturbed import Perturbed, require_chances
+from evalkit.envs.perturbation import Perturbed, require_chances
 from evalkit.settings.env import EnvSettings
 
 

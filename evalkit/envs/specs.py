@@ -6,7 +6,7 @@ from gymnasium import spaces
 from gymnasium.spaces import Space
 from torchrl.data import Binary, Bounded, Categorical, Composite, MultiCategorical, OneHot, TensorSpec, Unbounded
 
-from evalkit.errors import InputError
+from evalkit._util.errors import InputError
 
 
 def spec_of(space: Space) -> TensorSpec:

@@ -10,8 +10,8 @@ from evalkit.settings.run import RunSettings
 
 if TYPE_CHECKING:
     from evalkit.execution.loaded import LoadedRun
-    from evalkit.rollout.share import Message
-    from evalkit.rollout.spread import Spread
+    from evalkit.execution.parallelism import Spread
+    from evalkit.execution.worker_task import Message
 
 Play = Callable[[Plan, Callable[["Message"], None]], "Spread"]
 """Plays every episode of a plan, handing over each message as it comes. It leaves no work running, however it ends."""

@@ -2,9 +2,9 @@
 
 from typing import TYPE_CHECKING
 
-from evalkit.errors import InputError
+from evalkit._util.errors import InputError
+from evalkit._util.files import require_exists
 from evalkit.execution.spec import RunSpec
-from evalkit.files import require_exists
 from evalkit.settings.presets import preset_names
 
 if TYPE_CHECKING:
@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 def load(spec: RunSpec) -> "LoadedRun":
     """Raises InputError if the checkpoint, the environment or the device is unusable, or they don't fit together."""
-    from evalkit.envs.registry import require_known
+    from evalkit.envs.lookup import require_known
 
     path = spec.settings.policy.path
     if spec.env is None:

@@ -8,13 +8,14 @@ from typing import Any
 import numpy as np
 import torch
 
+from evalkit._util.errors import InputError, Notice, describe_exception
 from evalkit.checkpoints.checkpoint import Checkpoint
 from evalkit.checkpoints.load import load_checkpoint
 from evalkit.envs.backend import Backend
 from evalkit.envs.batched import SlotError
 from evalkit.envs.opening import open_env
-from evalkit.errors import InputError, Notice, describe_exception
 from evalkit.execution.spec import RunSpec
+from evalkit.execution.versions import loaded_versions, user_modules
 from evalkit.policies.policy import Policy
 from evalkit.policies.task import MisfitError, Task
 from evalkit.results.result import Provenance
@@ -23,7 +24,6 @@ from evalkit.rollout.isolation import isolated
 from evalkit.settings.env import EnvSettings, resolve_env
 from evalkit.settings.parsing import parse
 from evalkit.settings.run import DEFAULT_EPISODES, RunSettings
-from evalkit.versions import loaded_versions, user_modules
 
 _NO_DISTRIBUTION = Notice(
     "no_distribution", "deterministic=false changes nothing: this policy has no distribution to sample from."

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
+from evalkit._util.files import plain
 from evalkit.core.blocks import Block
-from evalkit.files import plain
 from evalkit.jobs.folders import slug
 from evalkit.results.sweep import Row, settings_name
 from evalkit.settings.evaluator import EvaluatorSettings

@@ -8,10 +8,10 @@ from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 
+from evalkit._util.errors import InputError
+from evalkit._util.files import existing
 from evalkit.checkpoints.discovery import checkpoints_in, is_checkpoint_folder, is_side_file
 from evalkit.checkpoints.names import natural_order
-from evalkit.errors import InputError
-from evalkit.files import existing
 from evalkit.jobs.evaluator import Job
 from evalkit.jobs.limits import MAX_JOBS, require_few_enough
 from evalkit.settings.presets import preset_names

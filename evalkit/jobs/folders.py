@@ -10,7 +10,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from evalkit.errors import InputError
+from evalkit._util.errors import InputError
 
 RESULTS_FOLDER = "results"
 _LOCK_FILE = ".lock"

@@ -4,15 +4,15 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from evalkit._util.errors import InputError
+from evalkit._util.files import existing, sha256_of
 from evalkit.checkpoints.discovery import is_checkpoint_folder, side_file_candidates
 from evalkit.checkpoints.formats.known import FORMATS, known_format
 from evalkit.core.registry import BACKENDS
-from evalkit.errors import InputError
-from evalkit.files import existing, sha256_of
+from evalkit.execution.versions import version_of
 from evalkit.results.result import Provenance
 from evalkit.settings.marks import CHANGES_RECORDS, Mark, input_files, values_of
 from evalkit.settings.run import RunSettings
-from evalkit.versions import version_of
 
 Identity = dict[str, dict[str, Any]]
 """Under "settings" the value of each that can change a record, and under "files" the hash of each input."""

@@ -6,13 +6,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from evalkit._util.errors import EvalkitError, InputError, Notice, RunError, describe_exception
+from evalkit._util.files import writing
 from evalkit.core.registry import EVALUATORS
-from evalkit.errors import EvalkitError, InputError, Notice, RunError, describe_exception
-from evalkit.evaluators.evaluation import Evaluation, Progress
+from evalkit.execution.evaluation import Evaluation, Progress
 from evalkit.execution.executor import Executor
 from evalkit.execution.executors import open_executor
 from evalkit.execution.spec import RunSpec
-from evalkit.files import writing
 from evalkit.jobs.evaluator import Job
 from evalkit.jobs.folders import claimed
 from evalkit.jobs.store import FolderStore
@@ -50,7 +50,7 @@ def _evaluate(evaluation: Evaluation, out: Path | None, recorder: Any) -> Result
     evaluator = EVALUATORS[evaluation.settings.evaluator.name]
     try:
         if evaluation.settings.record.is_on or recorder is not None:
-            from evalkit.evaluators.recorded import run_recorded
+            from evalkit.recording.recorded import run_recorded
 
             result = run_recorded(evaluation, evaluator.run, out, recorder)
         else:

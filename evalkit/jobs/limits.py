@@ -1,6 +1,6 @@
 """The limit on a sweep's size."""
 
-from evalkit.errors import InputError
+from evalkit._util.errors import InputError
 
 MAX_JOBS = 10_000
 

@@ -3,13 +3,13 @@
 import json
 from pathlib import Path
 
-from evalkit.errors import InputError, describe_exception, other_run, warnings_in, with_codes
-from evalkit.files import write_text, writing
+from evalkit._util.errors import InputError, describe_exception, other_run, warnings_in, with_codes
+from evalkit._util.files import write_text, writing
+from evalkit.core.episodes import Episodes
 from evalkit.jobs.identity import code_changes, file_changes, identity_of, setting_changes
-from evalkit.jobs.journal import append_to_journal, read_journal
 from evalkit.recording.paths import recordings_in
-from evalkit.results.episodes import Episodes
 from evalkit.results.files import EPISODES_FILE, JUNIT_FILE, RESULT_FILE, read_versioned_json
+from evalkit.results.journal import append_to_journal, read_journal
 from evalkit.results.result import Provenance
 from evalkit.results.sweep import SUMMARY_CSV, SUMMARY_FILE
 from evalkit.settings.run import RunSettings

@@ -10,9 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from evalkit.errors import InputError
-from evalkit.evaluators.step_names import places
+from evalkit._util.errors import InputError
+from evalkit._util.wording import counted
 from evalkit.jobs.evaluator import Findings, Job, SuiteEntry
+from evalkit.jobs.step_names import places
 from evalkit.results.files import load_result
 from evalkit.results.sweep import Row, settings_name
 from evalkit.settings.env import EnvSettings, resolve_env
@@ -22,7 +23,6 @@ from evalkit.settings.run import RunSettings
 from evalkit.settings.suite import SuiteSettings, TaskSettings, read_suite
 from evalkit.stats import across_runs, intervals
 from evalkit.stats.intervals import Estimate
-from evalkit.wording import counted
 
 PLACEHOLDER = "{env}"
 

@@ -7,20 +7,20 @@ from functools import partial
 from pathlib import Path
 from time import perf_counter
 
+from evalkit._util.errors import InputError, RunError, other_run
+from evalkit._util.files import plain, require_exists, writing
 from evalkit.core.registry import EVALUATORS
-from evalkit.errors import InputError, RunError, other_run
-from evalkit.evaluators.evaluation import Progress
+from evalkit.execution.evaluation import Progress
 from evalkit.execution.executor import Executor
 from evalkit.execution.executors import open_executor
-from evalkit.files import plain, require_exists, writing
 from evalkit.jobs.evaluator import Findings, Job
 from evalkit.jobs.folders import claimed
 from evalkit.jobs.job import failed_row, row_of
 from evalkit.jobs.store import FolderStore, clear_outputs, holds_a_run
 from evalkit.jobs.suite import sum_up
+from evalkit.results.compare.ranking import rank, shared_statistics
 from evalkit.results.files import RESULT_FILE
-from evalkit.results.gates import require_judgeable
-from evalkit.results.ranking import rank, shared_statistics
+from evalkit.results.gates.checks import require_judgeable
 from evalkit.results.result import Status
 from evalkit.results.sweep import SUMMARY_FILE, Row, Sweep, empty_row, load_sweep, write_sweep
 from evalkit.settings.evaluator import EvaluatorSettings
@@ -157,7 +157,7 @@ def _check_settings(jobs: Sequence[Job], executor: Executor) -> None:
     """Refuse what can't work with any checkpoint. This also pays for the imports, once, before any fork."""
     if not jobs:
         return
-    from evalkit.envs.registry import require_known
+    from evalkit.envs.lookup import require_known
 
     if any(job.settings.policy.path is None for job in jobs):
         raise InputError("no policy was given", "Name checkpoints with policy=GLOB, or try:", ["policy=random"])
@@ -175,7 +175,7 @@ def _check_settings(jobs: Sequence[Job], executor: Executor) -> None:
         require_judgeable(job.settings.gate, infos[repr(job.settings.env)])
     for job in {repr((job.settings.env, job.settings.record)): job for job in jobs}.values():
         if job.settings.record.is_on:
-            from evalkit.evaluators.recorded import require_recordable
+            from evalkit.recording.recorded import require_recordable
 
             require_recordable(job.settings)
     for device in {job.settings.device.name for job in jobs}:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from evalkit.results.episodes import COLUMNS
+from evalkit.core.episodes import COLUMNS
 
 
 class Reducer(NamedTuple):

@@ -5,9 +5,9 @@ from typing import NamedTuple, Self
 import torch
 from torch import Tensor
 
-from evalkit.generators import CPU
+from evalkit.core.spaces import Array, Tree
 from evalkit.policies.task import Task
-from evalkit.spaces import Array, Tree
+from evalkit.tensors.global_rng import CPU
 
 Memory = dict[str, Tree]
 """What a policy remembers. Each leaf has a row for each slot, and may be a NumPy array of any objects."""

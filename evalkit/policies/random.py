@@ -3,10 +3,10 @@
 from gymnasium import spaces
 from torch import Tensor, nn
 
-from evalkit.policies.heads import Uniform, compose, usual_head
+from evalkit.core.spaces import Tree, leaves
+from evalkit.policies.network.heads import Uniform, compose, usual_head
 from evalkit.policies.network.policy import NetworkPolicy
 from evalkit.policies.task import Task
-from evalkit.spaces import Tree, leaves
 
 
 class _Zeros(nn.Module):

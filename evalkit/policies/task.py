@@ -7,8 +7,8 @@ import torch
 from gymnasium import spaces
 from gymnasium.spaces import Space
 
-from evalkit.errors import InputError
-from evalkit.spaces import Tree, describe_space, map_tree
+from evalkit._util.errors import InputError
+from evalkit.core.spaces import Tree, describe_space, map_tree
 
 
 @dataclass(frozen=True)

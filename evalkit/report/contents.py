@@ -3,15 +3,15 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from evalkit._util.wording import counted
 from evalkit.core.blocks import Finding
 from evalkit.report.document import Document, Section
 from evalkit.report.provenance import Provenance
 from evalkit.report.runs import as_one_section, run_blocks
 from evalkit.report.sources import SavedRun, SavedSweep
-from evalkit.results.ranking import leaderboards, rank
+from evalkit.results.compare.ranking import leaderboards, rank
 from evalkit.results.sweep import result_row, row_name
 from evalkit.views.sweep import board_blocks, board_finding, sweep_blocks
-from evalkit.wording import counted
 
 MAX_CLOSER_LOOKS = 8
 

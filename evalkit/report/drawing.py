@@ -5,8 +5,8 @@ import re
 import warnings
 from typing import Any
 
+from evalkit._util.imports import import_extra
 from evalkit.core.blocks import Figure
-from evalkit.importing import import_extra
 from evalkit.report.document import SIGNATURE
 from evalkit.views.charts import INK
 

@@ -4,10 +4,10 @@ import html
 import re
 from collections.abc import Iterator, Mapping, Sequence
 
+from evalkit._util.wording import printable
 from evalkit.core.blocks import Block, Command, Figure, Table, Video
 from evalkit.report.document import SIGNATURE, Document, Section
-from evalkit.report.verdicts import markdown_text
-from evalkit.wording import printable
+from evalkit.results.gates.verdicts import markdown_text
 
 MAX_ROWS = 30
 MAX_CHARACTERS = 65_536  # the most that GitHub takes in a comment

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from urllib.parse import quote
 
+from evalkit._util.errors import InputError, describe_exception
+from evalkit._util.files import atomic_path
 from evalkit.core.blocks import Figure
-from evalkit.errors import InputError, describe_exception
-from evalkit.files import atomic_path
 from evalkit.report.contents import compose
 from evalkit.report.document import SIGNATURE
 from evalkit.report.drawing import exported

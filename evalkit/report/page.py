@@ -5,12 +5,12 @@ import hashlib
 from importlib.resources import files
 
 import evalkit
+from evalkit._util.imports import import_extra
+from evalkit._util.wording import printable
 from evalkit.core.blocks import Video
-from evalkit.importing import import_extra
 from evalkit.report.document import SIGNATURE, Document
 from evalkit.report.drawing import inline_svg
 from evalkit.report.runs import VIDEO_TYPES
-from evalkit.wording import printable
 
 
 def html(document: Document) -> str:

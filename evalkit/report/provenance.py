@@ -5,10 +5,10 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from evalkit._util.wording import listed
 from evalkit.core.blocks import Block, Table
 from evalkit.report.document import Document
 from evalkit.results.result import Result
-from evalkit.wording import listed
 
 _OPEN_WARNINGS = 4
 

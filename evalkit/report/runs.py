@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from evalkit._util.wording import counted
 from evalkit.core.blocks import Block, Command, Finding, Heading, Table, Video, shown_in
 from evalkit.report.commands import can_be_repeated, repeat_command, replay_command
 from evalkit.report.sources import SavedRun, file_within
@@ -11,7 +12,6 @@ from evalkit.results.numbers import mean_in_words, number
 from evalkit.results.result import Result
 from evalkit.views.parts import conditions
 from evalkit.views.result import places_of, result_blocks
-from evalkit.wording import counted
 
 MAX_VIDEOS = 6
 MAX_VIDEO_MB = 20

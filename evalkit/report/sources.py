@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from evalkit.errors import InputError
-from evalkit.files import require_exists
+from evalkit._util.errors import InputError
+from evalkit._util.files import require_exists
 from evalkit.results.files import RESULT_FILE, load_result, read_versioned_json
 from evalkit.results.result import FORMAT_VERSION, Result
 from evalkit.results.sweep import FORMAT_VERSION as SUMMARY_VERSION, SUMMARY_FILE, Sweep, load_sweep

@@ -11,9 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from evalkit.errors import InputError, describe_exception, warnings_in, with_codes
-from evalkit.files import atomic_path, csv_cell, plain, read_text
-from evalkit.results.episodes import Episodes
+from evalkit._util.errors import InputError, describe_exception, warnings_in, with_codes
+from evalkit._util.files import atomic_path, csv_cell, plain, read_text
+from evalkit.core.episodes import Episodes
 from evalkit.results.result import FORMAT_VERSION, Result
 
 RESULT_FILE = "result.json"

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal, NotRequired, TypedDict
 
-from evalkit.results.episodes import Episodes
+from evalkit.core.episodes import Episodes
 
 FORMAT_VERSION = 1
 

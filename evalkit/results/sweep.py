@@ -8,8 +8,8 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, Literal, TypedDict
 
-from evalkit.errors import warnings_in, with_codes
-from evalkit.files import csv_cell, plain, write_text
+from evalkit._util.errors import warnings_in, with_codes
+from evalkit._util.files import csv_cell, plain, write_text
 from evalkit.results.files import output_file
 from evalkit.results.result import Result, Status
 

@@ -2,7 +2,7 @@
 
 import torch
 
-from evalkit.errors import InputError
+from evalkit._util.errors import InputError
 
 
 def find_device(name: str) -> torch.device:

@@ -1,9 +1,9 @@
 """A second policy that watches the episodes which another one plays."""
 
-from evalkit import streams
+from evalkit.core import counter_rng
+from evalkit.core.spaces import put_rows, take_rows
 from evalkit.policies.policy import Decision, Policy
 from evalkit.rollout.observers import Transition
-from evalkit.spaces import put_rows, take_rows
 
 
 class Follower:
@@ -23,7 +23,7 @@ class Follower:
         if len(starting):
             put_rows(self._memory, starting, policy.initial_memory(len(starting)))
         size = policy.noise_size
-        noise = streams.uniform(streams.stream_keys("action", step.env_seed), step.step, size) if size else None
+        noise = counter_rng.uniform(counter_rng.stream_keys("action", step.env_seed), step.step, size) if size else None
         mask = step.mask if policy.needs_mask else None
         decision = policy.act(step.observation, take_rows(self._memory, step.slot), noise, mask)
         put_rows(self._memory, step.slot, decision.memory)

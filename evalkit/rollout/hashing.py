@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from evalkit.spaces import Tree, leaves
-from evalkit.streams import hash_rows
+from evalkit.core.counter_rng import hash_rows
+from evalkit.core.spaces import Tree, leaves
 
 
 def observation_hashes(observations: Tree) -> np.ndarray:

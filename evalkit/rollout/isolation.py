@@ -7,8 +7,8 @@ from typing import Any
 
 import torch
 
-from evalkit.generators import generators_kept
-from evalkit.importing import importable
+from evalkit._util.imports import importable
+from evalkit.tensors.global_rng import generators_kept
 
 
 @contextmanager

@@ -6,9 +6,9 @@ from typing import Protocol
 import numpy as np
 import torch
 
+from evalkit._util.errors import RunError
 from evalkit.envs.batched import SlotError
-from evalkit.errors import RunError
-from evalkit.rollout.graphs import device_steps
+from evalkit.rollout.device_steps import device_steps
 from evalkit.rollout.observers import Observer
 from evalkit.rollout.plan import episode_name
 from evalkit.rollout.slots import Slots

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 import numpy as np
 
 if TYPE_CHECKING:
-    from evalkit.spaces import Tree
+    from evalkit.core.spaces import Tree
 
 
 @dataclass(frozen=True, slots=True)

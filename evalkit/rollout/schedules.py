@@ -5,7 +5,7 @@ from time import monotonic
 
 import numpy as np
 
-from evalkit.results.episodes import Episodes
+from evalkit.core.episodes import Episodes
 from evalkit.rollout.plan import Plan
 from evalkit.rollout.slots import Slots
 

@@ -7,15 +7,15 @@ from time import perf_counter
 import numpy as np
 import torch
 
-from evalkit import streams
+from evalkit._util.errors import describe_exception
+from evalkit.core import counter_rng
+from evalkit.core.episodes import Episodes
+from evalkit.core.spaces import Array, Tree, empty_batch, leaves, map_tree, put_rows, take_rows
 from evalkit.envs.batched import BatchedEnv, Rows, SlotError, Step
-from evalkit.errors import describe_exception
 from evalkit.metrics.reducers import Tally
 from evalkit.policies.policy import Decision, Policy
-from evalkit.results.episodes import Episodes
 from evalkit.rollout.hashing import observation_hashes
 from evalkit.rollout.observers import Observer, Transition
-from evalkit.spaces import Array, Tree, empty_batch, leaves, map_tree, put_rows, take_rows
 
 
 class Slots:
@@ -68,7 +68,7 @@ class Slots:
         at = self.env.to_array(rows)
         put_rows(self.observation, at, map_tree(self.env.to_array, observation))
         self.noise_key[at] = self.env.to_array(
-            streams.stream_keys("action", env_seed) if noise_key is None else noise_key
+            counter_rng.stream_keys("action", env_seed) if noise_key is None else noise_key
         )
         self.returns[at] = self.length[at] = 0
         self.terminated[at] = self.truncated[at] = self.capped[at] = False
@@ -88,7 +88,7 @@ class Slots:
         observation, length, running = take_rows(self.observation, rows), self.length[rows], self.running[rows]
         mask = env.action_masks(rows) if policy.needs_mask else None
         started = self.clock()
-        noise = streams.uniform(self.noise_key[rows], length, policy.noise_size, xp) if policy.noise_size else None
+        noise = counter_rng.uniform(self.noise_key[rows], length, policy.noise_size, xp) if policy.noise_size else None
         decision = self._decide(rows, observation, take_rows(self.memory, rows), noise, mask)
         decided = self.clock()
         self.policy_s += decided - started

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
-from evalkit.errors import InputError
+from evalkit._util.errors import InputError
 from evalkit.settings.parsing import require
 
 

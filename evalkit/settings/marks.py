@@ -7,7 +7,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any, get_type_hints
 
-from evalkit.files import existing, plain
+from evalkit._util.files import existing, plain
 from evalkit.settings.parsing import dotted
 
 

@@ -8,7 +8,7 @@ from numbers import Integral, Real
 from os import PathLike, fspath
 from typing import Any, Literal, TypeVar, Union, get_args, get_origin, get_type_hints
 
-from evalkit.errors import InputError, did_you_mean
+from evalkit._util.errors import InputError, did_you_mean
 
 T = TypeVar("T")
 

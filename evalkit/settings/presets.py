@@ -7,9 +7,9 @@ from os import PathLike, fspath
 from pathlib import Path
 from typing import Any, TypeVar
 
-from evalkit.errors import InputError, did_you_mean
+from evalkit._util.errors import InputError, did_you_mean
+from evalkit._util.yaml_files import read_yaml
 from evalkit.settings.parsing import merge, nested, parse
-from evalkit.yaml_files import read_yaml
 
 T = TypeVar("T")
 

@@ -7,12 +7,12 @@ from typing import Annotated, Any
 
 import yaml
 
-from evalkit.errors import InputError
-from evalkit.files import require_exists
+from evalkit._util.errors import InputError
+from evalkit._util.files import require_exists
+from evalkit._util.yaml_files import read_yaml
 from evalkit.settings.marks import Mark
 from evalkit.settings.parsing import parse, require
 from evalkit.settings.presets import preset_names
-from evalkit.yaml_files import read_yaml
 
 _EXAMPLE = "Write a line for each task, like: - {env: CartPole-v1, low: 22, high: 500}"
 

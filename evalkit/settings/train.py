@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from functools import reduce
 from typing import Annotated, Any, Literal
 
-from evalkit.errors import InputError, did_you_mean
+from evalkit._util.errors import InputError, did_you_mean
 from evalkit.settings.env import EnvSettings
 from evalkit.settings.gate import MAX_EPISODES
 from evalkit.settings.marks import Mark

@@ -11,13 +11,13 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from evalkit.checkpoints.native import Contents
-from evalkit.policies.features import FlatFeatures
+from evalkit.checkpoints.formats.native import Contents
+from evalkit.core.spaces import Tree, map_tree
+from evalkit.policies.network.features import FlatFeatures
 from evalkit.policies.network.policy import NetworkPolicy
-from evalkit.policies.recurrent import RecurrentNetwork
+from evalkit.policies.network.recurrent import RecurrentNetwork
 from evalkit.policies.task import Task
 from evalkit.settings.train import LearnedSettings, PpoSettings, ReinforceSettings, TrainSettings, TrpoSettings
-from evalkit.spaces import Tree, map_tree
 from evalkit.training.algorithms import Algorithm, Ppo, Reinforce
 from evalkit.training.batch import Batch
 from evalkit.training.critics import LearnedValue, RewardToGo

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from os import PathLike
 from typing import Any
 
-from evalkit.evaluators.scheduled import Logger
+from evalkit.evaluators.during_training import Logger
 from evalkit.settings.parsing import require
 from evalkit.settings.presets import from_keywords
 from evalkit.settings.train import tuned_settings

@@ -7,15 +7,15 @@ from typing import Self
 import numpy as np
 from gymnasium import spaces
 
-from evalkit import streams
+from evalkit._util.errors import InputError
+from evalkit.core import counter_rng
+from evalkit.core.spaces import Tree, map_tree
 from evalkit.envs.batched import BatchedEnv
-from evalkit.errors import InputError
 from evalkit.policies.network.policy import NetworkPolicy
 from evalkit.rollout.loop import run_loop
 from evalkit.rollout.observers import Transition
 from evalkit.rollout.slots import Slots
 from evalkit.settings.train import LoopSettings
-from evalkit.spaces import Tree, map_tree
 
 # Above every seed that `evalkit run` uses for seed=0 to 999.
 TRAINING_SEEDS = range(1_000_000_000, 2_000_000_000)
@@ -108,7 +108,7 @@ class _Gatherer:
     def refill(self, slots: Slots) -> None:
         if len(self._steps) < self._min_steps and not slots.playing.all():
             free = np.flatnonzero(~slots.playing)
-            keys = streams.stream_keys("training episode", self._keys[free], self._episodes[free])
+            keys = counter_rng.stream_keys("training episode", self._keys[free], self._episodes[free])
             slots.begin(free, self._episodes[free], TRAINING_SEEDS.start + keys % len(TRAINING_SEEDS), noise_key=keys)
             self._episodes[free] += 1
 

@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from evalkit import streams
+from evalkit.core import counter_rng
 from evalkit.envs.opening import open_env
+from evalkit.execution.workers import Worker, process_context
 from evalkit.policies.network.policy import NetworkPolicy
 from evalkit.rollout.isolation import isolated
-from evalkit.rollout.processes import Worker, process_context
 from evalkit.settings.train import TrainSettings
 from evalkit.training.batch import Batch, Bound, gather
 
@@ -44,7 +44,7 @@ def _own_streams(settings: TrainSettings, source: Any, share: np.ndarray) -> Ite
     env = backend.batch(len(share))
 
     def collect(policy: NetworkPolicy, number: int) -> Batch | None:
-        keys = streams.stream_keys("training stream", settings.seed, number, share)
+        keys = counter_rng.stream_keys("training stream", settings.seed, number, share)
         return gather(env, policy, backend.info["max_steps"], Bound.of_stream(settings.train), keys)
 
     try:

@@ -9,10 +9,10 @@ from gymnasium import spaces
 from gymnasium.spaces import Space
 from torch import Tensor, distributions, nn
 
-from evalkit.policies import heads
+from evalkit.core.spaces import leaves
+from evalkit.policies.network import heads
 from evalkit.settings.policy import Squash
 from evalkit.settings.train import NetworkSettings
-from evalkit.spaces import leaves
 from evalkit.training.networks import make_network, run_episodes
 
 

@@ -7,9 +7,9 @@ from typing import Any
 
 import torch
 
-from evalkit.checkpoints.native import write_payload
-from evalkit.errors import InputError, other_run
-from evalkit.files import writing
+from evalkit._util.errors import InputError, other_run
+from evalkit._util.files import writing
+from evalkit.checkpoints.formats.native import write_payload
 from evalkit.results.files import write_result
 from evalkit.results.result import Result
 from evalkit.settings.marks import Mark, values_of

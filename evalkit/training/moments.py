@@ -7,8 +7,8 @@ from gymnasium import spaces
 from gymnasium.spaces import Space
 from torch import Tensor, nn
 
-from evalkit.policies.normalizers import Standardize, StandardizeKeys
-from evalkit.spaces import Tree, leaves
+from evalkit.core.spaces import Tree, leaves
+from evalkit.policies.network.normalizers import Standardize, StandardizeKeys
 
 NOT_NORMALIZED = (
     "train.normalize covers a Box observation, or the Box entries of a Dict. Boxes in a Tuple or nested deeper were "

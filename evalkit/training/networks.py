@@ -6,8 +6,8 @@ import torch
 from torch import Tensor, nn
 from torchrl.modules import MLP
 
-from evalkit.policies.layers import ACTIVATIONS
-from evalkit.policies.recurrent import RecurrentNetwork
+from evalkit.policies.network.layers import ACTIVATIONS
+from evalkit.policies.network.recurrent import RecurrentNetwork
 from evalkit.settings.train import NetworkSettings
 
 

@@ -7,7 +7,7 @@ from time import perf_counter
 from torch import Tensor
 from torch.optim import Optimizer
 
-from evalkit.errors import RunError
+from evalkit._util.errors import RunError
 
 Logs = dict[str, float]
 

@@ -10,13 +10,13 @@ from typing import Any, Literal, NamedTuple
 import torch
 from torchrl.record import CSVLogger, TensorboardLogger
 
-from evalkit.checkpoints import native
+from evalkit._util.errors import InputError, RunError, describe_exception
+from evalkit._util.imports import import_extra
+from evalkit.checkpoints.formats import native
 from evalkit.envs.opening import open_env
-from evalkit.errors import InputError, RunError, describe_exception
-from evalkit.evaluators.evaluation import Evaluation
-from evalkit.evaluators.scheduled import Logger, RewardEvaluator
+from evalkit.evaluators.during_training import Logger, RewardEvaluator
+from evalkit.execution.evaluation import Evaluation
 from evalkit.execution.spec import RunSpec
-from evalkit.importing import import_extra
 from evalkit.policies.task import Task
 from evalkit.results.result import Result
 from evalkit.rollout.devices import find_device

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from evalkit._util.wording import printable
 from evalkit.core.blocks import Figure
-from evalkit.wording import printable
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -4,10 +4,10 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+from evalkit._util.wording import counted
 from evalkit.core.blocks import Block, Only, Table
 from evalkit.results.result import Result
 from evalkit.results.sweep import SUMMARY_CSV
-from evalkit.wording import counted
 
 OpenJob = Callable[[str], Result | None]
 """Gives the result in a row's folder, if that can be read. "" stands for the first row's."""

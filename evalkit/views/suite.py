@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator, Sequence
 
+from evalkit._util.wording import counted
 from evalkit.core.blocks import Block, Finding, Heading, Only, Table
 from evalkit.results.numbers import Data, cells, decimals
 from evalkit.views import charts
-from evalkit.wording import counted
 
 _PLACES = 3
 _AGGREGATES = {"iqm": "Interquartile mean", "mean": "Mean", "optimality_gap": "Optimality gap"}

@@ -3,17 +3,17 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from evalkit._util.wording import counted
 from evalkit.core.blocks import Block, Closer, Finding, Heading, Only, Table
-from evalkit.results.comparison import compare_with_best
+from evalkit.results.compare.comparison import compare_with_best
+from evalkit.results.compare.ranking import leaderboards
+from evalkit.results.compare.scores import Scores
 from evalkit.results.numbers import decimals, interval, mean_in_words, number, share
-from evalkit.results.ranking import leaderboards
-from evalkit.results.scores import Scores
 from evalkit.results.sweep import Row, Sweep, row_name
 from evalkit.views import charts
 from evalkit.views.parts import OpenJob, actions_of, assumed, long_table, table_of
 from evalkit.views.result import entry_of
 from evalkit.views.suite import suite_blocks
-from evalkit.wording import counted
 
 MOST_ROWS = 60
 

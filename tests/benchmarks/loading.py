@@ -68,8 +68,8 @@ def main():
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     for extra in ("onnx", "onnxruntime", "torch.utils.serialization"):
         import_module(extra)
-    for reader in ("saved", "torchscript", "exported", "onnx"):
-        import_module(f"evalkit.checkpoints.{reader}")
+    for reader in ("torch_file", "torchscript", "exported", "onnx"):
+        import_module(f"evalkit.checkpoints.formats.{reader}")
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         in_new_process(write_files, folder)

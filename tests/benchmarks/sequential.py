@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from evalkit.results.gates import overall, run_checks
-from evalkit.results.sequential import StoppingRule
+from evalkit.results.gates.checks import overall, run_checks
+from evalkit.results.gates.sequential import StoppingRule
 from evalkit.settings.gate import GateSettings
 from evalkit.stats.planning import looks
 from tests.benchmarks import return_pools

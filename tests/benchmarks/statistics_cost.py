@@ -10,8 +10,8 @@ from tempfile import TemporaryDirectory
 import numpy as np
 from scipy import stats
 
-from evalkit.results.gates import judge, run_checks
-from evalkit.results.summary import sample_warnings, summarise
+from evalkit.metrics.summary import sample_warnings, summarise
+from evalkit.results.gates.checks import judge, run_checks
 from evalkit.settings.gate import GateSettings
 from tests.records import ENV, episodes_of, saved_result
 

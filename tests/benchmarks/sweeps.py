@@ -16,7 +16,7 @@ from statistics import median
 from tempfile import TemporaryDirectory
 
 from evalkit.settings.presets import PRESETS
-from tests.rollout.namespace import cut_off, why_not_possible
+from tests.execution.namespace import cut_off, why_not_possible
 
 CHEETAH = "HalfCheetah-v5"
 SINGLE_RUNS_TIMED = 5

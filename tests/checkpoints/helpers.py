@@ -9,10 +9,10 @@ from gymnasium import spaces
 from torch import nn
 
 from evalkit.checkpoints.load import load_checkpoint
+from evalkit.core.spaces import leaves, map_tree
 from evalkit.policies.task import Task
 from evalkit.settings.parsing import parse
 from evalkit.settings.policy import PolicySettings
-from evalkit.spaces import leaves, map_tree
 
 VECTORS = spaces.Box(-np.inf, np.inf, (5,))
 DISCRETE = Task("Toy-v0", VECTORS, spaces.Discrete(3))

@@ -2,8 +2,8 @@ import zipfile
 
 import pytest
 
-from evalkit.checkpoints import archives
-from evalkit.errors import InputError
+from evalkit._util.errors import InputError
+from evalkit.checkpoints.safe_io import archives
 
 
 def test_too_many_members_are_refused_before_they_are_listed(tmp_path, monkeypatch):

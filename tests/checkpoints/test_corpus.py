@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 import torch
 
-from evalkit.importing import importable
-from evalkit.spaces import map_tree
+from evalkit._util.imports import importable
+from evalkit.core.spaces import map_tree
 from tests.checkpoints.helpers import load, task_of
 from tests.conftest import ROOT
 

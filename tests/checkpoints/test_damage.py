@@ -13,9 +13,9 @@ import torch.utils.serialization
 from gymnasium.wrappers.utils import RunningMeanStd
 from safetensors.torch import save_file
 
-from evalkit.checkpoints import archives
-from evalkit.checkpoints.unpickle import UntrustedError, load_pickle, load_torch
-from evalkit.errors import InputError
+from evalkit._util.errors import InputError
+from evalkit.checkpoints.safe_io import archives
+from evalkit.checkpoints.safe_io.unpickle import UntrustedError, load_pickle, load_torch
 from tests.checkpoints.helpers import assert_acts_like, load, mlp
 from tests.checkpoints.test_whole_models import export, rewritten
 

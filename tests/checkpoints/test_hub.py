@@ -12,8 +12,8 @@ import pytest
 from huggingface_hub import constants
 
 import evalkit
+from evalkit._util.errors import InputError
 from evalkit.checkpoints.hub import fetch
-from evalkit.errors import InputError
 from tests.checkpoints.sb3.models import normalized_model, saved
 
 COMMITS = {"main": "a" * 40, "v1": "b" * 40}

@@ -6,8 +6,8 @@ import torch
 from gymnasium import spaces
 from torch import nn
 
+from evalkit._util.errors import InputError
 from evalkit.checkpoints.load import load_checkpoint
-from evalkit.errors import InputError
 from evalkit.policies.task import MisfitError, Task
 from evalkit.settings.policy import PolicySettings
 from tests.checkpoints.helpers import (

@@ -11,9 +11,9 @@ import torch
 from tensordict.nn import TensorDictModule
 from torch import nn
 
+from evalkit._util.errors import InputError
 from evalkit.checkpoints import discovery
 from evalkit.checkpoints.load import load_checkpoint
-from evalkit.errors import InputError
 from evalkit.settings.policy import PolicySettings
 from tests.checkpoints.helpers import CONTINUOUS, DISCRETE, assert_acts_like, decide, load, mlp, suggested
 
@@ -169,7 +169,10 @@ def test_a_sidecar_may_name_the_environment(with_sidecar, cli):
     [
         ("policy: {trust: true}", "policy.trust=true"),
         ("env: 'some_module:Env-v0'", "env=some_module:Env-v0"),
-        ("env: {id: CartPole-v1, wrappers: [{_target_: evalkit.envs.maker.import_object}]}", "policy.trust=true"),
+        (
+            "env: {id: CartPole-v1, wrappers: [{_target_: evalkit.envs.backends.gymnasium.maker.import_object}]}",
+            "policy.trust=true",
+        ),
         ("policy: {key: '${oc.env:HOME}'}", "policy.key=${oc.env:HOME}"),
         ("policy: {path: 'some_module:make'}", "policy.path cannot be set"),
         ("policy: {activaton: tanh}", "Did you mean policy.activation"),

@@ -12,10 +12,10 @@ from hypothesis import given, strategies as st
 from safetensors.torch import save_file
 from torch import nn
 
-from evalkit.checkpoints.chains import find_chains
-from evalkit.checkpoints.stored_layers import find_layers
+from evalkit._util.errors import InputError
+from evalkit.checkpoints.formats.state_dict.chains import find_chains
+from evalkit.checkpoints.formats.stored_layers import find_layers
 from evalkit.checkpoints.weights import flatten
-from evalkit.errors import InputError
 from evalkit.policies.task import MisfitError, Task
 from tests.checkpoints.helpers import (
     CONTINUOUS,

@@ -9,8 +9,8 @@ import torch
 from gymnasium.wrappers import NormalizeObservation
 from gymnasium.wrappers.utils import RunningMeanStd
 
-from evalkit.errors import InputError
-from evalkit.policies.normalizers import OnlineStandardize
+from evalkit._util.errors import InputError
+from evalkit.policies.network.normalizers import OnlineStandardize
 from tests.checkpoints.helpers import CONTINUOUS, assert_acts_like, load, mlp
 
 MEAN, VARIANCE = torch.arange(5.0).double(), torch.tensor([1, 4, 0.01, 9, 2]).double()

@@ -10,11 +10,11 @@ import torch
 from gymnasium import spaces
 from torch import nn
 
+from evalkit._util.errors import InputError
+from evalkit._util.imports import import_user_module
 from evalkit.checkpoints.load import load_checkpoint
-from evalkit.checkpoints.operators import EXPORT_OPERATORS
-from evalkit.checkpoints.unpickle import UntrustedError
-from evalkit.errors import InputError
-from evalkit.importing import import_user_module
+from evalkit.checkpoints.safe_io.operators import EXPORT_OPERATORS
+from evalkit.checkpoints.safe_io.unpickle import UntrustedError
 from evalkit.policies.task import MisfitError, Task
 from evalkit.settings.policy import PolicySettings
 from tests.checkpoints.helpers import CONTINUOUS, OBSERVATIONS, assert_acts_like, clipped, load, mlp

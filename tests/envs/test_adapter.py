@@ -10,7 +10,7 @@ from torchrl.envs import StepCounter
 from torchrl.envs.utils import check_env_specs
 
 import evalkit
-from evalkit.envs.info import InfoReader
+from evalkit.envs.backends.gymnasium.info import InfoReader
 from evalkit.envs.opening import open_env
 from evalkit.settings.env import EnvSettings
 from tests.toys import Counting, Spaced

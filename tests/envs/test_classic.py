@@ -6,10 +6,10 @@ from gymnasium.envs.classic_control import CartPoleEnv
 from hypothesis import given, settings, strategies as st
 from torchrl.envs.utils import check_env_specs
 
-from evalkit.envs.adapter import GymAdapter
-from evalkit.envs.classic.env import ClassicEnv
-from evalkit.envs.classic.seeding import first_uniforms
-from evalkit.envs.classic.squares import pow2
+from evalkit.envs.backends.classic.env import ClassicEnv
+from evalkit.envs.backends.classic.seeding import first_uniforms
+from evalkit.envs.backends.classic.squares import pow2
+from evalkit.envs.backends.gymnasium.adapter import GymAdapter
 from evalkit.envs.opening import open_env
 from evalkit.settings.env import EnvSettings
 

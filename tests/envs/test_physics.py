@@ -8,7 +8,7 @@ import pytest
 from gymnasium.envs.classic_control import CartPoleEnv, cartpole
 
 from evalkit import InputError
-from evalkit.envs.maker import EnvMaker
+from evalkit.envs.backends.gymnasium.maker import EnvMaker
 from evalkit.envs.opening import open_env
 from evalkit.settings.env import EnvSettings, PerturbSettings
 

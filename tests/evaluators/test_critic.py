@@ -6,10 +6,10 @@ from gymnasium import spaces
 from torch import nn
 
 import evalkit
-from evalkit.checkpoints import native
-from evalkit.errors import InputError, RunError
-from evalkit.policies.layers import linear
-from evalkit.policies.recurrent import RecurrentNetwork
+from evalkit._util.errors import InputError, RunError
+from evalkit.checkpoints.formats import native
+from evalkit.policies.network.layers import linear
+from evalkit.policies.network.recurrent import RecurrentNetwork
 from evalkit.rollout.isolation import isolated
 from evalkit.settings.env import EnvSettings
 from evalkit.stats.calibration import calibrate

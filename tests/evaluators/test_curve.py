@@ -8,8 +8,8 @@ import safetensors.torch
 import torch
 
 import evalkit
+from evalkit._util.files import sha256_of
 from evalkit.evaluators.curve import keep_best
-from evalkit.files import sha256_of
 from tests.evaluators.checkpoint_folders import ARGUMENTS, SETTINGS, Lottery, save_run, study, weights
 
 CURVE = (*ARGUMENTS, "policy=run", "evaluator=curve", "out=out")

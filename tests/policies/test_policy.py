@@ -11,11 +11,11 @@ from torchrl.modules import GRUModule, ProbabilisticActor, QValueActor, TanhNorm
 
 import evalkit
 from evalkit.envs.opening import open_env
-from evalkit.policies.heads import Bernoulli, Categorical, EpsilonGreedy, Gaussian, usual_head
+from evalkit.policies.network.heads import Bernoulli, Categorical, EpsilonGreedy, Gaussian, usual_head
+from evalkit.policies.network.normalizers import Standardize
 from evalkit.policies.network.policy import NetworkPolicy
-from evalkit.policies.normalizers import Standardize
+from evalkit.policies.network.recurrent import Recurrent, RecurrentNetwork
 from evalkit.policies.random import random_policy
-from evalkit.policies.recurrent import Recurrent, RecurrentNetwork
 from evalkit.policies.task import Task
 from evalkit.settings.env import EnvSettings
 from tests.toys import Counting, PaysItsAction, mlp

@@ -3,8 +3,8 @@ from unittest.mock import patch
 import numpy as np
 from hypothesis import given, strategies as st
 
-from evalkit.recording.ordering import InOrder
-from evalkit.recording.record import Steps
+from evalkit.recording.steps.ordering import InOrder
+from evalkit.recording.steps.record import Steps
 
 ROW = np.dtype([("episode", int), ("step", int), ("terminated", bool), ("truncated", bool)])
 
@@ -24,7 +24,7 @@ def places_in(batches):
 def test_any_interleaving_comes_out_in_order_and_once_even_after_a_retry(lengths, seed, batch_bytes):
     rng, delivered = np.random.default_rng(seed), []
     in_order = InOrder(delivered.append)
-    with patch("evalkit.recording.ordering.BATCH_BYTES", batch_bytes):
+    with patch("evalkit.recording.steps.ordering.BATCH_BYTES", batch_bytes):
         for share in (rng.random(), 1):  # a first attempt that dies, then a whole one
             turns = rng.permutation(np.repeat(range(len(lengths)), lengths)).tolist()
             places = [(episode, turns[:turn].count(episode)) for turn, episode in enumerate(turns)]

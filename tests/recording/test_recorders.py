@@ -12,11 +12,11 @@ from pyarrow import csv as arrow_csv, parquet
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from evalkit import InputError
-from evalkit.recording.parquet import ParquetRecorder
-from evalkit.recording.record import Record
-from evalkit.recording.recorders import MemoryRecorder, NullRecorder, Recorder
-from evalkit.recording.tensorboard import TensorBoardRecorder
-from evalkit.recording.text import CsvRecorder, JsonLinesRecorder
+from evalkit.recording.steps.parquet import ParquetRecorder
+from evalkit.recording.steps.record import Record
+from evalkit.recording.steps.recorders import MemoryRecorder, NullRecorder, Recorder
+from evalkit.recording.steps.tensorboard import TensorBoardRecorder
+from evalkit.recording.steps.text import CsvRecorder, JsonLinesRecorder
 
 FILE_RECORDERS = [CsvRecorder, JsonLinesRecorder, ParquetRecorder, TensorBoardRecorder]
 EVERY_KIND = Record(
@@ -86,7 +86,7 @@ def test_parquet_keeps_types(tmp_path):
 
 @pytest.mark.parametrize("batch_bytes", [1, 10**6])
 def test_parquet_columns_may_come_late_and_change_type(tmp_path, monkeypatch, batch_bytes):
-    monkeypatch.setattr("evalkit.recording.parquet.BATCH_BYTES", batch_bytes)
+    monkeypatch.setattr("evalkit.recording.steps.parquet.BATCH_BYTES", batch_bytes)
     records = [{"a": 1, "b": np.array([1, 2])}, {"a": 0.5, "b": "x"}, {"c": True}]
     table = parquet.read_table(write(ParquetRecorder(tmp_path / "s.parquet"), *records))
     assert table.to_pydict() == {"a": [1.0, 0.5, None], "b": ["[1, 2]", "x", None], "c": [None, None, True]}

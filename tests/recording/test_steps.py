@@ -11,10 +11,10 @@ from pyarrow import parquet
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from evalkit import InputError, RunError, evaluate, load_result
-from evalkit.recording.parquet import ParquetRecorder
 from evalkit.recording.paths import STEPS_FILES, recordings_in
-from evalkit.recording.recorders import MemoryRecorder
-from evalkit.recording.text import CsvRecorder
+from evalkit.recording.steps.parquet import ParquetRecorder
+from evalkit.recording.steps.recorders import MemoryRecorder
+from evalkit.recording.steps.text import CsvRecorder
 from tests.recording.scenes import Informative
 from tests.toys import Counting, Failing, Spaced
 
@@ -127,7 +127,7 @@ def test_the_file_is_the_same_however_the_work_is_spread_or_resumed(cli, monkeyp
     cli(*CARTPOLE, "episodes=25")
     resumed = recorded()
     assert resumed == recorded("overwrite=true", "num_envs=1")
-    monkeypatch.setattr("evalkit.recording.collector.BATCH_BYTES", 2000)
+    monkeypatch.setattr("evalkit.recording.steps.collector.BATCH_BYTES", 2000)
     assert resumed == recorded("overwrite=true", "num_envs=7", "workers=2", "env.backend=gymnasium")
 
 
@@ -142,7 +142,7 @@ def test_rounds_of_episodes_auto_and_a_baseline_add_no_steps(cli):
 
 
 def test_steps_reach_the_recorder_while_the_run_goes_on(monkeypatch):
-    monkeypatch.setattr("evalkit.recording.collector.BATCH_BYTES", 1)
+    monkeypatch.setattr("evalkit.recording.steps.collector.BATCH_BYTES", 1)
     recorder, held = MemoryRecorder(), []
     evaluate(lambda _: held.append(len(recorder.records)) or 0, Counting, episodes=3, num_envs=1, recorder=recorder)
     assert held[-15:] == [0] * 5 + [5] * 5 + [10] * 5

@@ -10,8 +10,8 @@ import pytest
 from PIL import Image, ImageSequence
 
 from evalkit import InputError, RunError, evaluate, load_result
-from evalkit.recording.encoder import video_writer
-from evalkit.recording.recorders import MemoryRecorder
+from evalkit.recording.steps.recorders import MemoryRecorder
+from evalkit.recording.video.encoder import video_writer
 from tests.recording.scenes import Lamp
 from tests.toys import Counting
 

@@ -6,9 +6,9 @@ from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
+from evalkit.metrics.summary import sample_warnings, summarise
+from evalkit.results.compare.ranking import rank
 from evalkit.results.files import load_result, write_result
-from evalkit.results.ranking import rank
-from evalkit.results.summary import sample_warnings, summarise
 from evalkit.results.sweep import Sweep, result_row, write_sweep
 from evalkit_cli.main import run_cli
 from tests.records import episodes_of

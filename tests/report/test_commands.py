@@ -6,7 +6,7 @@ from dataclasses import asdict, replace
 import pytest
 from hypothesis import example, given, strategies as st
 
-from evalkit.files import plain
+from evalkit._util.files import plain
 from evalkit.report.commands import repeat_command, replay_command
 from evalkit.results.files import load_result
 from evalkit.settings.env import EnvSettings, PerturbSettings

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from evalkit.errors import InputError
-from evalkit.results.comparison import compare, compare_with_best
+from evalkit._util.errors import InputError
+from evalkit.results.compare.comparison import compare, compare_with_best
 from evalkit.stats import intervals
 from tests.records import scores_of
 

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, strategies as st
 
 import evalkit
-from evalkit.files import atomic_path
+from evalkit._util.files import atomic_path
 from evalkit.results.files import write_result
 
 SAMPLE = Path(__file__).parents[1] / "samples" / "result-v1.json"

@@ -3,8 +3,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from evalkit.errors import InputError
-from evalkit.results.gates import judge, level_check, run_checks
+from evalkit._util.errors import InputError
+from evalkit.results.gates.checks import judge, level_check, run_checks
 from evalkit.settings.gate import Bar, GateSettings
 from evalkit.settings.parsing import parse
 from tests.records import ENV, episodes_of, scores_of

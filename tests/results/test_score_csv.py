@@ -1,8 +1,8 @@
 import gymnasium
 import pytest
 
-from evalkit.errors import InputError
-from evalkit.results.score_csv import read_score_csv
+from evalkit._util.errors import InputError
+from evalkit.results.compare.score_csv import read_score_csv
 from tests.records import saved_result
 
 

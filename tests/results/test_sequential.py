@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from evalkit.results.gates import run_checks
-from evalkit.results.sequential import StoppingRule
+from evalkit.results.gates.checks import run_checks
+from evalkit.results.gates.sequential import StoppingRule
 from evalkit.settings.gate import GateSettings
 from tests.benchmarks import return_pools
 from tests.benchmarks.sequential import simulate

@@ -9,10 +9,11 @@ from torch.utils._pytree import tree_leaves
 
 import evalkit
 from evalkit.envs.batched import BatchedEnv
+from evalkit.execution import parallelism
 from evalkit.execution.load import load
 from evalkit.execution.spec import RunSpec
-from evalkit.policies.batching import treats_rows_apart
-from evalkit.rollout import share, spread
+from evalkit.policies.network.batching import treats_rows_apart
+from evalkit.results.numbers import share
 from evalkit.rollout.isolation import isolated
 from evalkit.rollout.slots import Slots
 from evalkit.settings.presets import from_keywords
@@ -33,7 +34,7 @@ def arrays_on_torch(monkeypatch):
     """Makes the rollout take the GPU's path, with tensors on the CPU."""
 
     def switch():
-        for module in (share, spread):
+        for module in (share, parallelism):
             monkeypatch.setattr(module, "array_device_for", lambda run, observed: torch.device("cpu"))
 
     return switch
@@ -59,7 +60,7 @@ def test_the_torch_path_books_the_policys_time_to_the_policy(arrays_on_torch, mo
             calls.append(1.0)
             return super().forward(x)
 
-    for module in ("slots", "graphs"):
+    for module in ("slots", "device_steps"):
         monkeypatch.setattr(f"evalkit.rollout.{module}.perf_counter", lambda: sum(calls))
     arrays_on_torch()
     timing = evalkit.evaluate(Ticking(3, 1), "pendulum", episodes=2, env__max_steps=32, policy__squash="tanh").timing
@@ -70,7 +71,7 @@ def test_the_torch_path_books_the_policys_time_to_the_policy(arrays_on_torch, mo
 def test_a_wide_network_gets_fewer_slots_on_a_device(arrays_on_torch, width, slots):
     arrays_on_torch()
     run = load(RunSpec(from_keywords(RunSettings, {"env": "cartpole"}), mlp(4, width, 2)))
-    assert spread.auto_slots(run, observed=False) == slots
+    assert parallelism.auto_slots(run, observed=False) == slots
 
 
 class Fussy(torch.nn.Linear):

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import evalkit
-from evalkit.evaluators.evaluation import Evaluation
+from evalkit.execution.evaluation import Evaluation
 from evalkit.execution.spec import RunSpec
 from evalkit.policies.policy import Decision, Policy
 from evalkit.policies.task import Task

@@ -7,8 +7,8 @@ import torch
 from gymnasium import spaces
 from scipy import special, stats
 
-from evalkit.checkpoints import native
-from evalkit.errors import RunError
+from evalkit._util.errors import RunError
+from evalkit.checkpoints.formats import native
 from evalkit.settings.policy import PolicySettings
 from evalkit.training.agent import EMPTY_BATCH
 from evalkit.training.algorithms import Ppo, Reinforce

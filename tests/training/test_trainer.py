@@ -9,7 +9,7 @@ import pytest
 import torch
 
 import evalkit
-from evalkit.errors import InputError, RunError
+from evalkit._util.errors import InputError, RunError
 from evalkit.training.agent import EMPTY_BATCH, Agent
 from tests.training.toys import Corridor
 

@@ -4,11 +4,11 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from evalkit.checkpoints.detection import Glimpse
-from evalkit.checkpoints.sb3 import side_files as sb3
+from evalkit._util.errors import InputError
+from evalkit._util.imports import on_use
+from evalkit.checkpoints.formats.sb3 import side_files as sb3
+from evalkit.checkpoints.safe_io.detection import Glimpse
 from evalkit.core.registry import Registry
-from evalkit.errors import InputError
-from evalkit.importing import on_use
 from evalkit.settings.policy import PolicySettings
 
 _HINT = "evalkit reads PyTorch, safetensors, TorchScript, torch.export, ONNX, TorchRL and Stable-Baselines3 files."
@@ -39,19 +39,19 @@ FORMATS = Registry(
     "format",
     {
         "evalkit": Format(
-            on_use("evalkit.checkpoints.saved:read"),
+            on_use("evalkit.checkpoints.formats.torch_file:read"),
             lambda file: file.starts(rb"PK.{,200}\x06\0\0\0format..X\x07\0\0\0evalkit"),
         ),
         "export": Format(
-            on_use("evalkit.checkpoints.exported:read"),
+            on_use("evalkit.checkpoints.formats.exported:read"),
             lambda file: file.holds(r"([^/]+/)?(archive_format|serialized_exported_program\.json)"),
             suffixes=(".pt2",),
         ),
         "torchscript": Format(
-            on_use("evalkit.checkpoints.torchscript:read"), lambda file: file.holds(r"[^/]+/constants\.pkl")
+            on_use("evalkit.checkpoints.formats.torchscript:read"), lambda file: file.holds(r"[^/]+/constants\.pkl")
         ),
         "onnx": Format(
-            on_use("evalkit.checkpoints.onnx:read"),
+            on_use("evalkit.checkpoints.formats.onnx:read"),
             lambda file: file.starts(rb"\x08[\x01-\x20][\x12\x1a\x22\x28\x32\x3a\x42]") and not file.container(),
             suffixes=(".onnx",),
             side_files=lambda path: [Path(f"{path}.data"), Path(f"{path}_data")],
@@ -59,14 +59,14 @@ FORMATS = Registry(
             side_patterns=("{file}.data", "{file}_data"),
         ),
         "sb3": Format(
-            on_use("evalkit.checkpoints.sb3.reader:read"),
+            on_use("evalkit.checkpoints.formats.sb3.reader:read"),
             lambda file: sb3.model_folder(file.members) is not None,
             suffixes=(".zip",),
             side_files=sb3.candidates,
             side_patterns=sb3.PATTERNS,
         ),
         "state_dict": Format(
-            on_use("evalkit.checkpoints.saved:read"),
+            on_use("evalkit.checkpoints.formats.torch_file:read"),
             lambda file: file.container() is not None,
             suffixes=(".pt", ".pth", ".ckpt", ".safetensors", ".cleanrl_model", ".torchrl"),
             side_suffixes=(".json", ".npz", ".npy"),

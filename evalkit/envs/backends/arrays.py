@@ -4,8 +4,8 @@ import numpy as np
 import torch
 from gymnasium.spaces import Space
 
+from evalkit.core.spaces import Array
 from evalkit.envs.batched import BatchedEnv, Rows, Step
-from evalkit.spaces import Array
 
 
 class ArrayEnv(BatchedEnv):

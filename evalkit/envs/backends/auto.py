@@ -5,10 +5,10 @@ from functools import partial
 from typing import Any
 
 from evalkit.envs.backend import Backend, Traits
+from evalkit.envs.backends.classic.env import DYNAMICS, ClassicEnv, matching_dynamics
 from evalkit.envs.backends.gymnasium.backend import backend_of
-from evalkit.envs.classic.env import DYNAMICS, ClassicEnv, matching_dynamics
-from evalkit.envs.locomotion.env import TASKS, LocomotionEnv, matching_locomotion
-from evalkit.envs.maker import EnvMaker
+from evalkit.envs.backends.gymnasium.maker import EnvMaker
+from evalkit.envs.backends.mujoco.env import TASKS, LocomotionEnv, matching_locomotion
 from evalkit.settings.env import EnvSettings
 
 # With these arguments MuJoCo may have state that it does not hand out, or a trial may take longer than timeout_s.

@@ -6,9 +6,9 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 
+from evalkit._util.errors import InputError
+from evalkit._util.imports import import_extra
 from evalkit.envs.wrappers.frame_stack import NEW_LIFE
-from evalkit.errors import InputError
-from evalkit.importing import import_extra
 from evalkit.settings.parsing import require
 
 _NOOP = 0

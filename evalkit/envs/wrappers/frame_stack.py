@@ -6,9 +6,9 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 
-from evalkit.errors import InputError
+from evalkit._util.errors import InputError
+from evalkit.core.spaces import Tree, describe_space, leaves, map_tree
 from evalkit.settings.parsing import require
-from evalkit.spaces import Tree, describe_space, leaves, map_tree
 
 MAX_FRAMES = 1000
 # A wrapper beneath sets this entry of a step's info when training would have begun a new episode there.

@@ -6,9 +6,9 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 
-from evalkit.errors import InputError
+from evalkit._util.errors import InputError
+from evalkit.core.spaces import describe_space
 from evalkit.settings.parsing import require
-from evalkit.spaces import describe_space
 
 _GOAL_ENV_KEY = "observation"
 

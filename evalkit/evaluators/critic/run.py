@@ -6,15 +6,15 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from evalkit.errors import InputError, Notice, RunError
+from evalkit._util.errors import InputError, Notice, RunError
+from evalkit._util.files import plain
+from evalkit.core.spaces import take_rows
 from evalkit.evaluators.critic.settings import CriticSettings
-from evalkit.evaluators.evaluation import Evaluation
-from evalkit.files import plain
+from evalkit.execution.evaluation import Evaluation
 from evalkit.results.result import Result
 from evalkit.rollout.observers import Tap, Transition
 from evalkit.rollout.plan import Plan, episode_name
 from evalkit.settings.parsing import require
-from evalkit.spaces import take_rows
 from evalkit.stats.calibration import calibrate, discounted_sums
 
 if TYPE_CHECKING:

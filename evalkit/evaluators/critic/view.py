@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
+from evalkit._util.wording import counted
 from evalkit.core.blocks import Block, Finding, Heading, Table
 from evalkit.results.numbers import Data, cells, decimals, number
 from evalkit.views import charts
-from evalkit.wording import counted
 
 
 def view(details: Data) -> Iterator[Block]:

@@ -6,8 +6,8 @@ import shutil
 from itertools import count
 from pathlib import Path
 
-from evalkit.errors import InputError, RunError
-from evalkit.files import existing, read_text, sha256_of, write_text
+from evalkit._util.errors import InputError, RunError
+from evalkit._util.files import existing, read_text, sha256_of, write_text
 from evalkit.results.files import load_result
 from evalkit.results.sweep import Row
 

@@ -10,9 +10,9 @@ import numpy as np
 from evalkit.evaluators.curve.keep_best import keep
 from evalkit.evaluators.curve.training_runs import Scored, TrainingRun, score_runs
 from evalkit.jobs.evaluator import Findings, Job, Workspace
-from evalkit.results.comparison import compare_with_best
+from evalkit.results.compare.comparison import compare_with_best
+from evalkit.results.compare.scores import Scores
 from evalkit.results.files import load_result
-from evalkit.results.scores import Scores
 from evalkit.results.sweep import Row
 from evalkit.rollout.plan import Plan
 from evalkit.settings.run import SEED_LIMIT

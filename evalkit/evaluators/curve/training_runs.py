@@ -7,18 +7,18 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from evalkit._util.errors import InputError
+from evalkit._util.files import existing
+from evalkit._util.wording import listed
 from evalkit.checkpoints.names import natural_order
-from evalkit.errors import InputError
 from evalkit.evaluators.curve.keep_best import is_kept, require_room
 from evalkit.evaluators.curve.settings import CurveSettings
-from evalkit.evaluators.step_names import places
 from evalkit.execution.load import load
 from evalkit.execution.spec import RunSpec
-from evalkit.files import existing
 from evalkit.jobs.evaluator import Job, Workspace
+from evalkit.jobs.step_names import places
 from evalkit.results.files import RESULT_FILE, load_result
 from evalkit.results.sweep import Row, row_name
-from evalkit.wording import listed
 
 Version = tuple[int, int] | None
 """A file's size and time of change; None if there is no such file."""

@@ -4,12 +4,12 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
+from evalkit._util.wording import counted, listed
 from evalkit.core.blocks import Block, Closer, Finding, Heading, Lines, Only, Table
 from evalkit.results.numbers import MISSING, Data, cells, decimals, mean_in_words, number, whole
 from evalkit.views import charts
 from evalkit.views.parts import OpenJob, actions_of, assumed, long_table
 from evalkit.views.sketches import sketch_curve
-from evalkit.wording import counted, listed
 
 _MOST_ROWS = 20
 

@@ -6,12 +6,12 @@ from contextlib import closing
 from dataclasses import fields, replace
 from pathlib import Path
 
-from evalkit.errors import InputError, other_run
-from evalkit.evaluators.population import succession
-from evalkit.evaluators.population.settings import FitnessSettings
-from evalkit.evaluators.population.state import State, read_state, write_state
-from evalkit.files import writing
+from evalkit._util.errors import InputError, other_run
+from evalkit._util.files import writing
 from evalkit.jobs.evaluator import Findings, Job, Workspace
+from evalkit.population import inheritance
+from evalkit.population.settings import FitnessSettings
+from evalkit.population.state import State, read_state, write_state
 from evalkit.results.files import RESULT_FILE, write_result
 from evalkit.results.result import Result
 from evalkit.results.sweep import SUMMARY_FILE, Row, load_sweep, result_row
@@ -28,11 +28,11 @@ def run(jobs: Sequence[Job], workspace: Workspace) -> Findings:
     _require_own_folder(workspace.out, settings.overwrite)
     path = None if rules.state is None else Path(os.path.expanduser(rules.state))  # noqa: PTH111 - as for out
     state = _read(path, restart=settings.overwrite and rules.generation == 1)
-    succession.start_of(rules.generation, state, rules)  # a mistake shouldn't have to wait for torch's import
+    inheritance.start_of(rules.generation, state, rules)  # a mistake shouldn't have to wait for torch's import
     agents = _named([str(job.settings.policy.path) for job in jobs])
 
-    from evalkit.evaluators.population.results import agent_results
-    from evalkit.evaluators.population.scorer import Scorer
+    from evalkit.population.results import agent_results
+    from evalkit.population.scorer import Scorer
 
     with closing(Scorer(settings)) as scorer:
         scorer.state = state

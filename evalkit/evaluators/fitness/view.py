@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from typing import Any
 
+from evalkit._util.wording import counted
 from evalkit.core.blocks import Block, Finding, Heading, Lines
 from evalkit.results.numbers import Data, decimals, number
 from evalkit.views.parts import OpenJob, actions_of, assumed, long_table, table_of
-from evalkit.wording import counted
 
 _MOST_ROWS = 20
 _CARRIED = {

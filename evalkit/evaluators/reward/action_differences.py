@@ -7,14 +7,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from gymnasium import spaces
 
-from evalkit.evaluators.evaluation import Evaluation
+from evalkit._util.files import plain
+from evalkit._util.wording import counted
+from evalkit.core.spaces import leaves, map_tree
+from evalkit.execution.evaluation import Evaluation
 from evalkit.execution.loaded import LoadedRun
-from evalkit.files import plain
 from evalkit.rollout.follower import Follower
 from evalkit.rollout.observers import Tap, Transition
 from evalkit.rollout.plan import Plan, episode_name
-from evalkit.spaces import leaves, map_tree
-from evalkit.wording import counted
 
 # Above what float32 rounding does to one action in another runtime.
 TOLERANCE = 1e-4

@@ -11,13 +11,13 @@ from typing import Any
 
 import numpy as np
 
-from evalkit.errors import EvalkitError, InputError
-from evalkit.evaluators.evaluation import Evaluation
-from evalkit.files import plain
-from evalkit.results.comparison import require_comparable
+from evalkit._util.errors import EvalkitError, InputError
+from evalkit._util.files import plain
+from evalkit.execution.evaluation import Evaluation
+from evalkit.results.compare.comparison import require_comparable
+from evalkit.results.compare.scores import Scores
 from evalkit.results.files import RESULT_FILE, load_result
-from evalkit.results.gates import change_checks
-from evalkit.results.scores import Scores
+from evalkit.results.gates.checks import change_checks
 from evalkit.rollout.plan import Plan
 from evalkit.settings.gate import GateSettings
 from evalkit.settings.policy import PolicySettings

@@ -2,14 +2,14 @@
 
 from typing import Any
 
-from evalkit.errors import Notice
-from evalkit.evaluators.evaluation import Evaluation
+from evalkit._util.errors import Notice
 from evalkit.evaluators.reward.baseline import Baseline, open_baseline
-from evalkit.results.comparison import compare
-from evalkit.results.gates import judge, require_judgeable, run_checks
+from evalkit.execution.evaluation import Evaluation
+from evalkit.results.compare.comparison import compare
+from evalkit.results.compare.scores import Scores
+from evalkit.results.gates.checks import judge, require_judgeable, run_checks
+from evalkit.results.gates.sequential import StoppingRule
 from evalkit.results.result import Result
-from evalkit.results.scores import Scores
-from evalkit.results.sequential import StoppingRule
 from evalkit.rollout.plan import Plan
 from evalkit.stats.planning import looks
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from evalkit.errors import InputError
+from evalkit._util.errors import InputError
 from evalkit.evaluators.robustness.settings import DEFAULT_FACTORS, DEFAULT_LEVELS, RobustnessSettings
 from evalkit.execution.load import load
 from evalkit.execution.spec import RunSpec

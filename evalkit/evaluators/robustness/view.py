@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
+from evalkit._util.wording import counted
 from evalkit.core.blocks import Block, Closer, Finding, Heading, Table
 from evalkit.results.numbers import Data, cells, decimals, interval, mean_in_words, number
 from evalkit.views import charts
 from evalkit.views.parts import OpenJob, assumed, conditions
-from evalkit.wording import counted
 
 
 def view(details: Data, open_job: OpenJob) -> Iterator[Block]:

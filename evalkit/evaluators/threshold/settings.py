@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from evalkit.errors import InputError
+from evalkit._util.errors import InputError
 from evalkit.evaluators.curve.settings import CurveSettings
 from evalkit.settings.parsing import require
 

@@ -12,17 +12,17 @@ from torch import Tensor, nn
 from torchrl.data import Unbounded
 from torchrl.envs import TensorDictPrimer
 
-from evalkit.errors import EvalkitError, Notice, describe_exception
-from evalkit.generators import CPU, GeneratorStates, seed_generators
-from evalkit.policies import batching
-from evalkit.policies.features import FlatFeatures
-from evalkit.policies.heads import Head
-from evalkit.policies.kernels import rewrite
+from evalkit._util.errors import EvalkitError, Notice, describe_exception
+from evalkit.core.spaces import Array, Tree, leaves, map_tree, take_rows
+from evalkit.policies.network import batching
+from evalkit.policies.network.features import FlatFeatures
+from evalkit.policies.network.fuse_layers import rewrite
+from evalkit.policies.network.heads import Head
+from evalkit.policies.network.recurrent import Recurrent
 from evalkit.policies.policy import Decision, Memory, Policy
-from evalkit.policies.recurrent import Recurrent
 from evalkit.policies.task import MisfitError, Task, sample_observations
-from evalkit.spaces import Array, Tree, leaves, map_tree, take_rows
-from evalkit.tensordicts import action_keys, key_list, observation_keys, read_tree, write_tree
+from evalkit.tensors.global_rng import CPU, GeneratorStates, seed_generators
+from evalkit.tensors.tensordicts import action_keys, key_list, observation_keys, read_tree, write_tree
 
 _LARGE_WEIGHT_COUNT = 1_000_000
 _LARGE_OBSERVATION_SIZE = 1024

@@ -13,9 +13,9 @@ from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 
 from evalkit.checkpoints.load import load_checkpoint
+from evalkit.core.spaces import map_tree
 from evalkit.policies.task import Task
 from evalkit.settings.policy import PolicySettings
-from evalkit.spaces import map_tree
 
 VECTOR = spaces.Box(np.float32([-3, -2, -1]), np.float32([3, 4, 5]))
 IMAGE = spaces.Box(0, 255, (40, 44, 3), np.uint8)

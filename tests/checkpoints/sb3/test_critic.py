@@ -4,7 +4,7 @@ import torch
 from sb3_contrib import ARS, RecurrentPPO
 from stable_baselines3 import DQN, PPO
 
-from evalkit.errors import InputError
+from evalkit._util.errors import InputError
 from tests.checkpoints.sb3.models import (
     IMAGE,
     Noise,

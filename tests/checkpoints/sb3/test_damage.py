@@ -11,7 +11,7 @@ import pytest
 import torch
 from stable_baselines3 import SAC
 
-from evalkit.errors import InputError
+from evalkit._util.errors import InputError
 from tests.checkpoints.sb3.models import (
     TORQUES,
     Noise,

@@ -11,8 +11,8 @@ from stable_baselines3.common.policies import ActorCriticPolicy
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from torch import nn
 
+from evalkit._util.errors import InputError
 from evalkit.checkpoints.load import load_checkpoint
-from evalkit.errors import InputError
 from evalkit.settings.policy import PolicySettings
 from tests.checkpoints.sb3.models import (
     CHOICES,

@@ -10,11 +10,11 @@ from stable_baselines3 import DQN, PPO
 from stable_baselines3.common.callbacks import CheckpointCallback
 from stable_baselines3.common.vec_env import DummyVecEnv, VecFrameStack, VecNormalize
 
+from evalkit._util.errors import InputError
 from evalkit.checkpoints.load import load_checkpoint
+from evalkit.core.spaces import map_tree
 from evalkit.envs.wrappers.frame_stack import FrameStack
-from evalkit.errors import InputError
 from evalkit.settings.policy import PolicySettings
-from evalkit.spaces import map_tree
 from tests.checkpoints.sb3.models import (
     TORQUES,
     VECTOR,

@@ -9,9 +9,9 @@ from gymnasium.wrappers import FlattenObservation, FrameStackObservation, Rescal
 from sb3_contrib.common.wrappers import TimeFeatureWrapper
 from stable_baselines3.common.vec_env import DummyVecEnv, VecFrameStack
 
-from evalkit.checkpoints.sb3.side_files import find_side_files
-from evalkit.checkpoints.sb3.zoo import ATARI, FRAME_STACK, read_zoo_run
-from evalkit.errors import InputError
+from evalkit._util.errors import InputError
+from evalkit.checkpoints.formats.sb3.side_files import find_side_files
+from evalkit.checkpoints.formats.sb3.zoo import ATARI, FRAME_STACK, read_zoo_run
 from tests.checkpoints.sb3.models import IMAGE, Noise, build, make_model, saved
 
 TIME_FEATURE = "sb3_contrib.common.wrappers.TimeFeatureWrapper"

@@ -8,9 +8,9 @@ from stable_baselines3.common.env_util import make_atari_env
 from stable_baselines3.common.vec_env import DummyVecEnv, VecFrameStack
 
 import evalkit
+from evalkit._util.errors import InputError
 from evalkit.envs.wrappers.atari import Atari
 from evalkit.envs.wrappers.frame_stack import FrameStack
-from evalkit.errors import InputError
 from tests.checkpoints.sb3.models import Noise, build, decide, make_model, saved
 
 gymnasium.register_envs(ale_py)

@@ -5,9 +5,9 @@ from gymnasium import spaces
 from gymnasium.utils.env_checker import data_equivalence
 from stable_baselines3.common.vec_env import DummyVecEnv, VecFrameStack
 
+from evalkit._util.errors import InputError
+from evalkit.core.spaces import map_tree
 from evalkit.envs.wrappers.frame_stack import FrameStack
-from evalkit.errors import InputError
-from evalkit.spaces import map_tree
 from tests.checkpoints.sb3.models import IMAGE, VECTOR, Noise
 
 

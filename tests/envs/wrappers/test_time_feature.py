@@ -4,8 +4,8 @@ from gymnasium import spaces
 from gymnasium.utils.env_checker import data_equivalence
 from sb3_contrib.common.wrappers import TimeFeatureWrapper
 
+from evalkit._util.errors import InputError
 from evalkit.envs.wrappers.time_feature import TimeFeature
-from evalkit.errors import InputError
 from tests.checkpoints.sb3.models import IMAGE, VECTOR, Noise
 
 

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-from evalkit.envs.adapter import GymAdapter, MujocoAdapter
 from evalkit.envs.backend import Backend, Traits
+from evalkit.envs.backends.gymnasium.adapter import GymAdapter, MujocoAdapter
 from evalkit.envs.backends.gymnasium.camera import camera_for
-from evalkit.envs.maker import EnvMaker
-from evalkit.envs.physics import usual_parameters
-from evalkit.envs.probe import probe_seeding
+from evalkit.envs.backends.gymnasium.maker import EnvMaker
+from evalkit.envs.backends.gymnasium.physics import usual_parameters
+from evalkit.envs.backends.gymnasium.probe import probe_seeding
 from evalkit.settings.env import EnvSettings
 
 

@@ -10,11 +10,11 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from evalkit.envs.adapter import GymAdapter
+from evalkit._util.errors import InputError, describe_exception
+from evalkit._util.imports import missing_extra
 from evalkit.envs.backend import Camera
-from evalkit.envs.maker import EnvMaker
-from evalkit.errors import InputError, describe_exception
-from evalkit.importing import missing_extra
+from evalkit.envs.backends.gymnasium.adapter import GymAdapter
+from evalkit.envs.backends.gymnasium.maker import EnvMaker
 from evalkit.settings.env import EnvSettings
 
 _MODE = "rgb_array"

@@ -5,9 +5,9 @@ from functools import partial
 from multiprocessing.connection import Connection, wait
 from typing import Any
 
-from evalkit.errors import RunError
+from evalkit._util.errors import RunError
 from evalkit.execution.executor import Executor, Play
-from evalkit.rollout.processes import Worker, cpu_count, process_context
+from evalkit.execution.workers import Worker, cpu_count, process_context
 from evalkit.settings.run import RunSettings
 
 # Spawning a worker costs as much as dozens of small jobs, so workers=auto does it only for this many each.

@@ -9,13 +9,13 @@ from time import monotonic
 from types import SimpleNamespace
 from typing import Any
 
-from evalkit.errors import RunError
+from evalkit._util.errors import RunError
 from evalkit.execution.loaded import LoadedRun
-from evalkit.generators import seed_generators
+from evalkit.execution.parallelism import Spread, choose_spread
+from evalkit.execution.worker_task import Message, Report, Share
+from evalkit.execution.workers import Worker, process_context
 from evalkit.rollout.plan import Plan
-from evalkit.rollout.processes import Worker, process_context
-from evalkit.rollout.share import Message, Report, Share
-from evalkit.rollout.spread import Spread, choose_spread
+from evalkit.tensors.global_rng import seed_generators
 
 _POLL_S = 0.1
 

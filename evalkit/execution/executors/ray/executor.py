@@ -11,9 +11,9 @@ from contextlib import contextmanager
 from functools import cached_property
 from typing import Any
 
-from evalkit.errors import InputError, describe_exception
+from evalkit._util.errors import InputError, describe_exception
+from evalkit._util.imports import import_extra
 from evalkit.execution.executor import Executor, Play
-from evalkit.importing import import_extra
 from evalkit.settings.executor import ExecutorSettings
 from evalkit.settings.run import MAX_WORKERS, RunSettings
 

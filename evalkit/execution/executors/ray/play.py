@@ -7,14 +7,14 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from evalkit.errors import InputError, RunError
+from evalkit._util.errors import InputError, RunError
+from evalkit.execution.executors.ray.bundle import pack
+from evalkit.execution.executors.ray.chunks import messages_of, play_chunk
 from evalkit.execution.loaded import LoadedRun
+from evalkit.execution.parallelism import Spread, auto_slots, device_slots
+from evalkit.execution.worker_task import Message, Report
 from evalkit.results.result import Provenance
-from evalkit.rollout.cargo import pack
-from evalkit.rollout.chunks import messages_of, play_chunk
 from evalkit.rollout.plan import Plan
-from evalkit.rollout.share import Message, Report
-from evalkit.rollout.spread import Spread, auto_slots, device_slots
 
 # A chunk fills a task's slots at most this often. More would idle fewer slots, but lose more when a node dies.
 _MOST_FILLS = 4

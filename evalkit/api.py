@@ -1,0 +1,86 @@
+"""The Python entry points."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from os import PathLike, fspath
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from evalkit._util.errors import InputError
+from evalkit.execution.spec import RunSpec
+from evalkit.jobs.evaluator import Job
+from evalkit.jobs.expand import expand_policies, names_many, with_policy
+from evalkit.jobs.job import run_job
+from evalkit.jobs.suite import expand_suites
+from evalkit.jobs.sweep import run_sweep
+from evalkit.results.result import Result
+from evalkit.results.sweep import Sweep
+from evalkit.settings.presets import from_keywords
+from evalkit.settings.run import RunSettings
+
+
+def evaluate(policy: Any, env: Any = None, *, recorder: Any = None, **settings: Any) -> Result:
+    """Evaluate one policy, as ``evalkit run`` does.
+
+    Args:
+        policy: What ``policy=`` takes, a dict of the ``policy.*`` settings, or a live object: an ``nn.Module``, a
+            TorchRL actor, a Stable-Baselines3 model, or a function from observation to action. It is left as it is.
+        env: What ``env=`` takes, a dict of the ``env.*`` settings, a function that makes an environment, or one
+            environment, on which the episodes then take turns. None: the one that the checkpoint records.
+        recorder: A ``Recorder`` of your own, which is handed every step.
+        **settings: Any other setting. Nested ones go in a dict (``gate={"min_return": 475}``), or with two
+            underscores for each dot (``policy__activation="relu"``). Unlike on the command line, ``workers`` is 1
+            and no files are written unless you say so.
+
+    Raises:
+        InputError: Bad input; nothing was played.
+        RunError: An episode failed. Its ``result`` holds those that finished.
+    """
+    model, source = (None if _is_named(value) else value for value in (policy, env))
+    named = {"policy": policy if model is None else None, "env": env if source is None else None}
+    parsed = _parse(named | settings)
+    if parsed.evaluator.is_study or parsed.suite.is_on or names_many(parsed.policy.path):
+        what = f"evaluator {parsed.evaluator.name}" if parsed.evaluator.is_study else parsed.policy.path
+        what = "a suite" if parsed.suite.is_on else what
+        raise InputError(f"{what} stands for many runs, and evaluate gives one result", "Call evalkit.sweep.")
+    return run_job(RunSpec(parsed, model, source), recorder=recorder)
+
+
+def sweep(policy: Any, env: Any = None, **settings: Any) -> Sweep:
+    """Evaluate many checkpoints or a ``suite``, or run an evaluator that takes many runs, such as "curve".
+
+    Args:
+        policy: A checkpoint, a folder or a glob, or a list of them.
+        env, **settings: As for ``evaluate``, but named and not live. Without ``out`` only the summary is kept.
+
+    Raises:
+        InputError: A setting is bad; nothing was played. A bad checkpoint is a row with the status "failed".
+    """
+    several = isinstance(policy, Sequence) and not isinstance(policy, str)
+    if not all(map(_is_named, [*(policy if several else [policy]), env])):
+        raise InputError("a sweep takes names and paths, not live objects", "Save the policy, or use module:factory.")
+    job = Job(_parse({"policy": None if several else policy, "env": env, **settings}))
+    jobs = expand_policies(expand_suites([with_policy(job, fspath(path)) for path in policy] if several else [job]))
+    if not jobs:
+        raise InputError("the list of policies is empty", "Give at least one checkpoint.")
+    if job.settings.out is not None:
+        return run_sweep(jobs, job.settings.out)
+    if job.settings.record.is_on:
+        raise InputError("record.steps and record.video write files, and out is not set", "Give a folder as out.")
+    with TemporaryDirectory() as out:
+        return run_sweep(jobs, out)
+
+
+def _parse(keywords: dict[str, Any]) -> RunSettings:
+    """The caller's process is not forked unless they ask for it."""
+    settings = from_keywords(RunSettings, keywords)
+    return settings if "workers" in keywords or settings.executor.name == "ray" else replace(settings, workers=1)
+
+
+def _is_named(value: Any) -> bool:
+    if isinstance(value, Mapping) and any(getattr(item, "ndim", 0) for item in value.values()):
+        raise InputError(
+            "a state dict holds weights, and does not say what network they belong to",
+            "Pass the module itself, or save the state dict with torch.save and pass the file.",
+        )
+    return value is None or isinstance(value, str | PathLike | Mapping)

@@ -1,0 +1,127 @@
+"""Finds the files that belong with a Stable-Baselines3 zip. Imports no torch.
+
+People keep them in a few ways::
+
+    rl_model_2000_steps.zip   rl_model_vecnormalize_2000_steps.pkl             CheckpointCallback
+    Ant-v4.zip                Ant-v4/{args.yml,config.yml,vecnormalize.pkl}    the RL Zoo
+    ppo-Ant-v4.zip            args.yml, config.yml, vec_normalize.pkl          the Hugging Face Hub, or by hand
+"""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from evalkit.checkpoints.safe_io import archives
+
+ZOO_ARGUMENTS = "args.yml"
+ZOO_CONFIG = "config.yml"
+DATA_MEMBER, WEIGHTS_MEMBER = "data", "policy.pth"
+_NEIGHBOURS = (ZOO_ARGUMENTS, ZOO_CONFIG, f"*/{ZOO_ARGUMENTS}", f"*/{ZOO_CONFIG}", "*[Vv]ec*[Nn]orm*.pkl")
+PATTERNS = tuple("{folder}" + name for name in _NEIGHBOURS)
+
+_STATISTICS_WORD = re.compile(r"vec(env)?norm(ali[sz]e[dr]?|ali[sz]ation)?(stats|env)?")
+_HEADER_BYTES = 200
+_STEP_NAME = re.compile(r"(.*)_\d+_steps")
+
+
+@dataclass(frozen=True)
+class SideFiles:
+    """What lies beside a zip.
+
+    Attributes:
+        statistics: The VecNormalize pickle that is this zip's by its name or place.
+        sharers: How many other zips have the same claim on ``statistics``.
+        other_steps: Its series has statistics for other steps, which never stand in for its own.
+        candidates: Statistics files that may be its own, though their names don't settle it.
+    """
+
+    statistics: Path | None
+    sharers: int
+    other_steps: bool
+    candidates: tuple[Path, ...]
+    arguments: Path | None
+    config: Path | None
+
+
+def model_folder(members: list[str]) -> str | None:
+    """Where in a zip the model is: "" as saved, "folder/" if somebody unpacked and zipped it again, or None."""
+    folders = {name.removesuffix(WEIGHTS_MEMBER) for name in members if name.rpartition("/")[2] == WEIGHTS_MEMBER}
+    found = [folder for folder in folders if folder + DATA_MEMBER in members]
+    return found[0] if len(found) == 1 else None
+
+
+def find_side_files(path: Path) -> SideFiles:
+    """The side files of the zip at ``path``. Only a name makes statistics its own."""
+    folders = [*_zoo_folders(path), path.parent]
+    pickles = [file for folder in folders for file in sorted(folder.glob("*.pkl")) if is_statistics_name(file.name)]
+    others = {_plain(file.stem) for file in path.parent.glob("*.zip")} - {_plain(path.stem)}
+    series = _series(path)
+    other_steps = series is not None and any(_series(file) == series for file in pickles)
+    own = [file for file in pickles if _owner(file) == _plain(path.stem)]
+    unnamed = [] if other_steps else [file for file in pickles if not _owner(file)]
+    best = own or [file for file in unnamed if file.parent == unnamed[0].parent]
+    statistics = best[0] if len(best) == 1 else None
+    free = (file for file in sorted(path.parent.glob("*.pkl")) if not _series(file) and file not in pickles)
+    pickles += [] if statistics else filter(is_vecnormalize, free)
+    unclaimed = [] if other_steps else [file for file in pickles if _owner(file) not in others and not _series(file)]
+    return SideFiles(
+        statistics=statistics,
+        sharers=len(others - set(map(_owner, pickles))) if statistics and not own else 0,
+        other_steps=other_steps,
+        candidates=() if statistics else tuple(best or unclaimed),
+        arguments=_first_file(folders, ZOO_ARGUMENTS),
+        config=_first_file(folders, ZOO_CONFIG),
+    )
+
+
+def candidates(path: Path) -> list[Path]:
+    """Every file whose content or presence could change how the zip at ``path`` loads."""
+    files = find_side_files(path)
+    return [file for file in (files.statistics, files.arguments, files.config, *files.candidates) if file]
+
+
+def is_statistics_name(name: str) -> bool:
+    """Whether a file is named as VecNormalize pickles are."""
+    return name.endswith(".pkl") and _STATISTICS_WORD.search(_plain(name)) is not None
+
+
+def is_vecnormalize(path: Path) -> bool:
+    """Whether the file begins as ``VecNormalize.save`` would begin it."""
+    if not path.is_file():
+        return False
+    with archives.reading(path), path.open("rb") as file:
+        return b"VecNormalize" in file.read(_HEADER_BYTES)
+
+
+def usual_statistics_name(path: Path) -> str:
+    """What the statistics of the zip at ``path`` would be called."""
+    if _STEP_NAME.fullmatch(path.stem):
+        return re.sub(r"_(\d+_steps)$", r"_vecnormalize_\1.pkl", path.stem)
+    return "vecnormalize.pkl"
+
+
+def _zoo_folders(path: Path) -> list[Path]:
+    """The Zoo names its folder after the env, as it does the final model; best and periodic models share it."""
+    if (path.parent / path.stem).is_dir():
+        return [path.parent / path.stem]
+    found = [file.parent for file in path.parent.glob(f"*/{ZOO_CONFIG}") if (file.parent / ZOO_ARGUMENTS).is_file()]
+    from_zoo = path.stem == "best_model" or _STEP_NAME.fullmatch(path.stem)
+    return found if len(found) == 1 and (from_zoo or path.stem.startswith(found[0].name)) else []
+
+
+def _first_file(folders: list[Path], name: str) -> Path | None:
+    return next((folder / name for folder in folders if (folder / name).is_file()), None)
+
+
+def _plain(name: str) -> str:
+    return re.sub(r"[-_. ]", "", name.lower())
+
+
+def _owner(file: Path) -> str:
+    """The rest of a statistics file's name, which is the name of its zip, or empty."""
+    return _STATISTICS_WORD.sub("", _plain(file.stem), count=1)
+
+
+def _series(file: Path) -> str | None:
+    numbered = _STEP_NAME.fullmatch(file.stem)
+    return _STATISTICS_WORD.sub("", _plain(numbered[1]), count=1) if numbered else None

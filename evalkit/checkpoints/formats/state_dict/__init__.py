@@ -1,0 +1,1 @@
+"""Bare weights, from whose names and shapes the network is worked out."""

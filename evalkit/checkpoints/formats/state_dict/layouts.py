@@ -1,0 +1,104 @@
+"""Which library wrote a state dict, and what that settles about the parts that a state dict leaves out."""
+
+import math
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from torch import Tensor, nn
+
+from evalkit.checkpoints.formats.state_dict.chains import Chain
+from evalkit.checkpoints.names import contains, joined, parent_of, unwrapped
+from evalkit.checkpoints.weights import Weights
+from evalkit.settings.policy import Activation, Squash
+
+# What torchrl's NormalParamExtractor adds, so that an output of 0 is a scale of 1.
+_TORCHRL_MIN_SCALE = 0.01
+_TORCHRL_SHIFT = math.log(math.expm1(1 - _TORCHRL_MIN_SCALE))
+
+
+def clamped_exp(log_std: Tensor) -> Tensor:
+    """The usual way from a log std head's output to a standard deviation."""
+    return log_std.clamp(-20, 2).exp()
+
+
+def _cleanrl_sac_std(output: Tensor) -> Tensor:
+    return (-5 + 3.5 * (output.tanh() + 1)).exp()
+
+
+def _biased_softplus(output: Tensor) -> Tensor:
+    return nn.functional.softplus(output + _TORCHRL_SHIFT) + _TORCHRL_MIN_SCALE
+
+
+@dataclass(frozen=True)
+class Layout:
+    """A library's conventions.
+
+    Attributes:
+        activation: The library's default, or a common choice. Likewise ``squash``.
+        fixed: The layout admits no others, so the user is not asked for them.
+        functional: Users write the forward pass, so an activation need not be a module.
+        to_std: From the output of the spread's head to a standard deviation, if the layout tells.
+        atoms_first: A distribution of returns is laid out as [atoms, actions], not [actions, atoms].
+        lost_statistics: Training normalised the observations, and the statistics are never saved.
+    """
+
+    format: str
+    activation: Activation = "relu"
+    squash: Squash = "tanh"
+    fixed: bool = False
+    functional: bool = True
+    to_std: Callable[[Tensor], Tensor] | None = None
+    atoms_first: bool = False
+    lost_statistics: bool = False
+
+
+def layout_of(weights: Weights, chain: Chain) -> Layout:
+    """The layout of the state dict that this chain is in."""
+    names = [layer.name for layer in chain]
+    if any(re.search(r"(^|\.)(preprocess\.model|model\.model)\.model\.\d", name) for name in names):
+        squash: Squash = "clip_scale" if any(name.endswith("sigma_param") for name in weights.tensors) else "tanh"
+        return Layout("tianshou", "relu", squash, functional=False, to_std=clamped_exp)
+    if "format_version" in weights.values and str(weights.values.get("type")).endswith("Policy"):
+        return Layout("prt_rl", squash="clip" if any(name.endswith("log_std") for name in weights.tensors) else "tanh")
+    if layout := _cleanrl(weights, chain):
+        return layout
+    if any(re.search(r"log_std_parameter$|_preprocessor\.running_variance$", name) for name in weights.tensors):
+        return Layout("skrl", squash="clip")
+    if all(re.search(r"(^|\.)module\.\d+\.module(\.|$)", name) for name in names):
+        return Layout("torchrl", "tanh", functional=False, to_std=_biased_softplus, atoms_first=True)
+    return Layout("state_dict")
+
+
+def _cleanrl(weights: Weights, chain: Chain) -> Layout | None:
+    """CleanRL's scripts are known by their names. Where those are everyday ones, the widths must match too."""
+    first = unwrapped(chain[0].name)
+    root = parent_of(first.removesuffix(".0"))
+    names = " ".join(unwrapped(layer.name).removeprefix(joined(root, "") + "." if root else "") for layer in chain)
+    widths = [layer.outputs for layer in chain[:-1]]
+    stored = {unwrapped(name) for name in weights.tensors}
+
+    def has(*tensors: str) -> bool:
+        return all(joined(root, name) in stored for name in tensors)
+
+    if names == "actor_mean.0 actor_mean.2 actor_mean.4" and has("actor_logstd"):
+        return Layout("cleanrl_ppo_continuous", "tanh", "clip", fixed=True, lost_statistics=True)
+    if names == "actor.0 actor.2 actor.4" and widths == [64, 64] and _is_cleanrl_agent(weights, root):
+        return Layout("cleanrl_ppo", "tanh", fixed=True) if has("critic.0.weight") else None
+    if names == "network.0 network.2 network.4" and (has("atoms") or widths == [120, 84]):
+        return Layout("cleanrl_c51" if has("atoms") else "cleanrl_dqn", fixed=True)
+    if names == "fc1 fc2 fc_mu" and has("action_scale", "action_bias"):
+        return Layout("cleanrl_ddpg_td3", fixed=True)
+    if names == "fc1 fc2 fc_mean" and has("action_scale", "action_bias", "fc_logstd.weight"):
+        return Layout("cleanrl_sac", fixed=True, to_std=_cleanrl_sac_std)
+    return None
+
+
+def _is_cleanrl_agent(weights: Weights, root: str) -> bool:
+    """Many people call their networks actor and critic. CleanRL defines the critic first, and nothing else."""
+    modules = [name for name in map(unwrapped, weights.modules) if parent_of(name) == root and name != root]
+    own = [name for name in map(unwrapped, weights.tensors) if parent_of(name) == root]
+    actor = [name for name in weights.modules if contains(unwrapped(name), joined(root, "actor"))]
+    in_order = modules == [joined(root, "critic"), joined(root, "actor")] and len(actor) == 6
+    critic_first = unwrapped(next(iter(weights.under(root)), "")).startswith("critic.")
+    return not own and (in_order if modules else critic_first)

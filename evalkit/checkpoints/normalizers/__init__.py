@@ -1,0 +1,1 @@
+"""Observation statistics that come with a checkpoint."""

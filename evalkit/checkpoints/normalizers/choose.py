@@ -1,0 +1,158 @@
+"""Observation statistics for any format: those in a checkpoint, and those that ``policy.normalizer`` names."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import torch
+from gymnasium import spaces
+from gymnasium.spaces import Space
+from torch import nn
+
+from evalkit._util.errors import InputError, Notice
+from evalkit._util.files import require_exists
+from evalkit._util.wording import listed
+from evalkit.checkpoints.formats.sb3.side_files import is_vecnormalize
+from evalkit.checkpoints.formats.sb3.vecnormalize import read_vecnormalize
+from evalkit.checkpoints.names import contains, last_part
+from evalkit.checkpoints.normalizers.detect import Moments, find_moments, unread_normalizers
+from evalkit.checkpoints.safe_io import archives
+from evalkit.checkpoints.safe_io.payloads import load_payload
+from evalkit.checkpoints.weights import Weights, flatten
+from evalkit.core.spaces import describe_space
+from evalkit.policies.network.normalizers import OnlineStandardize, Standardize, StandardizeKeys
+from evalkit.policies.network.policy import NetworkPolicy
+from evalkit.policies.policy import Policy
+
+_OTHER_CHOICES = "Give the right statistics as policy.normalizer=FILE. If training used none, say so:"
+_NONE = ("policy.normalizer=none",)
+
+
+@dataclass(frozen=True)
+class Statistics:
+    """A way to normalise observations.
+
+    Attributes:
+        make: The normaliser for an observation space. Raises InputError if it doesn't suit it.
+        names: The checkpoint's tensors that it accounts for.
+    """
+
+    description: str
+    make: Callable[[Space], nn.Module | None]
+    assumptions: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
+    files: tuple[Path, ...] = ()
+    names: frozenset[str] = frozenset()
+
+    def apply(self, policy: Policy) -> None:
+        """Make this the policy's normaliser, and have the policy report it."""
+        if not isinstance(policy, NetworkPolicy):
+            raise InputError("this policy reads observations as they are", "Leave policy.normalizer out.")
+        policy.normalizer = self.make(policy.task.observation_space)
+        policy.assumptions += self.assumptions
+        policy.warnings += self.warnings
+
+
+def chosen_statistics(choice: str, trust: bool) -> Statistics:
+    """What ``policy.normalizer`` asks for: "none", "online" or a file."""
+    if choice.lower() == "none":
+        return Statistics("none", lambda _: None, ("observations are not normalised (policy.normalizer=none)",))
+    if choice.lower() == "online":
+        warning = Notice(
+            "normalizer",
+            "The score is approximate: the observation statistics from training are not used, so the training score "
+            "cannot be recovered. They are estimated afresh in each episode (policy.normalizer=online).",
+        )
+        assumption = "observation statistics are estimated online in each episode, then clipped to +-10: approximate"
+        return Statistics("online", _online, (assumption,), (warning,))
+    path = require_exists(choice, ["none", "online"])
+    if is_vecnormalize(path):
+        return Statistics(path.name, read_vecnormalize(path, trust).normalizer, files=(path,))
+    payload, _ = load_payload(path, trust)
+    with archives.reading(path):
+        found = saved_statistics(flatten(payload, path), set())
+    if found is None:
+        hint = "It should be a VecNormalize pickle, or a torch, pickle or .npz file with mean, and var or std."
+        raise InputError(f"{path} holds no observation statistics", hint)
+    return replace(found, description=path.name, files=(path,))
+
+
+def saved_statistics(weights: Weights, taken: set[str]) -> Statistics | None:
+    """The statistics among the tensors that aren't ``taken``. Whatever looks like some and can't be read is refused."""
+    with archives.reading(weights.source):
+        found = find_moments(weights, taken)
+    names = frozenset(name for moments in found for name in moments.names)
+    unread = [name for name in unread_normalizers(weights, taken | names) if name in weights.tensors or not found]
+    unread = [name for name in unread if not any(name.startswith(f"{moments.owner}.") for moments in found)]
+    if unread:
+
+        def refuse(_: Space) -> None:
+            problem = f"{listed(unread)} in {weights.source} suggests that observations were normalised, but not how"
+            raise InputError(problem, _OTHER_CHOICES, _NONE)
+
+        return Statistics(f"unreadable: {listed(unread)}", refuse, names=names | set(unread))
+    used = _distinct(found)
+    if not used:
+        return None
+    owners = listed([moments.owner or "mean and spread" for moments in used])
+    assumed = " and ".join(dict.fromkeys(f", assuming {moments.assumed}" for moments in used if moments.assumed))
+    assumption = f"observations are normalised with {owners}{assumed}"
+    return Statistics(owners, lambda space: _frozen(used, space, weights.source), (assumption,), names=names)
+
+
+def _distinct(found: list[Moments]) -> list[Moments]:
+    # skrl 2 keeps "state_preprocessor" for what only the critic sees. In skrl 1 it is the observations'.
+    if any(contains(moments.owner, "observation_preprocessor") for moments in found):
+        found = [moments for moments in found if not contains(moments.owner, "state_preprocessor")]
+    distinct: list[Moments] = []
+    for moments in found:
+        same_key = [other for other in distinct if last_part(other.owner) == last_part(moments.owner)]
+        copies = (other for other in same_key if not last_part(other.owner).isdigit())
+        if not any(
+            torch.equal(other.mean, moments.mean) and torch.equal(other.scale, moments.scale) for other in copies
+        ):
+            distinct.append(moments)
+    return distinct
+
+
+def _online(space: Space) -> nn.Module:
+    if not isinstance(space, spaces.Box):
+        raise InputError(f"policy.normalizer=online needs Box observations, but these are {describe_space(space)}")
+    return OnlineStandardize(math.prod(space.shape))
+
+
+def _frozen(found: list[Moments], space: Space, source: str) -> nn.Module:
+    if isinstance(space, spaces.Dict):
+        by_key = _by_key(found, space)
+        if by_key:
+            return StandardizeKeys({key: _standardize(moments, space[key]) for key, moments in by_key.items()})
+    elif len(found) == 1 and _fits(found[0], space):
+        return _standardize(found[0], space)
+    own = listed([f"{moments.owner or 'statistics'} of shape {tuple(moments.mean.shape)}" for moments in found])
+    problem = f"{source} holds {own}, which cannot be matched with observations of {describe_space(space)}"
+    raise InputError(problem, _OTHER_CHOICES, _NONE)
+
+
+def _by_key(found: list[Moments], space: spaces.Dict) -> dict[str, Moments]:
+    """Statistics go to the key that they name, or to the only key of their shape. Empty if that fails for any."""
+    by_key = {}
+    for moments in found:
+        fitting = [key for key, part in space.items() if _fits(moments, part)]
+        keys = [key for key in fitting if last_part(moments.owner) == key] or fitting
+        if len(keys) != 1 or keys[0] in by_key:
+            return {}
+        by_key[keys[0]] = moments
+    return by_key
+
+
+def _fits(moments: Moments, space: Space) -> bool:
+    sizes = {moments.mean.numel(), moments.scale.numel()}
+    return isinstance(space, spaces.Box) and sizes <= {1, math.prod(space.shape)}
+
+
+def _standardize(moments: Moments, space: Space) -> Standardize:
+    mean, scale = (
+        part.reshape((space.shape or ()) if part.numel() > 1 else ()) for part in (moments.mean, moments.scale)
+    )
+    return Standardize(mean, scale, moments.clip)

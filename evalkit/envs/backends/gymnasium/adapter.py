@@ -1,0 +1,183 @@
+"""The batched environment over any Gymnasium or Gym-like one."""
+
+from collections.abc import Iterable
+from functools import partial
+from typing import Any
+
+import numpy as np
+from tensordict import TensorDictBase
+
+from evalkit._util.errors import describe_exception
+from evalkit.core.episodes import UNKNOWN_SUCCESS
+from evalkit.core.spaces import Array, Tree, describe_space, empty_batch, map_tree
+from evalkit.envs.backends.gymnasium.info import InfoReader
+from evalkit.envs.backends.gymnasium.maker import EnvMaker
+from evalkit.envs.backends.gymnasium.single_env import SlotEnv
+from evalkit.envs.batched import BatchedEnv, Detached, Rows, SlotError, Step
+
+_SUCCESS_KEYS = ("is_success", "success")
+
+
+class GymAdapter(BatchedEnv):
+    """Steps one environment per slot, in turn."""
+
+    def __init__(self, maker: EnvMaker, slots: int) -> None:
+        super().__init__(maker.observation_space, maker.action_space, slots)
+        self.slot_envs: dict[int, SlotEnv] = {}
+        self._maker = maker
+        self._seeds = [0] * slots
+        self._readers: list[InfoReader] = []
+        self._success_keys = (maker.settings.success_key,) if maker.settings.success_key else _SUCCESS_KEYS
+        if maker.settings.info_keys:
+            self.add_info_reader(InfoReader(maker.settings.info_keys))
+
+    def add_info_reader(self, reader: InfoReader) -> None:
+        """Keep what ``reader`` takes from each info, on step and on reset. Without a reader, info is dropped."""
+        self._readers.append(reader)
+        self.observation_spec = self.observation_spec.clone().update(reader.spec().expand(self.slots))
+
+    def reset_slots(self, rows: np.ndarray, seeds: np.ndarray) -> Tree:
+        observations = empty_batch(self.observation_space, len(rows))
+        for row, (slot, seed) in enumerate(zip(rows.tolist(), seeds.tolist(), strict=True)):
+            self._seeds[slot] = seed
+            self.on_call(seed)
+            try:
+                observation = self._env_for_new_episode(slot).reset(seed)
+            except (Exception, SystemExit) as error:
+                raise SlotError(slot, f"the environment's reset raised {describe_exception(error)}") from error
+            self._store(observations, row, observation, slot)
+        self.on_call(None)
+        return observations
+
+    def step_slots(self, rows: Rows, action: Tree) -> Step:
+        slots = self._slot_numbers(rows)
+        observations = empty_batch(self.observation_space, len(slots))
+        reward = np.empty(len(slots))
+        terminated, truncated = np.empty((2, len(slots)), bool)
+        for row, (slot, own_action) in enumerate(zip(slots, _unbatch(action), strict=True)):
+            self.on_call(self._seeds[slot])
+            try:
+                observation, reward[row], terminated[row], truncated[row] = self.slot_envs[slot].step(own_action)
+            except (Exception, SystemExit) as error:
+                raise SlotError(slot, f"the environment's step raised {describe_exception(error)}") from error
+            self._store(observations, row, observation, slot)
+        self.on_call(None)
+        return Step(observations, reward, terminated, truncated)
+
+    def infos(self, rows: Rows) -> list[dict[str, Any]] | None:
+        if not self._readers:
+            return None
+        infos = (self.slot_envs[slot].info for slot in self._slot_numbers(rows))
+        return [{key: value for reader in self._readers for key, value in reader.read(info).items()} for info in infos]
+
+    def successes(self, rows: np.ndarray) -> np.ndarray:
+        def success(info: dict[str, Any]) -> int:
+            flags = (info[key] for key in self._success_keys if info.get(key) is not None)
+            return next((int(np.all(flag)) for flag in flags), UNKNOWN_SUCCESS)
+
+        return np.array([success(self.slot_envs[slot].info) for slot in rows.tolist()], np.int8)
+
+    def action_masks(self, rows: Rows) -> np.ndarray:
+        masks = []
+        for slot in self._slot_numbers(rows):
+            try:
+                masks.append(self.slot_envs[slot].action_mask())
+            except (Exception, SystemExit) as error:
+                raise SlotError(slot, f"reading the action mask raised {describe_exception(error)}") from error
+        return np.stack(masks)
+
+    def detach(self, slot: int) -> Detached:
+        env = self.slot_envs.pop(slot)
+        return Detached(env, partial(self._maker.dispose, env))
+
+    def attach(self, slot: int, detached: Detached) -> None:
+        if slot in self.slot_envs:
+            self._maker.dispose(self.slot_envs[slot])
+        self.slot_envs[slot] = detached.env
+
+    def close(self, *, raise_if_closed: bool = True) -> None:
+        while self.slot_envs:
+            self._retire(self.slot_envs.popitem()[1])
+        super().close()
+
+    def _slot_numbers(self, rows: Rows) -> list[int]:
+        return list(range(self.slots)) if isinstance(rows, slice) else rows.tolist()
+
+    def _env_for_new_episode(self, slot: int) -> SlotEnv:
+        if slot in self.slot_envs and not self._maker.reusable:
+            self._retire(self.slot_envs.pop(slot))
+        if slot not in self.slot_envs:
+            self.slot_envs[slot] = self._maker.make()
+        return self.slot_envs[slot]
+
+    def _retire(self, env: SlotEnv) -> None:
+        self._maker.dispose(env)
+        self.warnings |= env.warnings() | self._maker.close_failures
+
+    def _store(self, batch: Tree, row: int, observation: Any, slot: int) -> None:
+        try:
+            _write_row(batch, row, observation)
+        except (LookupError, TypeError, ValueError) as error:
+            space = describe_space(self.observation_space)
+            raise SlotError(slot, f"an observation doesn't fit its space, {space} ({error})") from error
+
+    def _tensordict(self, observation: Tree, **columns: Array) -> TensorDictBase:
+        tensordict = super()._tensordict(observation, **columns)
+        infos = [self.slot_envs[slot].info if slot in self.slot_envs else {} for slot in range(self.slots)]
+        for reader in self._readers:
+            tensordict.update(reader.tensors(infos))
+        return tensordict
+
+
+class MujocoAdapter(GymAdapter):
+    """Over Gymnasium's own MuJoCo environments, unwrapped, whose state can be saved.
+
+    The simulator's state is not enough: Ant, Humanoid and others begin a step by reading body positions, which the
+    last step left one integration behind. So those are saved too.
+    """
+
+    def save(self, count: int) -> list[list[np.ndarray]]:
+        import mujoco
+
+        states, parts = [], mujoco.mjtState.mjSTATE_INTEGRATION
+        for env in map(self._simulation, range(count)):
+            physics = np.empty(mujoco.mj_stateSize(env.model, parts))
+            mujoco.mj_getState(env.model, env.data, physics, parts)
+            states.append([physics, env.data.xpos.copy(), env.data.xipos.copy()])
+        return states
+
+    def restore(self, rows: list[int], seeds: list[int], steps: list[int], states: list[list[np.ndarray]]) -> None:
+        import mujoco
+
+        for slot, seed, taken, state in zip(rows, seeds, steps, states, strict=True):
+            self.reset_slots(np.array([slot]), np.array([seed]))
+            env = self._simulation(slot)
+            physics, env.data.xpos, env.data.xipos = state
+            mujoco.mj_setState(env.model, env.data, physics.copy(), mujoco.mjtState.mjSTATE_INTEGRATION)
+            self.slot_envs[slot].env.set_wrapper_attr("_elapsed_steps", taken * self._maker.info["frame_skip"])
+
+    def _simulation(self, slot: int) -> Any:
+        return self.slot_envs[slot].env.unwrapped
+
+
+def _write_row(batch: Tree, row: int, observation: Any) -> None:
+    if not isinstance(batch, np.ndarray):
+        map_tree(lambda values, value: _write_row(values, row, value), batch, observation)
+    elif batch.size:
+        values = np.asarray(observation)
+        if values.shape != batch.shape[1:]:
+            if not values.size == batch[row].size == 1:
+                raise ValueError(f"it has shape {values.shape}")
+            values = values.reshape(batch.shape[1:])
+        batch[row] = values
+        if values.dtype != batch.dtype and batch.dtype.kind != "f" and not (batch[row] == values).all():
+            raise ValueError(f"its values are not all {batch.dtype}")
+
+
+def _unbatch(action: Tree) -> Iterable[Any]:
+    # A copy, because some environments change their action in place, and observers have yet to see it.
+    if isinstance(action, np.ndarray):
+        return action.copy()
+    if isinstance(action, dict):
+        return (dict(zip(action, parts, strict=True)) for parts in zip(*map(_unbatch, action.values()), strict=True))
+    return zip(*map(_unbatch, action), strict=True)

@@ -1,0 +1,78 @@
+"""Which code produced a result: the versions of packages, and the hashes of the user's own modules."""
+
+import os
+import platform
+import re
+import sys
+import sysconfig
+from functools import cache
+from importlib import metadata
+from pathlib import Path
+
+import evalkit
+from evalkit._util.files import sha256_of
+from evalkit.settings.marks import Mark, texts_in, walk
+from evalkit.settings.run import RunSettings
+
+_ALWAYS = ("torch", "torchrl", "tensordict", "gymnasium", "numpy", "scipy")
+# These count only when a run has imported them: module -> distribution.
+_ON_USE = {
+    "mujoco": "mujoco",
+    "Box2D": "Box2D",
+    "ale_py": "ale-py",
+    "minigrid": "minigrid",
+    "onnxruntime": "onnxruntime",
+}
+_NOT_THE_USERS = {"evalkit", "evalkit_cli", "evalkit_configs", "__main__", "__mp_main__", *_ALWAYS, *_ON_USE}
+
+
+@cache
+def version_of(package: str) -> str:
+    """A package's installed version, found without importing it."""
+    if package in ("python", "evalkit"):
+        return platform.python_version() if package == "python" else evalkit.__version__
+    try:
+        return metadata.version(package)
+    except metadata.PackageNotFoundError:
+        return "not installed"
+
+
+def loaded_versions() -> dict[str, str]:
+    """The versions of the packages that can change a number."""
+    used = [package for module, package in _ON_USE.items() if module in sys.modules]
+    return {package: version_of(package) for package in ("evalkit", "python", *_ALWAYS, *used)}
+
+
+def user_modules(settings: RunSettings) -> dict[str, str]:
+    """The hash of each loaded module of the user's own, by its path, which is relative if in the working directory.
+
+    That is any in a package that the settings name, and any that is neither Python's nor installed.
+    """
+    named = _named_packages(settings)
+    if not named and not settings.policy.trust:
+        return {}
+    folders = [sysconfig.get_path("stdlib"), *filter(_holds_installed_packages, sys.path)]
+    installed = tuple(folder + os.sep for folder in folders)
+    hashes = {}
+    for name, module in list(sys.modules.items()):
+        package, file = name.partition(".")[0], getattr(module, "__dict__", {}).get("__file__")
+        if (
+            isinstance(file, str)
+            and package not in _NOT_THE_USERS
+            and (package in named or not file.startswith(installed))
+        ):
+            path = Path(file)
+            if path.is_file():
+                hashes[str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)] = sha256_of(path)
+    return hashes
+
+
+@cache
+def _holds_installed_packages(folder: str) -> bool:
+    return bool(folder) and any(Path(folder).glob("*.dist-info"))
+
+
+def _named_packages(settings: RunSettings) -> set[str]:
+    texts = (pair for name, value, marks in walk(settings) if marks & Mark.CODE for pair in texts_in(name, value))
+    references = [text for name, text in texts if ":" in text or name.endswith("._target_")]
+    return {re.split(r"[.:]", reference)[0] for reference in references} - _NOT_THE_USERS

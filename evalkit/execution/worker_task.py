@@ -1,0 +1,116 @@
+"""One process's share of a plan, and the messages in which it reports back."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+import torch
+from gymnasium import spaces
+
+from evalkit.core.episodes import Episodes
+from evalkit.execution.loaded import LoadedRun
+from evalkit.execution.versions import user_modules
+from evalkit.rollout.isolation import isolated
+from evalkit.rollout.loop import run_loop
+from evalkit.rollout.observers import Observer, Transition
+from evalkit.rollout.plan import Plan
+from evalkit.rollout.schedules import EpisodeList
+from evalkit.rollout.slots import Slots
+
+
+class Observed(NamedTuple):
+    """Something that a tap's observer sent."""
+
+    tap: int
+    payload: Any
+
+
+class Report(NamedTuple):
+    """A share's last message."""
+
+    policy_s: float
+    env_s: float
+    warnings: list[str]
+    modules: dict[str, str]
+    device: str
+    unit_outputs: bool  # every output lay within +-1 although the bounds are others
+
+
+Message = Episodes | Observed | Report
+
+
+@dataclass(frozen=True)
+class Share:
+    """What one process does with the episodes that it claims.
+
+    Attributes:
+        slots: How many it plays side by side.
+        observers: The ``make`` of each tap.
+        probe_seed: If set, it checks afterwards that the environment honours this seed.
+    """
+
+    run: LoadedRun
+    slots: int
+    observers: Sequence[Callable[..., Any]] = ()
+    probe_seed: int | None = None
+
+    def play(
+        self,
+        claim: Callable[[int], Plan],
+        send: Callable[[Message], None],
+        on_call: Callable[[int | None], None] = lambda seed: None,
+    ) -> None:
+        """Play until ``claim`` runs dry. Episodes that finished are sent even if a later one fails.
+
+        ``on_call`` is as ``BatchedEnv.on_call``.
+        """
+        run = self.run
+        taps = [make(run, partial(_send_observed, send, tap)) for tap, make in enumerate(self.observers)]
+        array_device = array_device_for(run, bool(taps))
+        ranges = [_OutputRange()] if _may_lack_scaling(run) else []
+        observers: list[Observer] = [*taps, *ranges]
+        schedule = EpisodeList(claim, send)
+        with isolated(run.device.type):
+            env = run.backend.batch(self.slots, array_device) if array_device else run.backend.batch(self.slots)
+            env.on_call = on_call
+            slots = Slots(env, run.policy, run.backend.info["max_steps"])
+            try:
+                run_loop(slots, schedule, observers)
+            finally:
+                env.close()
+                for tap in taps:
+                    tap.close()
+                schedule.flush()
+            if self.probe_seed is not None and run.backend.probe:
+                on_call(self.probe_seed)
+                env.warnings.update(run.backend.probe(self.probe_seed))
+                on_call(None)
+        unit_outputs = any(seen.within_unit for seen in ranges)
+        modules, device = user_modules(run.spec.settings), run.provenance["device"]
+        send(Report(slots.policy_s, slots.env_s, sorted(env.warnings), modules, device, unit_outputs))
+
+
+def array_device_for(run: LoadedRun, observed: bool) -> torch.device | None:
+    """Where the environment's arrays live: beside the policy if that is on CUDA and nothing needs them on the host."""
+    can = run.backend.traits.runs_on_device and run.policy.runs_on_device and run.device.type == "cuda"
+    return run.device if can and not observed and not _may_lack_scaling(run) else None
+
+
+class _OutputRange:
+    def __init__(self) -> None:
+        self.within_unit = True
+
+    def observe(self, transition: Transition) -> None:
+        self.within_unit = self.within_unit and bool(transition.output[:, : transition.action[0].size].abs().max() <= 1)
+
+
+def _may_lack_scaling(run: LoadedRun) -> bool:
+    space = run.backend.action_space
+    if not run.policy.scaling_unknown or not isinstance(space, spaces.Box) or not space.is_bounded():
+        return False
+    return bool((space.low != -1).any() or (space.high != 1).any())
+
+
+def _send_observed(send: Callable[[Message], None], tap: int, payload: Any) -> None:
+    send(Observed(tap, payload))

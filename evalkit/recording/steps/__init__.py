@@ -1,0 +1,1 @@
+"""Every step of a run, as records."""

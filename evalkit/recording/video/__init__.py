@@ -1,0 +1,1 @@
+"""Episodes, replayed into videos."""

@@ -1,0 +1,1 @@
+"""Sets results against each other."""

@@ -1,0 +1,203 @@
+"""Differences in mean return, paired by seed wherever both sides provably played the same episodes."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from evalkit._util.errors import InputError
+from evalkit._util.files import plain
+from evalkit._util.wording import counted
+from evalkit.metrics.summary import unseen_failures
+from evalkit.results.compare.scores import Scores
+from evalkit.results.result import env_conditions
+from evalkit.results.wording import what_would_settle, with_interval
+from evalkit.settings.parsing import dotted
+from evalkit.stats import intervals
+from evalkit.stats.intervals import CONFIDENCE, Estimate
+from evalkit.stats.planning import size_to_settle
+
+_REGRESSIONS_KEPT = 5
+
+
+class PairingError(InputError):
+    """Two sides did not play the same episodes; the message says what differs."""
+
+
+class Pairs(NamedTuple):
+    """The episodes that two sides share, by ascending seed."""
+
+    env_seed: np.ndarray
+    baseline: np.ndarray
+    candidate: np.ndarray
+
+    @property
+    def differences(self) -> np.ndarray:
+        return self.candidate - self.baseline
+
+
+@dataclass(frozen=True, eq=False)
+class Comparison:
+    """A candidate's mean return less a baseline's. Without ``pairs``, ``unpaired_because`` says why."""
+
+    baseline: Scores
+    candidate: Scores
+    difference: Estimate
+    confidence: float
+    pairs: Pairs | None
+    unpaired_because: str | None
+
+    @property
+    def verdict(self) -> Literal["better", "worse", "too close to call"]:
+        if self.difference.low > 0:
+            return "better"
+        return "worse" if self.difference.high < 0 else "too close to call"
+
+    @property
+    def size(self) -> int:
+        """How many pairs the difference rests on, or how many values the smaller side has."""
+        return len(self.pairs.env_seed) if self.pairs else min(len(self.baseline.returns), len(self.candidate.returns))
+
+    @property
+    def sentence(self) -> str:
+        """The finding in plain words."""
+        baseline, candidate, level = self.baseline.name, self.candidate.name, self.baseline.level
+        sample = f"over {counted(self.size, f'paired {level}')}" if self.pairs else "unpaired"
+        finding = f"the difference in mean return is {with_interval(self.difference, self.confidence)}, {sample}"
+        if math.isnan(self.difference.low):
+            finding += f"; an interval needs two {level} on each side"
+        elif self.difference.low == self.difference.high:
+            finding += f"; it never varied, but {unseen_failures(self.size)}"
+        elif self.verdict == "too close to call":
+            finding += f"; {what_would_settle(self._size_to_settle(), f'{level} each')}"
+        if self.verdict == "too close to call":
+            return f"{candidate} and {baseline} are too close to call: {finding}."
+        return f"{candidate} is {self.verdict} than {baseline}: {finding}."
+
+    @property
+    def warnings(self) -> list[str]:
+        """What weakens this comparison, beyond each side's own warnings."""
+        names = f"{self.candidate.name} and {self.baseline.name}"
+        if self.pairs is None:
+            return [f"{names} are compared unpaired: {self.unpaired_because}."]
+        warnings = []
+        if self.size < max(len(self.baseline.returns), len(self.candidate.returns)):
+            warnings.append(f"{names} are compared on the {self.size:,} seeds that they share, and on no others.")
+        if self.baseline.first_obs_hash is None or self.candidate.first_obs_hash is None:
+            warnings.append(f"{names} are paired by seed alone: there are no first observations to check.")
+        return warnings
+
+    def as_dict(self) -> dict[str, Any]:
+        """The comparison as JSON data. What only pairing can give is None without it."""
+        data = {
+            "baseline": self.baseline.name,
+            "candidate": self.candidate.name,
+            "verdict": self.verdict,
+            "sentence": self.sentence,
+            "difference": self.difference.value,
+            "ci_low": self.difference.low,
+            "ci_high": self.difference.high,
+            "confidence": self.confidence,
+            "intervals_cover": self.baseline.level,
+            "size": self.size,
+            "size_to_settle": self._size_to_settle(),
+            "paired": self.pairs is not None,
+            "unpaired_because": self.unpaired_because,
+        }
+        return plain(
+            data | (_tally(self.pairs) if self.pairs else dict.fromkeys(("wins", "losses", "ties", "regressions")))
+        )
+
+    def _size_to_settle(self) -> int | None:
+        undecided = self.verdict == "too close to call"
+        return size_to_settle(self.difference, 0, self.size, self.confidence) if undecided else None
+
+
+def compare(baseline: Scores, candidate: Scores, confidence: float = CONFIDENCE) -> Comparison:
+    """Compare two sides, paired if ``pair`` allows it and otherwise as independent samples.
+
+    Raises:
+        InputError: They are of different environments, or one is of episodes and the other of training runs.
+    """
+    require_comparable(baseline, candidate)
+    try:
+        pairs = pair(baseline, candidate)
+    except PairingError as error:
+        difference = intervals.difference_of_means(candidate.returns, baseline.returns, confidence)
+        return Comparison(baseline, candidate, difference, confidence, None, error.message)
+    return Comparison(baseline, candidate, intervals.mean(pairs.differences, confidence), confidence, pairs, None)
+
+
+def compare_with_best(best: Scores, other: Scores, ranked: int) -> Comparison:
+    """Compare one of ``ranked`` results with the one whose mean is highest. It is tied unless the verdict is "worse".
+
+    The best was picked from these very episodes, so any pair could have come up, and all are corrected for.
+    """
+    return compare(best, other, intervals.corrected(math.comb(ranked, 2)))
+
+
+def require_comparable(baseline: Scores, candidate: Scores) -> None:
+    """Refuse two sides whose difference would mean nothing."""
+    ids = baseline.env.get("id"), candidate.env.get("id")
+    if all(ids) and ids[0] != ids[1]:
+        raise InputError(
+            f"{baseline.name} and {candidate.name} are of different environments: {ids[0]} and {ids[1]}",
+            "Returns of different environments cannot be compared. Evaluate both policies on one.",
+        )
+    if baseline.level != candidate.level:
+        raise InputError(
+            f"{baseline.name} holds {baseline.level}, but {candidate.name} holds {candidate.level}",
+            "Compare episodes with episodes, or training runs with training runs.",
+        )
+
+
+def pair(baseline: Scores, candidate: Scores) -> Pairs:
+    """The episodes with the same seed on both sides.
+
+    Raises:
+        PairingError: The env settings differ, too few seeds are shared, or one seed gave different starts.
+    """
+    if differences := env_differences(baseline.env, candidate.env):
+        raise PairingError(differences)
+    if baseline.env_seed is None or candidate.env_seed is None:
+        raise PairingError(f"{(baseline if baseline.env_seed is None else candidate).name} has no episode seeds")
+    seeds, ours, theirs = np.intersect1d(baseline.env_seed, candidate.env_seed, return_indices=True)
+    # A few seeds in common by accident must not stand in for two large samples.
+    smaller = min(len(baseline.returns), len(candidate.returns))
+    if not len(seeds) or 2 * len(seeds) < smaller:
+        raise PairingError(f"their seeds differ ({len(seeds):,} of {smaller:,} are shared)")
+    if baseline.first_obs_hash is not None and candidate.first_obs_hash is not None:
+        differing = seeds[baseline.first_obs_hash[ours] != candidate.first_obs_hash[theirs]]
+        if len(differing):
+            raise PairingError(
+                f"the first observation differs for {len(differing):,} of {len(seeds):,} shared seeds (seed "
+                f"{differing[0]} is one), so the environment has changed or ignores its seed"
+            )
+    return Pairs(seeds, baseline.returns[ours], candidate.returns[theirs])
+
+
+def env_differences(baseline: Mapping[str, Any], candidate: Mapping[str, Any]) -> str:
+    """The env settings that both sides know and that differ, in words; "" when there are none."""
+    both = [name for name in env_conditions(baseline) if name in candidate]
+    ours, theirs = (dotted({name: plain(env[name]) for name in both}, "env.") for env in (baseline, candidate))
+    return "; ".join(
+        f"{name} differs ({ours.get(name, 'unset')} in the baseline, {theirs.get(name, 'unset')} in the other)"
+        for name in sorted(ours | theirs)
+        if name not in ours or name not in theirs or ours[name] != theirs[name]
+    )
+
+
+def _tally(pairs: Pairs) -> dict[str, Any]:
+    differences = pairs.differences
+    return {
+        "wins": (differences > 0).sum(),
+        "losses": (differences < 0).sum(),
+        "ties": (differences == 0).sum(),
+        "regressions": [
+            {name: column[position] for name, column in pairs._asdict().items()}
+            for position in np.argsort(differences, kind="stable")[:_REGRESSIONS_KEPT]
+            if differences[position] < 0
+        ],
+    }

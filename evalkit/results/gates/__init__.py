@@ -1,0 +1,1 @@
+"""Bars that a run must clear, and the verdict on them."""

@@ -1,0 +1,55 @@
+"""Gate verdicts as CI systems show them: JUnit XML, and Markdown for a job's summary."""
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+from xml.etree import ElementTree
+
+from evalkit._util.wording import printable
+
+# A run's name, its result's gate, and why it did not finish.
+Outcome = tuple[str, Mapping[str, Any] | None, str | None]
+
+_NO_GATE = "No gate is set."
+_MARKDOWN_SYNTAX = re.compile(r"[\\`*_\[\]<>|~&$!@#]")
+
+
+def junit_xml(outcomes: Sequence[Outcome]) -> str:
+    """A test case for each run. A gate that exits with 1 or 4 is a failure, and a run that did not finish an error."""
+    suites = ElementTree.Element("testsuites")
+    suite = ElementTree.SubElement(suites, "testsuite", name="evalkit", tests=str(len(outcomes)))
+    for name, gate, error in outcomes:
+        case = ElementTree.SubElement(suite, "testcase", classname="evalkit", name=printable(name))
+        verdict, text = _verdict(gate, error)
+        if error is not None:
+            ElementTree.SubElement(case, "error", message=text).text = text
+        elif gate is None:
+            ElementTree.SubElement(case, "skipped", message=text)
+        elif gate["exit_code"]:
+            ElementTree.SubElement(case, "failure", type=verdict, message=text).text = text
+        else:
+            ElementTree.SubElement(case, "system-out").text = text
+    for total, tag in (("failures", "failure"), ("errors", "error"), ("skipped", "skipped")):
+        suite.set(total, str(len(suite.findall(f"testcase/{tag}"))))
+    ElementTree.indent(suites)
+    return f'<?xml version="1.0" encoding="utf-8"?>\n{ElementTree.tostring(suites, encoding="unicode")}\n'
+
+
+def verdicts_markdown(outcomes: Sequence[Outcome]) -> str:
+    """A table with a row for each run, set off by blank lines so that it can be appended to other Markdown."""
+    lines = ["", "### evalkit", "", "| Run | Verdict | Why |", "|---|---|---|"]
+    for name, gate, error in outcomes:
+        verdict, text = _verdict(gate, error)
+        lines.append(f"| {markdown_text(name)} | **{verdict}** | {markdown_text(text)} |")
+    return "\n".join([*lines, "", ""])
+
+
+def markdown_text(text: str) -> str:
+    """``text`` on one line, with nothing that Markdown would take for markup."""
+    return _MARKDOWN_SYNTAX.sub(r"\\\g<0>", " ".join(printable(text).split()))
+
+
+def _verdict(gate: Mapping[str, Any] | None, error: str | None) -> tuple[str, str]:
+    if error is not None:
+        return "error", printable(error)
+    return ("none", _NO_GATE) if gate is None else (gate["verdict"], printable(gate["sentence"]))

@@ -1,0 +1,1 @@
+"""Torch's global random state, and the keys of TensorDicts."""
