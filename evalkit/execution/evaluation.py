@@ -19,13 +19,13 @@ from evalkit.execution.load import load
 from evalkit.execution.spec import RunSpec
 from evalkit.metrics.summary import sample_warnings, summarise
 from evalkit.results.result import Provenance, Result, Status, Timing
-from evalkit.rollout.observers import Tap
+from evalkit.rollout.observers import WorkerObserver
 from evalkit.rollout.plan import Plan
 from evalkit.settings.run import DEFAULT_EPISODES, DeviceSettings, RunSettings
 
 if TYPE_CHECKING:
     from evalkit.execution.loaded import LoadedRun
-    from evalkit.execution.worker_task import Message, Report
+    from evalkit.execution.worker_task import Message, WorkerStats
 
 Progress = Callable[[int, int], None]
 """Told how many episodes are finished, and how many are planned."""
@@ -59,7 +59,7 @@ class Evaluation:
     """Loads the policy, and torch, only when an episode is missing or ``load`` is called.
 
     Attributes:
-        taps: They see every episode that ``play`` returns, so while there are any, stored episodes are played again.
+        observers: They see every episode that ``play`` returns, so with any, stored episodes are played again.
     """
 
     def __init__(
@@ -72,7 +72,7 @@ class Evaluation:
         self.spec, self.settings = spec, spec.settings
         self._executor = executor or LocalExecutor()
         self._loaded: LoadedRun | None = None
-        self.taps: list[Tap] = []
+        self.observers: list[WorkerObserver] = []
         self._store = store
         self.progress = progress or (lambda finished, planned: None)
         self._started = perf_counter()
@@ -81,7 +81,7 @@ class Evaluation:
         self._stored = stored[1] if stored else Episodes.from_rows([])
         self._played: list[Episodes] = []
         self._plan: Plan | None = None
-        self._reports: list[Report] = []
+        self._stats: list[WorkerStats] = []
         self._finished = 0
         self._rollout_s = self._policy_s = self._env_s = 0.0
         self._workers = self._num_envs = 0
@@ -118,21 +118,21 @@ class Evaluation:
         store = self._store.variant(name, settings) if self._store else None
         return Evaluation(RunSpec(settings, model, self.spec.env), store, self.progress, self._executor)
 
-    def play(self, plan: Plan, taps: Sequence[Tap] = ()) -> Episodes:
-        """The episodes of ``plan``, in its order, playing only those not yet known. ``taps`` see all of them.
+    def play(self, plan: Plan, observers: Sequence[WorkerObserver] = ()) -> Episodes:
+        """The episodes of ``plan``, in its order, playing only those not yet known. ``observers`` see all of them.
 
         Raises:
             InputError: Nothing can be played.
             RunError: An episode failed. ``partial`` has those that finished.
         """
-        known = [] if taps else self._played if self.taps else [self._stored, *self._played]
+        known = [] if observers else self._played if self.observers else [self._stored, *self._played]
         missing = plan.select(~np.isin(plan.env_seed, Episodes.concatenate(known).env_seed))
         if len(missing):
-            self._play_missing(plan, missing, [*self.taps, *taps])
+            self._play_missing(plan, missing, [*self.observers, *observers])
         self._plan = plan
         return self._known(plan)
 
-    def remembered(self, key: str, compute: Callable[[], Any]) -> Any:
+    def cached(self, key: str, compute: Callable[[], Any]) -> Any:
         """JSON data that takes playing to compute, kept so that a repeat need not. ``key`` names all it depends on."""
         notes = self.provenance.setdefault("notes", {})
         if key not in notes:
@@ -181,25 +181,25 @@ class Evaluation:
         result = self.result(episodes, warnings=[bias] if len(episodes) < len(self._plan) else [])
         return replace(result, status=status, error=error, episodes_planned=len(self._plan))
 
-    def _play_missing(self, plan: Plan, missing: Plan, taps: list[Tap]) -> None:
+    def _play_missing(self, plan: Plan, missing: Plan, observers: list[WorkerObserver]) -> None:
         run = self.load()  # bad input must surface before anything is stored
         if len(self._stored) and not self._played:
             self._require_same_starts()
-        play = self._executor.prepare(run, self.settings.device.name, [tap.make for tap in taps])
+        play = self._executor.prepare(run, self.settings.device.name, [observer.make for observer in observers])
         self._save()
-        self._plan, self._finished, self._reports = plan, len(plan) - len(missing), []
+        self._plan, self._finished, self._stats = plan, len(plan) - len(missing), []
         self.progress(self._finished, len(plan))
         is_first = not len(self._stored) and not self._played
-        # Taps have episodes played again, and those need no second record.
-        kept = set(Episodes.concatenate([self._stored, *self._played]).env_seed.tolist()) if taps else set()
-        receive = partial(self._receive, taps, kept)
+        # Observers have episodes played again, and those need no second record.
+        kept = set(Episodes.concatenate([self._stored, *self._played]).env_seed.tolist()) if observers else set()
+        receive = partial(self._receive, observers, kept)
         started = perf_counter()
         try:
-            spread = play(missing, receive)
+            parallelism = play(missing, receive)
         finally:
             self._rollout_s += perf_counter() - started
-        self._workers, self._num_envs = spread.workers, spread.workers * spread.slots
-        self._note_reports(is_first)
+        self._workers, self._num_envs = parallelism.workers, parallelism.workers * parallelism.slots
+        self._note_stats(is_first)
 
     def _require_same_starts(self) -> None:
         """Stored episodes may be mixed with new ones only if their seeds still give the starts that they had."""
@@ -225,7 +225,7 @@ class Evaluation:
             return
         raise other_run(f"cannot resume: {reason}")
 
-    def _receive(self, taps: list[Tap], kept: set[int], message: "Message") -> None:
+    def _receive(self, observers: list[WorkerObserver], kept: set[int], message: "Message") -> None:
         from evalkit.execution.worker_task import Observed
 
         if isinstance(message, Episodes):
@@ -237,23 +237,23 @@ class Evaluation:
             self._finished += len(message)
             self.progress(self._finished, len(self._plan))
         elif isinstance(message, Observed):
-            taps[message.tap].receive(message.payload)
+            observers[message.observer].receive(message.payload)
         else:
-            self._reports.append(message)
+            self._stats.append(message)
 
-    def _note_reports(self, is_first: bool) -> None:
-        provenance, reports = self.provenance, self._reports
-        self._policy_s += sum(report.policy_s for report in reports) / self._workers
-        self._env_s += sum(report.env_s for report in reports) / self._workers
-        warnings = [*provenance["warnings"], *(warning for report in reports for warning in report.warnings)]
-        if not all(report.unit_outputs for report in reports):
+    def _note_stats(self, is_first: bool) -> None:
+        provenance, stats = self.provenance, self._stats
+        self._policy_s += sum(each.policy_s for each in stats) / self._workers
+        self._env_s += sum(each.env_s for each in stats) / self._workers
+        warnings = [*provenance["warnings"], *(warning for each in stats for warning in each.warnings)]
+        if not all(each.unit_outputs for each in stats):
             warnings = [warning for warning in warnings if code_of(warning) != UNIT_OUTPUTS.code]
         elif is_first:
             warnings.append(UNIT_OUTPUTS)
         provenance["warnings"] = list(dict.fromkeys(warnings))
-        for report in reports:
-            provenance["modules"] |= report.modules
-            provenance["device"] = report.device
+        for each in stats:
+            provenance["modules"] |= each.modules
+            provenance["device"] = each.device
         self._save()
 
     def _save(self) -> None:

@@ -10,10 +10,10 @@ from evalkit.settings.run import RunSettings
 
 if TYPE_CHECKING:
     from evalkit.execution.loaded import LoadedRun
-    from evalkit.execution.parallelism import Spread
+    from evalkit.execution.parallelism import Parallelism
     from evalkit.execution.worker_task import Message
 
-Play = Callable[[Plan, Callable[["Message"], None]], "Spread"]
+Play = Callable[[Plan, Callable[["Message"], None]], "Parallelism"]
 """Plays every episode of a plan, handing over each message as it comes. It leaves no work running, however it ends."""
 
 

@@ -22,18 +22,18 @@ _WORTH_A_WORKER_S = {"fork": 0.15, "spawn": 20.0}
 _LONG_EPISODE = 10_000
 
 
-class Spread(NamedTuple):
+class Parallelism(NamedTuple):
     """How many processes play, and how many slots each has."""
 
     workers: int
     slots: int
 
 
-def choose_spread(run: LoadedRun, episodes: int, observed: bool) -> Spread:
-    """The spread for ``episodes`` episodes: what ``num_envs`` and ``workers`` ask for, as far as there is work."""
+def choose_parallelism(run: LoadedRun, episodes: int, observed: bool) -> Parallelism:
+    """The parallelism for ``episodes`` episodes: what ``num_envs`` and ``workers`` ask for, as far as there is work."""
     settings = run.spec.settings
     if run.backend.traits.one_instance:
-        return Spread(1, 1)
+        return Parallelism(1, 1)
     workers = _workers_that_pay(run, episodes) if settings.workers == "auto" else settings.workers
     if settings.num_envs == "auto":
         # Episodes of one length end together, and a last round that is part full would leave workers idle.
@@ -42,7 +42,7 @@ def choose_spread(run: LoadedRun, episodes: int, observed: bool) -> Spread:
     else:
         side_by_side = min(settings.num_envs, episodes)
     workers = min(workers, side_by_side)
-    return Spread(workers, -(-side_by_side // workers))
+    return Parallelism(workers, -(-side_by_side // workers))
 
 
 def auto_slots(run: LoadedRun, observed: bool) -> int:

@@ -20,14 +20,14 @@ from evalkit.rollout.slots import Slots
 
 
 class Observed(NamedTuple):
-    """Something that a tap's observer sent."""
+    """Something that a worker's observer sent."""
 
-    tap: int
+    observer: int
     payload: Any
 
 
-class Report(NamedTuple):
-    """A share's last message."""
+class WorkerStats(NamedTuple):
+    """A task's last message."""
 
     policy_s: float
     env_s: float
@@ -37,16 +37,16 @@ class Report(NamedTuple):
     unit_outputs: bool  # every output lay within +-1 although the bounds are others
 
 
-Message = Episodes | Observed | Report
+Message = Episodes | Observed | WorkerStats
 
 
 @dataclass(frozen=True)
-class Share:
+class WorkerTask:
     """What one process does with the episodes that it claims.
 
     Attributes:
         slots: How many it plays side by side.
-        observers: The ``make`` of each tap.
+        observers: The ``make`` of each ``WorkerObserver``.
         probe_seed: If set, it checks afterwards that the environment honours this seed.
     """
 
@@ -66,10 +66,10 @@ class Share:
         ``on_call`` is as ``BatchedEnv.on_call``.
         """
         run = self.run
-        taps = [make(run, partial(_send_observed, send, tap)) for tap, make in enumerate(self.observers)]
-        array_device = array_device_for(run, bool(taps))
+        sending = [make(run, partial(_send_observed, send, at)) for at, make in enumerate(self.observers)]
+        array_device = array_device_for(run, bool(sending))
         ranges = [_OutputRange()] if _may_lack_scaling(run) else []
-        observers: list[Observer] = [*taps, *ranges]
+        observers: list[Observer] = [*sending, *ranges]
         schedule = EpisodeList(claim, send)
         with isolated(run.device.type):
             env = run.backend.batch(self.slots, array_device) if array_device else run.backend.batch(self.slots)
@@ -79,8 +79,8 @@ class Share:
                 run_loop(slots, schedule, observers)
             finally:
                 env.close()
-                for tap in taps:
-                    tap.close()
+                for observer in sending:
+                    observer.close()
                 schedule.flush()
             if self.probe_seed is not None and run.backend.probe:
                 on_call(self.probe_seed)
@@ -88,7 +88,7 @@ class Share:
                 on_call(None)
         unit_outputs = any(seen.within_unit for seen in ranges)
         modules, device = user_modules(run.spec.settings), run.provenance["device"]
-        send(Report(slots.policy_s, slots.env_s, sorted(env.warnings), modules, device, unit_outputs))
+        send(WorkerStats(slots.policy_s, slots.env_s, sorted(env.warnings), modules, device, unit_outputs))
 
 
 def array_device_for(run: LoadedRun, observed: bool) -> torch.device | None:
@@ -112,5 +112,5 @@ def _may_lack_scaling(run: LoadedRun) -> bool:
     return bool((space.low != -1).any() or (space.high != 1).any())
 
 
-def _send_observed(send: Callable[[Message], None], tap: int, payload: Any) -> None:
-    send(Observed(tap, payload))
+def _send_observed(send: Callable[[Message], None], observer: int, payload: Any) -> None:
+    send(Observed(observer, payload))

@@ -43,12 +43,12 @@ def process_context(device: str = "cpu") -> Any:
 
 
 class Worker:
-    """A process that runs ``task(connection, *shared)``. ``connection`` is our end, to wait on."""
+    """A process that runs ``work(connection, *shared)``. ``connection`` is our end, to wait on."""
 
-    def __init__(self, context: Any, task: Callable[..., None], *shared: Any, may_refuse: bool = False) -> None:
+    def __init__(self, context: Any, work: Callable[..., None], *shared: Any, may_refuse: bool = False) -> None:
         self.may_refuse = may_refuse  # nothing has been played yet, so its InputError stays one
         self.connection, theirs = context.Pipe()
-        portable = task if context.get_start_method() == "fork" else cloudpickle.dumps((OwnAdditions(), task))
+        portable = work if context.get_start_method() == "fork" else cloudpickle.dumps((OwnAdditions(), work))
         self.process = context.Process(target=_serve, args=(portable, theirs, *shared))
         self.process.start()
         theirs.close()
@@ -60,7 +60,7 @@ class Worker:
             self.connection.send_bytes(pickle.dumps(message))
 
     def receive(self, on_death: Callable[[str], tuple[str, str]]) -> Any:
-        """The task's next message, or its error, raised here.
+        """The work's next message, or its error, raised here.
 
         If the process has gone, ``on_death`` turns "exited with code 1" or the like into a RunError's message and hint.
         """
@@ -86,14 +86,14 @@ class Worker:
         self.connection.close()
 
 
-def _serve(task: Callable[..., None] | bytes, connection: Connection, *shared: Any) -> None:
+def _serve(work: Callable[..., None] | bytes, connection: Connection, *shared: Any) -> None:
     gc.freeze()  # a collection would touch every inherited object, and so copy most of the parent's memory
     # Ctrl-C reaches the whole process group. The parent handles it, and then stops us.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, _unwind)
     threading.Thread(target=_exit_with_parent, name=_WATCHER, daemon=True).start()
     try:
-        _run(task, connection, *shared)
+        _run(work, connection, *shared)
     except EvalkitError as error:
         connection.send(error)
     except (BrokenPipeError, ConnectionResetError, EOFError, KeyboardInterrupt):
@@ -102,13 +102,13 @@ def _serve(task: Callable[..., None] | bytes, connection: Connection, *shared: A
         connection.send(RunError(f"a worker crashed:\n{traceback.format_exc()}", code="crashed"))
 
 
-def _run(task: Callable[..., None] | bytes, *arguments: Any) -> None:
-    (cloudpickle.loads(task)[1] if isinstance(task, bytes) else task)(*arguments)
+def _run(work: Callable[..., None] | bytes, *arguments: Any) -> None:
+    (cloudpickle.loads(work)[1] if isinstance(work, bytes) else work)(*arguments)
 
 
 def _unwind(number: int, frame: FrameType | None) -> None:
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
-    # Once the task is over there is nothing to close, and nobody to catch an exception.
+    # Once the work is over there is nothing to close, and nobody to catch an exception.
     while frame is not None and frame.f_code is not _run.__code__:
         frame = frame.f_back
     if frame is None:

@@ -47,7 +47,7 @@ def function_policy(function: Any, task: Task, squash: Squash | None) -> Network
         for leaf in leaves(task.action_space)
     ]
     network = _Function(function, task)
-    policy = NetworkPolicy(task, network, compose(task.action_space, parts), encoder=nn.Identity(), foreign=True)
+    policy = NetworkPolicy(task, network, compose(task.action_space, parts), encoder=nn.Identity(), is_user_module=True)
     before = _attributes(function)
     with suppress(Exception), torch.no_grad():  # prepare reports a function that fails
         network(sample_observations(task.observation_space, 1))

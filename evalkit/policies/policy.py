@@ -40,13 +40,13 @@ class Policy:
         scaling_unknown: Box outputs are taken as they are, though they may be meant for [-1, 1].
         runs_on_device: ``act`` takes a batch of any size as tensors on its device, and gives an ``output``.
         width: The most float32 numbers that a step holds for one row.
-        foreign: It runs somebody else's module, which may do anything with its data.
+        is_user_module: It runs somebody else's module, which may do anything with its data.
     """
 
     task: Task
     assumptions: list[str]
     warnings: list[str]
-    needs_mask = scaling_unknown = runs_on_device = foreign = False
+    needs_mask = scaling_unknown = runs_on_device = is_user_module = False
     noise_size = width = 0
 
     def __init__(self, task: Task) -> None:

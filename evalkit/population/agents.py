@@ -33,7 +33,7 @@ from evalkit.population.welford import Welford
 from evalkit.settings.run import RunSettings
 
 
-class Batch(NamedTuple):
+class AgentGroup(NamedTuple):
     """Agents that play side by side, by their places in the population. Slot i is the i-th of them."""
 
     members: list[int]
@@ -64,21 +64,21 @@ class Agents:
         assert self._first is not None
         return self._first
 
-    def batches(self, agents: Sequence[Any]) -> list[Batch]:
+    def batches(self, agents: Sequence[Any]) -> list[AgentGroup]:
         """One batch for each architecture, and one for each agent that must run alone.
 
         Raises:
             InputError: An agent cannot be read, or does not fit the environment.
         """
         self.read = {}
-        alone: list[Batch] = []
+        alone: list[AgentGroup] = []
         groups: dict[Architecture, dict[int, list[Tensor]]] = defaultdict(dict)
         for position, agent in enumerate(agents):
             runner, source = self._load(agent)
             if isinstance(runner, Architecture):
                 groups[runner][position] = _tensors(source)
             else:
-                alone.append(Batch([position], runner, runner.warnings))
+                alone.append(AgentGroup([position], runner, runner.warnings))
         self._by_policy = {key: known for key, known in self._by_policy.items() if known is None or known in groups}
         self._by_module = {key: known for key, known in self._by_module.items() if known in groups}
         return alone + [
@@ -86,7 +86,7 @@ class Agents:
             for architecture, members in groups.items()
         ]
 
-    def batches_of_weights(self, module: nn.Module, weights: Tensor) -> list[Batch]:
+    def batches_of_weights(self, module: nn.Module, weights: Tensor) -> list[AgentGroup]:
         """The same for agents that are ``module`` with a row of ``weights`` as its parameters."""
         self.read = {}
         parameters = list(module.parameters())
@@ -197,8 +197,10 @@ class Agents:
             raise
 
 
-def _batch(architecture: Architecture, members: list[int], tensors: list[Tensor]) -> Batch:
-    return Batch(members, architecture.policy(tensors, len(members)), [] if architecture.exact else [ROUNDING_VARIES])
+def _batch(architecture: Architecture, members: list[int], tensors: list[Tensor]) -> AgentGroup:
+    return AgentGroup(
+        members, architecture.policy(tensors, len(members)), [] if architecture.exact else [ROUNDING_VARIES]
+    )
 
 
 def _tensors(module: nn.Module) -> list[Tensor]:

@@ -139,7 +139,7 @@ class _StepBudget:
         if 0 < self._rules.eval_num_steps == self._taken:
             slots.playing[:] = False
 
-    def settle(self, slots: Slots, ended: np.ndarray) -> None:
+    def after_step(self, slots: Slots, ended: np.ndarray) -> None:
         self._taken += 1
         if not len(ended):
             return

@@ -15,7 +15,7 @@ from evalkit.core.counter_rng import stream_keys
 from evalkit.core.episodes import Episodes
 from evalkit.envs.batched import BatchedEnv
 from evalkit.population import inheritance
-from evalkit.population.agents import Agents, Batch
+from evalkit.population.agents import AgentGroup, Agents
 from evalkit.population.budget import Played, Round, play
 from evalkit.population.env_snapshots import Keeper, keeper_for
 from evalkit.population.settings import FitnessSettings
@@ -114,7 +114,7 @@ class Scorer:
             self._env.close()
         self._env = None
 
-    def _load(self, agents: Any, weights: Any) -> tuple[list[str], list[Batch]]:
+    def _load(self, agents: Any, weights: Any) -> tuple[list[str], list[AgentGroup]]:
         if weights is None:
             named = _by_name(agents)
             names, batches = list(named), self.agents.batches(list(named.values()))
@@ -137,7 +137,12 @@ class Scorer:
         }
 
     def _play(
-        self, rules: FitnessSettings, env_seed: int, names: list[str], batches: list[Batch], lineages: list[Lineage]
+        self,
+        rules: FitnessSettings,
+        env_seed: int,
+        names: list[str],
+        batches: list[AgentGroup],
+        lineages: list[Lineage],
     ) -> Played:
         backend, slots = self.agents.run.backend, max(len(batch.members) for batch in batches)
         if self._env is None or self._env.slots < slots:

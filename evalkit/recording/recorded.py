@@ -49,7 +49,7 @@ def run_recorded(
         replayer = stack.enter_context(closing(_replayer(evaluation.load))) if record.video else None
         with ExitStack() as recording:
             if recorders:
-                evaluation.taps.append(recording.enter_context(steps.tap()))
+                evaluation.observers.append(recording.enter_context(steps.observer()))
             result = run(evaluation)
         videos, warnings = _film(replayer, evaluation, result.episodes, out) if replayer and out else ([], [])
     recordings = {"steps": STEPS_FILES[record.steps] if record.steps else None, "videos": videos}

@@ -6,7 +6,7 @@ from pathlib import Path
 from evalkit._util.wording import counted
 from evalkit.core.blocks import Finding
 from evalkit.report.document import Document, Section
-from evalkit.report.provenance import Provenance
+from evalkit.report.facts import RunFacts
 from evalkit.report.runs import as_one_section, run_blocks
 from evalkit.report.sources import SavedRun, SavedSweep
 from evalkit.results.compare.ranking import leaderboards, rank
@@ -19,13 +19,13 @@ MAX_CLOSER_LOOKS = 8
 def compose(runs: Sequence[SavedRun], sweeps: Sequence[SavedSweep]) -> Document:
     """The report. Single runs of one environment share a leaderboard; each sweep keeps its own."""
     is_alone = len(runs) + len(sweeps) == 1
-    document, provenance = Document(_title(runs, sweeps)), Provenance()
+    document, facts = Document(_title(runs, sweeps)), RunFacts()
     for run in runs:
-        provenance.note(run.name, run.result)
-        provenance.warn(run.name, run.result.warnings)
+        facts.note(run.name, run.result)
+        facts.warn(run.name, run.result.warnings)
     for saved in sweeps:
-        _note_jobs(provenance, saved, is_alone)
-    provenance.add_warnings(document)
+        _note_jobs(facts, saved, is_alone)
+    facts.add_warnings(document)
 
     if not is_alone:
         _add_shared_boards(document, runs)
@@ -39,7 +39,7 @@ def compose(runs: Sequence[SavedRun], sweeps: Sequence[SavedSweep]) -> Document:
             document.sections.append(Section(saved.name, _kind(saved), [], folded=False))
         _state_jobs(document, saved, "" if is_alone else f"{saved.name}: ")
         _add_sweep(document, saved)
-    provenance.add_rest(document)
+    facts.add_rest(document)
     return document
 
 
@@ -60,15 +60,15 @@ def _kind(saved: SavedSweep) -> str:
     return f"{kind} of {counted(len(sweep.rows), 'jobs')}"
 
 
-def _note_jobs(provenance: Provenance, saved: SavedSweep, is_alone: bool) -> None:
-    provenance.warn(saved.name, saved.sweep.warnings)
+def _note_jobs(facts: RunFacts, saved: SavedSweep, is_alone: bool) -> None:
+    facts.warn(saved.name, saved.sweep.warnings)
     for row in (row for row in saved.sweep.rows if row["status"] == "complete"):
         name = row_name(row) if is_alone else f"{saved.name}: {row_name(row)}"
-        provenance.warn(name, row["warnings"])
+        facts.warn(name, row["warnings"])
         if job := saved.job(row["folder"]):
-            provenance.note(name, job.result)
+            facts.note(name, job.result)
         else:
-            provenance.warn(name, ["Its result cannot be read from the sweep's folder, so only its row is shown."])
+            facts.warn(name, ["Its result cannot be read from the sweep's folder, so only its row is shown."])
 
 
 def _add_shared_boards(document: Document, runs: Sequence[SavedRun]) -> None:

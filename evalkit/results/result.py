@@ -51,7 +51,7 @@ class Provenance(TypedDict):
     backend: str
     versions: dict[str, str]
     modules: dict[str, str]  # path -> sha256, for the user's own Python files
-    notes: NotRequired[dict[str, Any]]  # see Evaluation.remembered
+    notes: NotRequired[dict[str, Any]]  # see Evaluation.cached
 
 
 class Timing(TypedDict):

@@ -28,7 +28,7 @@ def device_steps(slots: Slots) -> Callable[[], None]:
     policy_s, env_s = slots.policy_s, slots.env_s
     policy_share = _policy_share(slots, clock)
     # Somebody else's module may branch on its data, which a graph cannot follow.
-    run = _captured(slots, device) if device.type == "cuda" and not slots.policy.foreign else steps
+    run = _captured(slots, device) if device.type == "cuda" and not slots.policy.is_user_module else steps
     slots.policy_s, slots.env_s = policy_s, env_s
 
     def timed() -> None:

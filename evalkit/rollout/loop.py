@@ -20,7 +20,7 @@ class Schedule(Protocol):
     def refill(self, slots: Slots) -> None:
         """Begin episodes in free slots, with ``slots.begin``."""
 
-    def settle(self, slots: Slots, ended: np.ndarray) -> None:
+    def after_step(self, slots: Slots, ended: np.ndarray) -> None:
         """Take note of the step just made. ``ended`` lists the slots whose episodes ended on it; it may be empty."""
 
 
@@ -45,7 +45,7 @@ def run_loop(slots: Slots, schedule: Schedule, observers: Sequence[Observer] = (
                 on_device()
             else:
                 slots.step(slice(None) if len(rows) == slots.count else rows, observers)
-            schedule.settle(slots, slots.take_ended())
+            schedule.after_step(slots, slots.take_ended())
     except SlotError as error:
         raise _failure(slots, error.slot, str(error)) from error.__cause__
 

@@ -36,14 +36,14 @@ class Observer(Protocol):
     def observe(self, transition: Transition) -> None: ...
 
 
-class TapObserver(Observer, Protocol):
+class ClosingObserver(Observer, Protocol):
     """An observer that may live in a worker."""
 
     def close(self) -> None:
         """Send what is left; the worker has finished."""
 
 
-class Tap(NamedTuple):
+class WorkerObserver(NamedTuple):
     """An observer in every worker, with a line back to the caller.
 
     Attributes:
@@ -51,5 +51,5 @@ class Tap(NamedTuple):
         receive: Called in the caller's process with each thing sent, in each worker's order.
     """
 
-    make: Callable[[Any, Callable[[Any], None]], TapObserver]
+    make: Callable[[Any, Callable[[Any], None]], ClosingObserver]
     receive: Callable[[Any], None]

@@ -39,7 +39,7 @@ class EpisodeList:
         if len(plan):
             slots.begin(free[: len(plan)], plan.index, plan.env_seed)
 
-    def settle(self, slots: Slots, ended: np.ndarray) -> None:
+    def after_step(self, slots: Slots, ended: np.ndarray) -> None:
         if len(ended):
             self._finished.append(slots.episodes(ended))
         if not slots.env.flat_cost or monotonic() - self._delivered_at > _DELIVERY_INTERVAL_S:

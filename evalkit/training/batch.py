@@ -112,7 +112,7 @@ class _Gatherer:
             slots.begin(free, self._episodes[free], TRAINING_SEEDS.start + keys % len(TRAINING_SEEDS), noise_key=keys)
             self._episodes[free] += 1
 
-    def settle(self, slots: Slots, ended: np.ndarray) -> None:
+    def after_step(self, slots: Slots, ended: np.ndarray) -> None:
         if len(self._steps) == self._max_steps:
             slots.playing[:] = False
 

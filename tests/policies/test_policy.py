@@ -218,7 +218,7 @@ class ScalesByItsBatch(nn.Linear):
 @pytest.mark.parametrize("most_rows", [5, 40, 2048])
 def test_a_network_that_mixes_rows_takes_each_alone_however_short_the_run(most_rows):
     task = box_task(4, 1)
-    policy = NetworkPolicy(task, ScalesByItsBatch(4, 1), usual_head(task.action_space), foreign=True)
+    policy = NetworkPolicy(task, ScalesByItsBatch(4, 1), usual_head(task.action_space), is_user_module=True)
     assert policy.prepare(most_rows=most_rows).batch_sizes == (1,)
 
 

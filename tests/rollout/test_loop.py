@@ -10,7 +10,7 @@ from evalkit.execution.evaluation import Evaluation
 from evalkit.execution.spec import RunSpec
 from evalkit.policies.policy import Decision, Policy
 from evalkit.policies.task import Task
-from evalkit.rollout.observers import Tap
+from evalkit.rollout.observers import WorkerObserver
 from evalkit.settings.run import RunSettings
 from tests.toys import Counting, Failing, FixedStart, Leaky, Unseeded, mlp, play_plainly
 
@@ -115,7 +115,7 @@ def test_observers_see_every_step_with_the_true_final_observation(workers):
         RunSpec(RunSettings(episodes=3, num_envs=2, workers=workers), mlp(2, 2), lambda: Counting((1, 2)))
     )
     seen = []
-    evaluation.play(evaluation.plan(), [Tap(Collector, seen.append)])
+    evaluation.play(evaluation.plan(), [WorkerObserver(Collector, seen.append)])
     assert sorted(np.concatenate(seen).tolist()) == [
         [0, 0, 0, 1, 1, 1],
         [1, 0, 0, 1, 1, 0],

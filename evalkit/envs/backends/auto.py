@@ -8,7 +8,7 @@ from evalkit.envs.backend import Backend, Traits
 from evalkit.envs.backends.classic.env import DYNAMICS, ClassicEnv, matching_dynamics
 from evalkit.envs.backends.gymnasium.backend import backend_of
 from evalkit.envs.backends.gymnasium.maker import EnvMaker
-from evalkit.envs.backends.mujoco.env import TASKS, LocomotionEnv, matching_locomotion
+from evalkit.envs.backends.mujoco.env import DYNAMICS as MUJOCO_DYNAMICS, LocomotionEnv, matching_locomotion
 from evalkit.settings.env import EnvSettings
 
 # With these arguments MuJoCo may have state that it does not hand out, or a trial may take longer than timeout_s.
@@ -37,17 +37,17 @@ def _classic(maker: EnvMaker, reference: Backend) -> Backend | None:
 
 def _locomotion(maker: EnvMaker, reference: Backend) -> Backend | None:
     if (
-        maker.kind.__module__ not in TASKS
+        maker.kind.__module__ not in MUJOCO_DYNAMICS
         or maker.settings.success_key
         or maker.info["kwargs"].keys() & _OTHER_SIMULATION
     ):
         return None
     with maker.trial() as env:
-        task = matching_locomotion(env.env.unwrapped)
-    if task is None:
+        dynamics = matching_locomotion(env.env.unwrapped)
+    if dynamics is None:
         return None
 
     def batch(slots: int) -> LocomotionEnv:
-        return LocomotionEnv(task(maker.make().env.unwrapped), maker.info["time_limit"], slots)
+        return LocomotionEnv(dynamics(maker.make().env.unwrapped), maker.info["time_limit"], slots)
 
     return replace(reference, name="vectorised", batch=batch, traits=Traits(snapshots="arrays"))

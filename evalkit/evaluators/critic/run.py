@@ -12,7 +12,7 @@ from evalkit.core.spaces import take_rows
 from evalkit.evaluators.critic.settings import CriticSettings
 from evalkit.execution.evaluation import Evaluation
 from evalkit.results.result import Result
-from evalkit.rollout.observers import Tap, Transition
+from evalkit.rollout.observers import Transition, WorkerObserver
 from evalkit.rollout.plan import Plan, episode_name
 from evalkit.settings.parsing import require
 from evalkit.stats.calibration import calibrate, discounted_sums
@@ -35,7 +35,7 @@ def run(evaluation: Evaluation) -> Result:
     assert isinstance(settings, CriticSettings) and not evaluation.settings.deterministic
     require(len(plan) <= MAX_EPISODES, "episodes", f"at most {MAX_EPISODES:,} with evaluator=critic", len(plan))
     key = f"critic {settings.bins} {hashlib.sha256(plan.env_seed.tobytes()).hexdigest()}"
-    found = evaluation.remembered(key, lambda: _measure(evaluation, plan, settings.bins))
+    found = evaluation.cached(key, lambda: _measure(evaluation, plan, settings.bins))
     warnings = [Notice("critic", text) for text in found["warnings"]]
     return evaluation.result(evaluation.play(plan), details=found["details"], warnings=warnings)
 
@@ -43,7 +43,7 @@ def run(evaluation: Evaluation) -> Result:
 def _measure(evaluation: Evaluation, plan: Plan, bins: int) -> dict[str, Any]:
     critic = _critic_of(evaluation.load())
     chunks: list[np.ndarray] = []
-    lengths = evaluation.play(plan, [Tap(_ValueObserver, chunks.append)]).length
+    lengths = evaluation.play(plan, [WorkerObserver(_ValueObserver, chunks.append)]).length
     steps = np.concatenate(chunks)
     steps = steps[np.argsort(steps["index"], kind="stable")]
     unsound = ~np.isfinite(steps["value"] + steps["tail"])

@@ -13,7 +13,7 @@ from evalkit.core.spaces import leaves, map_tree
 from evalkit.execution.evaluation import Evaluation
 from evalkit.execution.loaded import LoadedRun
 from evalkit.rollout.follower import Follower
-from evalkit.rollout.observers import Tap, Transition
+from evalkit.rollout.observers import Transition, WorkerObserver
 from evalkit.rollout.plan import Plan, episode_name
 
 # Above what float32 rounding does to one action in another runtime.
@@ -41,7 +41,9 @@ def action_differences(baseline: Evaluation, candidate: LoadedRun, plan: Plan) -
     if not same_spaces or (theirs.policy.needs_mask and not ours.policy.needs_mask):
         return None
     tallies: list[_Tally] = []
-    steps = int(baseline.play(plan, [Tap(partial(_Shadow, candidate, len(plan)), tallies.append)]).length.sum())
+    steps = int(
+        baseline.play(plan, [WorkerObserver(partial(_Shadow, candidate, len(plan)), tallies.append)]).length.sum()
+    )
     firsts = {index: first for tally in tallies for index, first in tally.first.items()}
     # The numbers of discrete choices are only labels, so their distance means nothing.
     continuous = all(isinstance(leaf, spaces.Box) for leaf in leaves(ours.backend.action_space))

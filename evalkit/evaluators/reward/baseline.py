@@ -125,7 +125,7 @@ class _Checkpoint(Baseline):
         candidate = [self._candidate.provenance["policy"], asdict(self._candidate.settings.policy)]
         key = hashlib.sha256(json.dumps(plain([candidate, watched.env_seed]), sort_keys=True).encode()).hexdigest()
         with self._blamed():
-            self._actions = self._evaluation.remembered(f"actions {key}", lambda: self._watch(watched))
+            self._actions = self._evaluation.cached(f"actions {key}", lambda: self._watch(watched))
             episodes = self._evaluation.play(plan)
         provenance = self._evaluation.provenance
         return replace(Scores.of_episodes(self._name, episodes, provenance["env"]), warnings=provenance["warnings"])

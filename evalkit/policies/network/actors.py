@@ -74,7 +74,7 @@ def actor_policy(
     network = _connect(actor.eval(), task)
     parts = [_head(*pair, squash) for pair in zip(leaves(task.action_space), network.sample_actions, strict=True)]
     head = compose(task.action_space, parts)
-    policy = NetworkPolicy(task, network, head, encoder=_ActorFeatures(), normalizer=normalizer, foreign=True)
+    policy = NetworkPolicy(task, network, head, encoder=_ActorFeatures(), normalizer=normalizer, is_user_module=True)
     if squash is None and any(isinstance(part, Gaussian) for part in parts):
         policy.assumptions.append("the actor's action is clipped to the bounds (policy.squash changes that)")
     return policy

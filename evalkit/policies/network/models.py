@@ -92,7 +92,7 @@ def model_policy(
         policy = NetworkPolicy(task, model, head, encoder=encoder, normalizer=normalizer)
     else:
         network = _OneOutput(model, chosen, probabilities)
-        policy = NetworkPolicy(task, network, head, encoder=encoder, normalizer=normalizer, foreign=True)
+        policy = NetworkPolicy(task, network, head, encoder=encoder, normalizer=normalizer, is_user_module=True)
     name = f"output {chosen} (of {', '.join(outputs)}; policy.key picks one)" if len(outputs) > 1 else "the output"
     if is_box and squash is None:
         policy.assumptions.append(f"{name} is the action, clipped to the bounds (policy.squash changes that)")

@@ -26,7 +26,7 @@ from evalkit.tensors.tensordicts import action_keys, key_list, observation_keys,
 
 _LARGE_WEIGHT_COUNT = 1_000_000
 _LARGE_OBSERVATION_SIZE = 1024
-_SAMPLES_INSIDE = Notice(
+_USES_GLOBAL_RNG = Notice(
     "policy_samples",
     "The policy samples inside its own graph, so its actions may be random despite deterministic=true. "
     "Export the mean or argmax to score its most likely actions.",
@@ -48,7 +48,7 @@ class NetworkPolicy(Policy, TensorDictModuleBase):
             only at certain batch sizes, it lists them in an attribute ``batch_sizes``.
         encoder: Defaults to ``FlatFeatures``.
         normalizer: May be ``Recurrent``.
-        foreign: The network holds somebody else's module, whose layers must stay as they are.
+        is_user_module: The network holds somebody else's module, whose layers must stay as they are.
     """
 
     def __init__(
@@ -59,7 +59,7 @@ class NetworkPolicy(Policy, TensorDictModuleBase):
         *,
         encoder: nn.Module | None = None,
         normalizer: nn.Module | None = None,
-        foreign: bool = False,
+        is_user_module: bool = False,
     ) -> None:
         TensorDictModuleBase.__init__(self)
         Policy.__init__(self, task)
@@ -67,12 +67,12 @@ class NetworkPolicy(Policy, TensorDictModuleBase):
         self.encoder = encoder or FlatFeatures(task.observation_space)
         self.network = network
         self.head = head
-        self.foreign = foreign
+        self.is_user_module = is_user_module
         self.in_keys = key_list(observation_keys(task.observation_space))
         self.out_keys = key_list(action_keys(task.action_space))
         self.compute_device = CPU
         self.batch_sizes: tuple[int, ...] | None = None
-        self.samples_inside = False
+        self.uses_global_rng = False
 
     @cached_property
     def samples(self) -> bool:
@@ -81,12 +81,12 @@ class NetworkPolicy(Policy, TensorDictModuleBase):
 
     @property
     def noise_size(self) -> int:  # type: ignore[override]
-        return (self.head.noise_size if self.samples else 0) + self.samples_inside
+        return (self.head.noise_size if self.samples else 0) + self.uses_global_rng
 
     def prepare(self, device: torch.device = CPU, most_rows: int = 2048) -> Self:
         """Check that the parts fit the task, move to ``device``, and find the batch sizes that agree bit for bit."""
         self.eval()
-        if not self.foreign:
+        if not self.is_user_module:
             self.network = rewrite(self.network, fold_tanh=device == CPU)
         if device.type == "mps":
             self.float()  # Metal has no float64
@@ -109,7 +109,7 @@ class NetworkPolicy(Policy, TensorDictModuleBase):
 
     def act(self, observation: Tree, memory: Memory, noise: Array | None = None, mask: Array | None = None) -> Decision:
         inputs, memory = self._network_inputs(map_tree(self._tensor, observation), memory)
-        if self.samples_inside:
+        if self.uses_global_rng:
             assert noise is not None
             inputs["seed"], noise = self._tensor(noise[:, -1]), noise[:, :-1]
         if self.batch_sizes is None:
@@ -180,15 +180,15 @@ class NetworkPolicy(Policy, TensorDictModuleBase):
         generators = GeneratorStates.now(self.compute_device)
         samples = self._try_out(batching.sample_count(candidates), fallback)
         # All that can be done for a network that draws its own random numbers is to seed them for each row.
-        self.samples_inside = generators != GeneratorStates.now(self.compute_device)
-        if self.samples_inside:
+        self.uses_global_rng = generators != GeneratorStates.now(self.compute_device)
+        if self.uses_global_rng:
             candidates = fallback
             samples["seed"] = torch.linspace(0.1, 0.9, len(next(leaves(samples))))
             if self.task.deterministic:
-                self.warnings.append(_SAMPLES_INSIDE)
+                self.warnings.append(_USES_GLOBAL_RNG)
         elif self.compute_device != CPU and not fixed:
             # A GPU takes any batch whole, unless somebody else's module fails on batches or mixes their rows.
-            if not self.foreign or batching.treats_rows_apart(self._run_network, samples):
+            if not self.is_user_module or batching.treats_rows_apart(self._run_network, samples):
                 return
             candidates = fallback
         self.batch_sizes = batching.consistent_sizes(self._run_network, samples, candidates)

@@ -23,7 +23,7 @@ def info_name(key: str) -> str:
 
 
 class Collector:
-    """A ``TapObserver`` that sends ``Steps``, in the order in which they were played."""
+    """A ``ClosingObserver`` that sends ``Steps``, in the order in which they were played."""
 
     def __init__(self, setup: "LoadedRun", send: Callable[[Steps], None]) -> None:
         self._send = send

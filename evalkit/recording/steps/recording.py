@@ -14,7 +14,7 @@ from evalkit.recording.steps.record import Steps
 from evalkit.recording.steps.recorders import FileRecorder, Recorder, write_steps
 from evalkit.recording.steps.tensorboard import TensorBoardRecorder
 from evalkit.recording.steps.text import CsvRecorder, JsonLinesRecorder
-from evalkit.rollout.observers import Tap
+from evalkit.rollout.observers import WorkerObserver
 
 _RECORDERS: dict[str, Callable[[Path], FileRecorder]] = {
     "csv": CsvRecorder,
@@ -43,12 +43,12 @@ class StepRecording:
         self._unseen_keys = list(info_keys)
 
     @contextmanager
-    def tap(self) -> Iterator[Tap]:
-        """The tap to play with. At the end of the block the recorders have every step that arrived, and are closed."""
+    def observer(self) -> Iterator[WorkerObserver]:
+        """What to play with. At the end of the block the recorders have every step that arrived, and are closed."""
         with _no_room_to_wait(), ExitStack() as stack:
             for recorder in self._recorders:
                 stack.enter_context(recorder if isinstance(recorder, FileRecorder) else closing(recorder))
-            yield Tap(Collector, stack.enter_context(closing(InOrder(self._deliver))).add)
+            yield WorkerObserver(Collector, stack.enter_context(closing(InOrder(self._deliver))).add)
 
     def warnings(self) -> list[str]:
         """What the recording lacks."""

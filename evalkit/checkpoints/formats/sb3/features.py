@@ -9,7 +9,7 @@ from gymnasium.spaces import Space
 from torch import Tensor, nn
 
 from evalkit.checkpoints.formats.sb3.saved import SavedModel
-from evalkit.checkpoints.formats.sb3.weights import Weights, option_name
+from evalkit.checkpoints.formats.sb3.weights import ZipWeights, option_name
 from evalkit.checkpoints.safe_io.unpickle import UntrustedError
 from evalkit.core.spaces import Tree
 from evalkit.envs.wrappers.frame_stack import is_image
@@ -46,7 +46,7 @@ def extractor_name(saved: SavedModel) -> str:
     return option_name(saved.options.get("features_extractor_class", default))
 
 
-def extractor_layers(weights: Weights, name: str) -> list[nn.Module]:
+def extractor_layers(weights: ZipWeights, name: str) -> list[nn.Module]:
     """The features extractor whose tensors are under ``name``, from the encoder's output to one vector."""
     saved, kind = weights.saved, extractor_name(weights.saved)
     space = saved.observation_space
@@ -67,7 +67,7 @@ def extractor_layers(weights: Weights, name: str) -> list[nn.Module]:
         raise UntrustedError.because(
             saved.name, f"uses the features extractor {kind}, which only its own code can rebuild"
         )
-    weights.foreign = True
+    weights.is_user_module = True
     with torch.random.fork_rng(devices=[]):  # it initialises its layers at random
         module = custom(copy.deepcopy(space), **saved.options.get("features_extractor_kwargs") or {})
     return [weights.fill(module, name)]
@@ -81,7 +81,7 @@ def _flattening(space: Space) -> list[nn.Module]:
     return [] if _is_flat(space) else [nn.Flatten()]
 
 
-def _nature_cnn(weights: Weights, name: str, space: Space) -> list[nn.Module]:
+def _nature_cnn(weights: ZipWeights, name: str, space: Space) -> list[nn.Module]:
     channels, layers = (space.shape or (1,))[0], []
     for position, channels_out, kernel, stride in _CONVOLUTIONS:
         convolution = nn.Conv2d(channels, channels_out, kernel, stride, device="meta")

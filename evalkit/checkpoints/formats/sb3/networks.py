@@ -14,7 +14,7 @@ from evalkit._util.errors import InputError
 from evalkit.checkpoints.formats.sb3.features import NATURE_CNN, extractor_layers, extractor_name
 from evalkit.checkpoints.formats.sb3.sampling import ClampedExp, SideBySide, StateDependentNoise
 from evalkit.checkpoints.formats.sb3.saved import SavedModel
-from evalkit.checkpoints.formats.sb3.weights import Weights
+from evalkit.checkpoints.formats.sb3.weights import ZipWeights
 from evalkit.policies.network.heads import Categorical, EpsilonGreedy, Gaussian, Head, usual_head
 from evalkit.policies.network.layers import linear
 from evalkit.policies.network.recurrent import RecurrentNetwork
@@ -50,14 +50,14 @@ class Actor:
 
 
 class _Family(NamedTuple):
-    actor: Callable[[Weights], Actor]
+    actor: Callable[[ZipWeights], Actor]
     activation: type[nn.Module]
     off_policy: bool
 
 
-def open_weights(saved: SavedModel, activation: Activation | None) -> Weights:
+def open_weights(saved: SavedModel, activation: Activation | None) -> ZipWeights:
     """The model's tensors, ready to be made into layers. Raises InputError for a custom policy class."""
-    return Weights(saved, _family(saved).activation, activation)
+    return ZipWeights(saved, _family(saved).activation, activation)
 
 
 def is_off_policy(saved: SavedModel) -> bool:
@@ -75,7 +75,7 @@ def is_maskable(saved: SavedModel) -> bool:
     return saved.policy_class.startswith("sb3_contrib.common.maskable.")
 
 
-def read_actor(weights: Weights) -> Actor:
+def read_actor(weights: ZipWeights) -> Actor:
     """Strict on the actor: each of its tensors must be there, and no others but the critic's and the targets'."""
     actor = _family(weights.saved).actor(weights)
     unused = [key for key in weights.saved.weights if key not in weights.used and not _NOT_THE_ACTOR.fullmatch(key)]
@@ -87,7 +87,7 @@ def read_actor(weights: Weights) -> Actor:
     return actor
 
 
-def value_network(weights: Weights) -> nn.Module:
+def value_network(weights: ZipWeights) -> nn.Module:
     """An actor-critic's V, from the encoder's output to [batch, 1]."""
     unshared = weights.has("vf_features_extractor.")
     layers = extractor_layers(weights, "vf_features_extractor" if unshared else "features_extractor")
@@ -124,7 +124,7 @@ def network_and_head(saved: SavedModel, actor: Actor, space: Space, deterministi
     return _chain([*actor.trunk, *output]), head
 
 
-def _actor_critic(weights: Weights) -> Actor:
+def _actor_critic(weights: ZipWeights) -> Actor:
     unshared = weights.has("pi_features_extractor.")
     trunk = extractor_layers(weights, "pi_features_extractor" if unshared else "features_extractor")
     if ".recurrent." in weights.saved.policy_class:
@@ -141,7 +141,7 @@ def _actor_critic(weights: Weights) -> Actor:
     return actor
 
 
-def _soft_actor(weights: Weights) -> Actor:
+def _soft_actor(weights: ZipWeights) -> Actor:
     options = weights.saved.options
     trunk = extractor_layers(weights, "actor.features_extractor")
     hidden = weights.mlp("actor.latent_pi")
@@ -157,17 +157,17 @@ def _soft_actor(weights: Weights) -> Actor:
     return Actor([*trunk, *hidden], output, log_std=weights.tensor("actor.log_std"))
 
 
-def _deterministic_actor(weights: Weights) -> Actor:
+def _deterministic_actor(weights: ZipWeights) -> Actor:
     return Actor(extractor_layers(weights, "actor.features_extractor"), weights.mlp("actor.mu", has_output=True))
 
 
-def _q_network(weights: Weights, name: str = "q_net") -> Actor:
+def _q_network(weights: ZipWeights, name: str = "q_net") -> Actor:
     trunk = extractor_layers(weights, f"{name}.features_extractor")
     epsilon = float(weights.saved.attributes.get("exploration_rate", 0.0))
     return Actor(trunk, weights.mlp(f"{name}.{name}", has_output=True), epsilon=epsilon)
 
 
-def _quantile_network(weights: Weights) -> Actor:
+def _quantile_network(weights: ZipWeights) -> Actor:
     """An action's value is the mean of its quantiles, and the mean of linear outputs is one linear output."""
     actor = _q_network(weights, "quantile_net")
     last: Any = actor.output[-1]
@@ -176,7 +176,7 @@ def _quantile_network(weights: Weights) -> Actor:
     return actor
 
 
-def _random_search(weights: Weights) -> Actor:
+def _random_search(weights: ZipWeights) -> Actor:
     options, has_hidden = weights.saved.options, not weights.saved.policy_class.endswith(_LINEAR_POLICY)
     bias = options.get("with_bias", has_hidden)
     is_bare = weights.has("action_net.weight")  # early linear policies had no Sequential
@@ -210,7 +210,7 @@ def _family(saved: SavedModel) -> _Family:
     return family
 
 
-def _lstm(weights: Weights, name: str) -> nn.Module:
+def _lstm(weights: ZipWeights, name: str) -> nn.Module:
     options = weights.saved.options
     inputs = weights.tensor(f"{name}.weight_ih_l0").shape[1]
     hidden, layers = (
@@ -221,7 +221,7 @@ def _lstm(weights: Weights, name: str) -> nn.Module:
     return weights.fill(nn.LSTM(inputs, hidden, layers, bias, device="meta"), name)
 
 
-def _check_depth(weights: Weights, hidden: list[nn.Module], branch: str) -> None:
+def _check_depth(weights: ZipWeights, hidden: list[nn.Module], branch: str) -> None:
     """Layers of equal width still fit together when the last one is lost, so only ``net_arch`` shows the loss."""
     recorded = weights.saved.options.get("net_arch")
     if recorded is None and extractor_name(weights.saved) == NATURE_CNN:

@@ -101,7 +101,7 @@ class _Model:
             if isinstance(head, StateDependentNoise)
             else NetworkPolicy
         )
-        policy = make(task, network, head, **self._inputs(task), foreign=weights.foreign)
+        policy = make(task, network, head, **self._inputs(task), is_user_module=weights.is_user_module)
         policy.needs_mask = networks.is_maskable(saved)
         policy.assumptions += self.normalization.assumptions
         policy.warnings += [Notice("normalizer", text) for text in self.normalization.warnings]
@@ -122,7 +122,7 @@ class _Model:
             network = networks.value_network(weights)
             self._check_shapes(network, 1)
             discount = float(saved.attributes["gamma"])
-        values = NetworkPolicy(task, network, Direct(_ONE_VALUE), **inputs, foreign=weights.foreign)
+        values = NetworkPolicy(task, network, Direct(_ONE_VALUE), **inputs, is_user_module=weights.is_user_module)
         if self.on_atari:
             values.warnings.append(
                 "Atari training clips rewards and ends episodes at a lost life, so these values don't predict a "

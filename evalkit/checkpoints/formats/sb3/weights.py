@@ -23,7 +23,7 @@ def option_name(value: Any) -> str:
     return re.sub(r"^<class '(.*)'>$", r"\1", str(value))
 
 
-class Weights:
+class ZipWeights:
     """The tensors of one model, handed out as layers.
 
     Args:
@@ -31,14 +31,14 @@ class Weights:
         chosen_activation: ``policy.activation``.
 
     Attributes:
-        foreign: Some layer that was handed out runs the user's own code.
+        is_user_module: Some layer that was handed out runs the user's own code.
     """
 
     def __init__(
         self, saved: SavedModel, default_activation: type[nn.Module], chosen_activation: Activation | None
     ) -> None:
         self.saved = saved
-        self.foreign = False
+        self.is_user_module = False
         self.used: set[str] = set()
         self._activation = self._find_activation(default_activation, chosen_activation)
 
@@ -106,5 +106,5 @@ class Weights:
             raise UntrustedError.because(
                 self.saved.name, f"uses the activation {name}, which only its own code can rebuild"
             )
-        self.foreign = True
+        self.is_user_module = True
         return recorded

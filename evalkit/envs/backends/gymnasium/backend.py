@@ -19,7 +19,9 @@ def open_backend(settings: EnvSettings, source: Any) -> Backend:
 
 def backend_of(maker: EnvMaker) -> Backend:
     can_save = (
-        maker.is_familiar and not maker.info["wrappers"] and maker.kind.__module__.startswith("gymnasium.envs.mujoco.")
+        maker.resets_cleanly
+        and not maker.info["wrappers"]
+        and maker.kind.__module__.startswith("gymnasium.envs.mujoco.")
     )
     return Backend(
         "gymnasium",
@@ -30,7 +32,7 @@ def backend_of(maker: EnvMaker) -> Backend:
         batch=partial(MujocoAdapter if can_save else GymAdapter, maker),
         traits=Traits(one_instance=maker.shared, snapshots="mujoco" if can_save else None),
         warnings=maker.warnings,
-        probe=None if maker.is_familiar else partial(probe_seeding, maker),
+        probe=None if maker.resets_cleanly else partial(probe_seeding, maker),
         camera=partial(camera_for, maker),
         physics=partial(_effective_physics, maker),
     )

@@ -40,7 +40,7 @@ class EnvMaker:
 
     Attributes:
         shared: ``source`` is one live environment, so episodes must take turns on it.
-        is_familiar: It is known to follow its seed, and to keep nothing across resets.
+        resets_cleanly: It is known to follow its seed, and to keep nothing across resets.
         reusable: One instance may play several episodes.
         kind: The class of the innermost environment.
         is_bare: It is a registered id, with no wrapper and no frame skip of ours.
@@ -65,19 +65,19 @@ class EnvMaker:
         if self.shared and settings.kwargs:
             raise InputError("env.kwargs cannot reach an environment that is already made", "Pass a function instead.")
         self.close_failures: set[str] = set()
-        self.is_familiar = False
+        self.resets_cleanly = False
         first = self._make_first()
         # It is not kept for playing: forked workers would share its files and connections.
         try:
             self.observation_space = supported_space(first.env.observation_space)
             self.action_space = supported_space(first.env.action_space)
             self.info = self._describe(first.env, spec)
-            self.is_familiar = self._resets_cleanly(first.env)
+            self.resets_cleanly = self._is_known_clean(first.env)
             self.kind = type(first.env.unwrapped)
         finally:
             self.dispose(first)
         self.is_bare = spec is not None and not self._wrappers and self._frame_skip == 1
-        self.reusable = self.shared or self.is_familiar
+        self.reusable = self.shared or self.resets_cleanly
         self._require_effective_physics()
 
     def make(self) -> SlotEnv:
@@ -125,7 +125,7 @@ class EnvMaker:
         if isinstance(base, EnvBase):
             base = TorchRLBridge(base, self.settings.raw_rewards)
         env = SlotEnv(base, self._time_limit, self._wrappers, self._frame_skip, self.settings.raw_rewards)
-        env.may_use_generators = not self.is_familiar
+        env.may_use_generators = not self.resets_cleanly
         if self.shared:
             self._freeze_normalizers(self._source)
         return env
@@ -192,7 +192,7 @@ class EnvMaker:
             reward_threshold=None if is_shortened else getattr(known, "reward_threshold", None),
         )
 
-    def _resets_cleanly(self, env: gymnasium.Env) -> bool:
+    def _is_known_clean(self, env: gymnasium.Env) -> bool:
         return (
             isinstance(self._source, EnvSpec)
             and type(env.unwrapped).__module__.startswith(_CLEAN_RESETS)

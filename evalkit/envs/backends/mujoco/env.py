@@ -1,4 +1,4 @@
-"""The batched environment over a locomotion task, and the check that it matches the installed Gymnasium."""
+"""The batched environment over a MuJoCo environment's array form, and the check that it matches Gymnasium."""
 
 import copy
 from typing import Any
@@ -10,9 +10,9 @@ from evalkit.envs.backends.arrays import ArrayEnv
 from evalkit.envs.backends.mujoco.dynamics import Ant, Hopper, Humanoid, Locomotion, Readings, Swimmer, Walker2d
 from evalkit.envs.batched import Rows, SlotError, Step
 
-TASKS: dict[str, type[Locomotion]] = {
-    f"gymnasium.envs.mujoco.{name}_v{version}": task
-    for name, task in [
+DYNAMICS: dict[str, type[Locomotion]] = {
+    f"gymnasium.envs.mujoco.{name}_v{version}": dynamics
+    for name, dynamics in [
         ("ant", Ant),
         ("half_cheetah", Locomotion),
         ("hopper", Hopper),
@@ -35,11 +35,11 @@ class LocomotionEnv(ArrayEnv):
         variables: Each number of the slots' state: all that MuJoCo needs to go on exactly, then the progress.
     """
 
-    def __init__(self, task: Locomotion, time_limit: int | None, slots: int) -> None:
+    def __init__(self, dynamics: Locomotion, time_limit: int | None, slots: int) -> None:
         import mujoco
 
-        super().__init__((task.env.observation_space, task.env.action_space), time_limit, slots)
-        self.task = task
+        super().__init__((dynamics.env.observation_space, dynamics.env.action_space), time_limit, slots)
+        self.dynamics = dynamics
         self._seeds = [0] * slots
         self._mujoco, self._parts = mujoco, int(mujoco.mjtState.mjSTATE_INTEGRATION)
         state = np.zeros((slots, self._size(self._parts) + 1))
@@ -49,7 +49,7 @@ class LocomotionEnv(ArrayEnv):
             part = int(getattr(mujoco.mjtState, f"mjSTATE_{name.upper()}"))
             start = self._size(self._parts & (part - 1))  # the parts of a state stand in the order of their bits
             self._readings[name] = state[:, start : start + self._size(part)]
-        self._derived = {name: getattr(task.env.data, name) for name in task.derived}
+        self._derived = {name: getattr(dynamics.env.data, name) for name in dynamics.derived}
         self._readings |= {name: np.zeros((slots, *values.shape)) for name, values in self._derived.items()}
 
     def reset_slots(self, rows: np.ndarray, seeds: np.ndarray) -> np.ndarray:
@@ -57,16 +57,16 @@ class LocomotionEnv(ArrayEnv):
         for slot, seed in zip(rows.tolist(), seeds.tolist(), strict=True):
             self._seeds[slot] = seed
             self.on_call(seed)
-            observations.append(self.task.env.reset(seed=seed)[0])
+            observations.append(self.dynamics.env.reset(seed=seed)[0])
             self._save(slot)
         self.on_call(None)
-        self._progress[rows] = self.task.progress(self._read(rows))
+        self._progress[rows] = self.dynamics.progress(self._read(rows))
         self.elapsed[rows] = 0
         return np.array(observations)
 
     def step_slots(self, rows: Rows, action: np.ndarray) -> Step:
-        mujoco, task, env = self._mujoco, self.task, self.task.env
-        model, data, has_forces = env.model, env.data, "cfrc_ext" in task.derived
+        mujoco, dynamics, env = self._mujoco, self.dynamics, self.dynamics.env
+        model, data, has_forces = env.model, env.data, "cfrc_ext" in dynamics.derived
         self._readings["ctrl"][rows] = action
         for slot in np.arange(self.slots)[rows].tolist():
             self.on_call(self._seeds[slot])
@@ -80,16 +80,16 @@ class LocomotionEnv(ArrayEnv):
             self._save(slot)
         self.on_call(None)
         readings = self._read(rows)
-        progress = task.progress(readings)
-        observation, reward, terminated = task.outcome(readings, (progress - self._progress[rows]) / env.dt, action)
+        progress = dynamics.progress(readings)
+        observation, reward, terminated = dynamics.outcome(readings, (progress - self._progress[rows]) / env.dt, action)
         self._progress[rows] = progress
         return self._timed(rows, observation, reward, terminated)
 
     def _size(self, parts: int) -> int:
-        return self._mujoco.mj_stateSize(self.task.env.model, parts)
+        return self._mujoco.mj_stateSize(self.dynamics.env.model, parts)
 
     def _save(self, slot: int) -> None:
-        env = self.task.env
+        env = self.dynamics.env
         self._mujoco.mj_getState(env.model, env.data, self._physics[slot], self._parts)
         for name, values in self._derived.items():
             self._readings[name][slot] = values
@@ -100,21 +100,21 @@ class LocomotionEnv(ArrayEnv):
 
 def matching_locomotion(env: Any) -> type[Locomotion] | None:
     """The array form of Gymnasium's ``env``, if a short trial on ``env`` agrees bit for bit."""
-    task = TASKS[type(env).__module__]
+    dynamics = DYNAMICS[type(env).__module__]
     try:
-        return task if _agrees(task(env)) else None
+        return dynamics if _agrees(dynamics(env)) else None
     except Exception:  # another Gymnasium or MuJoCo, or bad arguments, which Gymnasium's own step will then report
         return None
 
 
-def _agrees(task: Locomotion) -> bool:
-    actions, expected = copy.deepcopy(task.env.action_space), []
+def _agrees(dynamics: Locomotion) -> bool:
+    actions, expected = copy.deepcopy(dynamics.env.action_space), []
     actions.seed(0)
-    task.env.reset(seed=0)
+    dynamics.env.reset(seed=0)
     for _ in range(_CHECKED_STEPS):
         action = actions.sample()
-        expected.append((action, task.env.step(action)[:3]))
-    ours = LocomotionEnv(task, None, _CHECKED_SLOTS)
+        expected.append((action, dynamics.env.step(action)[:3]))
+    ours = LocomotionEnv(dynamics, None, _CHECKED_SLOTS)
     ours.reset_slots(np.arange(_CHECKED_SLOTS), np.arange(_CHECKED_SLOTS)[::-1])
     for action, theirs in expected:
         step = ours.step_slots(slice(None), np.array([action] * _CHECKED_SLOTS))

@@ -11,8 +11,8 @@ from typing import Any
 
 from evalkit._util.errors import RunError
 from evalkit.execution.loaded import LoadedRun
-from evalkit.execution.parallelism import Spread, choose_spread
-from evalkit.execution.worker_task import Message, Report, Share
+from evalkit.execution.parallelism import Parallelism, choose_parallelism
+from evalkit.execution.worker_task import Message, WorkerStats, WorkerTask
 from evalkit.execution.workers import Worker, process_context
 from evalkit.rollout.plan import Plan
 from evalkit.tensors.global_rng import seed_generators
@@ -20,7 +20,7 @@ from evalkit.tensors.global_rng import seed_generators
 _POLL_S = 0.1
 
 
-class _Pulse:
+class Heartbeat:
     """What a worker is doing, in memory that its parent can read even while the worker hangs or after it has died."""
 
     def __init__(self, context: Any) -> None:
@@ -53,25 +53,27 @@ class _Pulse:
 
 def play(
     run: LoadedRun, observers: Sequence[Callable[..., Any]], plan: Plan, receive: Callable[[Message], None]
-) -> Spread:
-    spread = choose_spread(run, len(plan), bool(observers))
+) -> Parallelism:
+    parallelism = choose_parallelism(run, len(plan), bool(observers))
     probe_seed = int(plan.env_seed[0])
-    shares = [Share(run, spread.slots, observers, None if i else probe_seed) for i in range(spread.workers)]
+    tasks = [
+        WorkerTask(run, parallelism.slots, observers, None if i else probe_seed) for i in range(parallelism.workers)
+    ]
     # A call that hangs can only be ended from another process.
-    if spread.workers == 1 and run.spec.settings.timeout_s is None:
-        shares[0].play(partial(_claim, plan, SimpleNamespace(value=0)), receive)
-        return spread
+    if parallelism.workers == 1 and run.spec.settings.timeout_s is None:
+        tasks[0].play(partial(_claim, plan, SimpleNamespace(value=0)), receive)
+        return parallelism
     context = process_context(run.device.type)
     claimed = context.Value(c_int64, 0)
     with ExitStack() as stack:
         workers = {}
-        for share in shares:
-            pulse = _Pulse(context)
-            worker = Worker(context, partial(_play_share, share, plan), claimed, pulse)
+        for task in tasks:
+            heartbeat = Heartbeat(context)
+            worker = Worker(context, partial(_play_task, task, plan), claimed, heartbeat)
             stack.callback(worker.stop)
-            workers[worker.connection] = (worker, pulse)
+            workers[worker.connection] = (worker, heartbeat)
         _supervise(workers, plan, run.spec.settings.timeout_s, receive)
-    return spread
+    return parallelism
 
 
 def _claim(plan: Plan, claimed: Any, count: int) -> Plan:
@@ -80,33 +82,36 @@ def _claim(plan: Plan, claimed: Any, count: int) -> Plan:
     return plan.select(slice(start, claimed.value))
 
 
-def _play_share(share: Share, plan: Plan, connection: Connection, claimed: Any, pulse: _Pulse) -> None:
+def _play_task(task: WorkerTask, plan: Plan, connection: Connection, claimed: Any, heartbeat: Heartbeat) -> None:
     def claim(count: int) -> Plan:
         with claimed.get_lock():
             mine = _claim(plan, claimed, count)
         if len(mine):
-            pulse.beat(int(mine.env_seed[0]))
-            pulse.beat(None)
+            heartbeat.beat(int(mine.env_seed[0]))
+            heartbeat.beat(None)
         return mine
 
     seed_generators()  # forked workers would otherwise hand an unseeded environment the same numbers
-    share.play(claim, connection.send, pulse.beat)
+    task.play(claim, connection.send, heartbeat.beat)
 
 
 def _supervise(
-    workers: dict[Any, tuple[Worker, _Pulse]], plan: Plan, timeout_s: float | None, receive: Callable[[Message], None]
+    workers: dict[Any, tuple[Worker, Heartbeat]],
+    plan: Plan,
+    timeout_s: float | None,
+    receive: Callable[[Message], None],
 ) -> None:
     while workers:
         for connection in wait(list(workers), _POLL_S):
-            worker, pulse = workers[connection]
-            message = worker.receive(partial(pulse.death, plan))
+            worker, heartbeat = workers[connection]
+            message = worker.receive(partial(heartbeat.death, plan))
             receive(message)
-            if isinstance(message, Report):
+            if isinstance(message, WorkerStats):
                 del workers[connection]
-        for _, pulse in workers.values():
-            if timeout_s is not None and pulse.stuck_s() > timeout_s:
+        for _, heartbeat in workers.values():
+            if timeout_s is not None and heartbeat.stuck_s() > timeout_s:
                 raise RunError(
-                    f"{pulse.episode(plan)}: the environment did not answer within timeout_s={timeout_s:g}",
+                    f"{heartbeat.episode(plan)}: the environment did not answer within timeout_s={timeout_s:g}",
                     "If a step or reset may really take that long, raise timeout_s.",
                     code="timeout",
                 )

@@ -35,7 +35,7 @@ LARGEST_PACKAGE_FILE = 10 * 2**20
 _ROOT = Path(tempfile.gettempdir(), f"evalkit-{os.urandom(8).hex()}")
 
 
-class Cargo(NamedTuple):
+class RayBundle(NamedTuple):
     """Pickled objects, and what they need around them. All paths are the sender's, and absolute."""
 
     pickled: bytes
@@ -60,7 +60,7 @@ class _Packer(cloudpickle.Pickler):
         return _landed_run, (*_portable(value), value.spec.model, value.spec.env)
 
 
-def pack(objects: Any) -> Cargo:
+def pack(objects: Any) -> RayBundle:
     """``objects`` with every file that the runs among them read when they were loaded here."""
     packer = _Packer(buffer := io.BytesIO())
     try:
@@ -76,21 +76,21 @@ def pack(objects: Any) -> Cargo:
         files = {name: Path(name).read_bytes() for name in set(map(os.path.abspath, paths))}
     except OSError as error:
         raise InputError(f"cannot read {error.filename} to send it to Ray: {error.strerror}") from error
-    return Cargo(buffer.getvalue(), files, str(Path.cwd()), sorted({str(place.parent) for place in places}))
+    return RayBundle(buffer.getvalue(), files, str(Path.cwd()), sorted({str(place.parent) for place in places}))
 
 
 @contextmanager
-def unpacked(cargo: Cargo) -> Iterator[None]:
+def unpacked(bundle: RayBundle) -> Iterator[None]:
     """Lay the files out and work among them. They are gone afterwards."""
     with ExitStack() as stack:
         _ROOT.mkdir(mode=0o700)
         stack.callback(shutil.rmtree, _ROOT, ignore_errors=True)
-        for name, content in cargo.files.items():
+        for name, content in bundle.files.items():
             _landed(name).parent.mkdir(parents=True, exist_ok=True)
             _landed(name).write_bytes(content)
-        _landed(cargo.cwd).mkdir(parents=True, exist_ok=True)
-        stack.enter_context(chdir(_landed(cargo.cwd)))
-        for folder in cargo.import_folders:
+        _landed(bundle.cwd).mkdir(parents=True, exist_ok=True)
+        stack.enter_context(chdir(_landed(bundle.cwd)))
+        for folder in bundle.import_folders:
             stack.enter_context(importable(_landed(folder)))
         yield
 

@@ -12,7 +12,7 @@ from tempfile import TemporaryFile
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from evalkit._util.errors import EvalkitError, RunError
-from evalkit.execution.executors.ray.bundle import Cargo, as_sent, unpacked
+from evalkit.execution.executors.ray.bundle import RayBundle, as_sent, unpacked
 from evalkit.results.result import Provenance
 from evalkit.rollout.plan import Plan
 
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 _PIECE_BYTES = 4 * 2**20
 
 
-class Played(NamedTuple):
+class ChunkOutcome(NamedTuple):
     """What a task gives back.
 
     Attributes:
@@ -38,37 +38,37 @@ class Played(NamedTuple):
     error: RunError | None
 
 
-def play_chunk(cargo: Cargo, chunk: Plan) -> Played:
-    """Play ``chunk`` with the run and the observers in ``cargo``."""
+def play_chunk(bundle: RayBundle, chunk: Plan) -> ChunkOutcome:
+    """Play ``chunk`` with the run and the observers in ``bundle``."""
     _import_torch()
     import ray
 
     from evalkit.execution.executors.local.play import play
-    from evalkit.execution.worker_task import Report
+    from evalkit.execution.worker_task import WorkerStats
 
     pieces, tail, provenance, failure = [], bytearray(), None, None
 
     def keep(message: "Message") -> None:
-        if isinstance(message, Report):
+        if isinstance(message, WorkerStats):
             message = message._replace(modules={as_sent(path): sha for path, sha in message.modules.items()})
         tail.extend(pickle.dumps(message))
         if len(tail) > _PIECE_BYTES:
             pieces.append(ray.put(bytes(tail)))
             tail.clear()
 
-    with unpacked(cargo):
+    with unpacked(bundle):
         try:
-            _, (run, observers) = _opened(cargo.pickled, hash(frozenset(cargo.files.items())))
+            _, (run, observers) = _opened(bundle.pickled, hash(frozenset(bundle.files.items())))
             provenance = run.provenance
             play(run, observers, chunk, keep)
         except EvalkitError as error:
             where = "" if provenance else "on a Ray node: "
             advice = "Install there what is installed here; executor.files=[...] sends further files."
             failure = RunError(where + as_sent(error.message), as_sent(error.hint) if provenance else advice)
-    return Played(pieces, bytes(tail), provenance, failure)
+    return ChunkOutcome(pieces, bytes(tail), provenance, failure)
 
 
-def messages_of(played: Played) -> Iterator["Message"]:
+def messages_of(played: ChunkOutcome) -> Iterator["Message"]:
     """A chunk's messages. If a piece was lost with its node, Ray's error comes before the first of them."""
     import ray
 

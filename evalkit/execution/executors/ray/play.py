@@ -11,8 +11,8 @@ from evalkit._util.errors import InputError, RunError
 from evalkit.execution.executors.ray.bundle import pack
 from evalkit.execution.executors.ray.chunks import messages_of, play_chunk
 from evalkit.execution.loaded import LoadedRun
-from evalkit.execution.parallelism import Spread, auto_slots, device_slots
-from evalkit.execution.worker_task import Message, Report
+from evalkit.execution.parallelism import Parallelism, auto_slots, device_slots
+from evalkit.execution.worker_task import Message, WorkerStats
 from evalkit.results.result import Provenance
 from evalkit.rollout.plan import Plan
 
@@ -35,12 +35,12 @@ class RemotePlay:
         if settings.num_envs != "auto":
             self._slots = settings.num_envs
         there = replace(settings, device=replace(settings.device, name=self._device), workers=1, num_envs=self._slots)
-        cargo = cluster.ray.put(pack((replace(run, spec=replace(run.spec, settings=there)), list(observers))))
+        bundle = cluster.ray.put(pack((replace(run, spec=replace(run.spec, settings=there)), list(observers))))
         # By default Ray gives each GPU task a new process, which would import torch anew.
         task = cluster.ray.remote(num_cpus=1, max_retries=RETRIES, max_calls=0)(play_chunk)
-        self._submit = partial(task.options(num_gpus=cluster.settings.gpus * (self._device == "cuda")).remote, cargo)
+        self._submit = partial(task.options(num_gpus=cluster.settings.gpus * (self._device == "cuda")).remote, bundle)
 
-    def play(self, plan: Plan, receive: Callable[[Message], None]) -> Spread:
+    def play(self, plan: Plan, receive: Callable[[Message], None]) -> Parallelism:
         cluster, errors = self._cluster, self._cluster.ray.exceptions
         running: dict[Any, Plan] = {}
         losses: Counter[int] = Counter()
@@ -67,7 +67,7 @@ class RemotePlay:
             for task in running:
                 # Interrupting the worker could leave it with half an import, for the next task to trip over.
                 cluster.ray.cancel(task, force=True)
-        return Spread(most, min(self._slots, -(-len(plan) // most)))
+        return Parallelism(most, min(self._slots, -(-len(plan) // most)))
 
     def _tasks_at_once(self) -> int:
         """Asked again and again, as nodes come and go. With none left, one task waits for the next to join."""
@@ -85,7 +85,7 @@ class RemotePlay:
         if played.provenance is not None:
             _require_alike(self._run.provenance, played.provenance)
         for message in messages_of(played):
-            if isinstance(message, Report):
+            if isinstance(message, WorkerStats):
                 # A package that is installed on the nodes may lie elsewhere here, where a repeat looks for it.
                 message = message._replace(modules={k: v for k, v in message.modules.items() if Path(k).is_file()})
             receive(message)

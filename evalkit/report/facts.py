@@ -13,7 +13,7 @@ from evalkit.results.result import Result
 _OPEN_WARNINGS = 4
 
 
-class Provenance:
+class RunFacts:
     """Collects the facts of any number of runs, and keeps none of their episodes."""
 
     def __init__(self) -> None:
