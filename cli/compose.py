@@ -19,7 +19,7 @@ from evalkit._util.files import existing, read_text, require_exists
 from evalkit.jobs.limits import require_few_enough
 from evalkit.settings.command import is_path
 from evalkit.settings.parsing import merge, nested, parse
-from evalkit.settings.presets import PRESETS, SHORTHANDS, preset_names, shorthand
+from evalkit.settings.presets import PRESETS, SHORTHANDS, preset_folders, preset_names, shorthand
 from evalkit_cli.overrides import read_overrides
 
 T = TypeVar("T")
@@ -41,6 +41,7 @@ class Composer:
         for folder in self.folders:
             if not folder.is_dir():
                 raise InputError(f"--config-dir takes a folder, and {folder} is a file", "Give a file with --config.")
+        self._own = self.folders[:-1]
         self._composed: dict[tuple[tuple[str, str], ...], dict[str, Any]] = {}
         self._presets: dict[str, list[str]] = {}
         self._file = {} if config is None else _read_config(config)
@@ -72,6 +73,10 @@ class Composer:
         """Plain nested settings from dotted keys and group choices. Within a layer, values win over presets."""
         choices, shorthands, values = [], [], []
         for key, value in given.items():
+            if str(value) not in self.presets(key) and not set(folders := preset_folders(key, value)) <= set(
+                self.folders
+            ):
+                self.folders, self._presets = self._own + folders, {}
             if not self.presets(key) or value is None or isinstance(value, Mapping | list):
                 values.append(nested(key, value))
             elif str(value) in self.presets(key) and not (is_path(key) and _is_file(str(value))):
@@ -93,8 +98,10 @@ class Composer:
             try:
                 with initialize_config_dir(str(PRESETS), version_base="1.3"):
                     search_path = GlobalHydra.instance().config_loader().get_search_path()
-                    for folder in reversed(self.folders[:-1]):
+                    for folder in reversed(self._own):
                         search_path.prepend("user", f"file://{folder}")
+                    for folder in self.folders[len(self._own) + 1 :]:
+                        search_path.append("plugin", f"file://{folder}")
                     GlobalHydra.instance().config_loader().repository.initialize_sources(search_path)  # type: ignore[attr-defined]
                     overrides = [f"{'' if group in _ROOT_GROUPS else '+'}{group}='{name}'" for group, name in choices]
                     self._composed[choices] = OmegaConf.to_container(compose("config", overrides))  # type: ignore[assignment]

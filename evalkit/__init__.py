@@ -6,17 +6,26 @@ The names in ``__all__`` are the public API. Each is imported on first use, so t
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-__version__ = "0.1.0"
+from evalkit._util import VERSION
+
+__version__ = VERSION
 
 if TYPE_CHECKING:
     from evalkit._util.errors import EvalkitError as EvalkitError, InputError as InputError, RunError as RunError
     from evalkit.api import evaluate as evaluate, sweep as sweep
     from evalkit.checkpoints.formats.native import save_policy as save_policy
+    from evalkit.core.blocks import Table as Table
     from evalkit.core.episodes import Episodes as Episodes
     from evalkit.evaluators.during_training import (
         Evaluator as Evaluator,
         RewardEvaluator as RewardEvaluator,
         ThresholdEvaluator as ThresholdEvaluator,
+    )
+    from evalkit.plugins.register import (
+        register_backend as register_backend,
+        register_evaluator as register_evaluator,
+        register_format as register_format,
+        register_presets as register_presets,
     )
     from evalkit.population.api import Population as Population
     from evalkit.recording.steps.parquet import ParquetRecorder as ParquetRecorder
@@ -31,38 +40,34 @@ if TYPE_CHECKING:
     from evalkit.results.files import load_result as load_result
     from evalkit.results.result import Result as Result
     from evalkit.results.sweep import Sweep as Sweep, load_sweep as load_sweep
+    from evalkit.settings.evaluator import EvaluatorSettings as EvaluatorSettings
     from evalkit.training.api import train as train
     from evalkit.training.trainer import Training as Training
 
-_MODULES = {
-    "CsvRecorder": "recording.steps.text",
-    "Episodes": "core.episodes",
-    "EvalkitError": "_util.errors",
-    "Evaluator": "evaluators.during_training",
-    "InputError": "_util.errors",
-    "JsonLinesRecorder": "recording.steps.text",
-    "MemoryRecorder": "recording.steps.recorders",
-    "NullRecorder": "recording.steps.recorders",
-    "ParquetRecorder": "recording.steps.parquet",
-    "Population": "population.api",
-    "Record": "recording.steps.record",
-    "Recorder": "recording.steps.recorders",
-    "Result": "results.result",
-    "RewardEvaluator": "evaluators.during_training",
-    "RunError": "_util.errors",
-    "Sweep": "results.sweep",
-    "TensorBoardRecorder": "recording.steps.tensorboard",
-    "ThresholdEvaluator": "evaluators.during_training",
-    "Training": "training.trainer",
-    "evaluate": "api",
-    "load_result": "results.files",
-    "load_sweep": "results.sweep",
-    "save_policy": "checkpoints.formats.native",
-    "sweep": "api",
-    "train": "training.api",
+_NAMES = {
+    "_util.errors": "EvalkitError InputError RunError",
+    "api": "evaluate sweep",
+    "checkpoints.formats.native": "save_policy",
+    "core.blocks": "Table",
+    "core.episodes": "Episodes",
+    "evaluators.during_training": "Evaluator RewardEvaluator ThresholdEvaluator",
+    "plugins.register": "register_backend register_evaluator register_format register_presets",
+    "population.api": "Population",
+    "recording.steps.parquet": "ParquetRecorder",
+    "recording.steps.record": "Record",
+    "recording.steps.recorders": "MemoryRecorder NullRecorder Recorder",
+    "recording.steps.tensorboard": "TensorBoardRecorder",
+    "recording.steps.text": "CsvRecorder JsonLinesRecorder",
+    "results.files": "load_result",
+    "results.result": "Result",
+    "results.sweep": "Sweep load_sweep",
+    "settings.evaluator": "EvaluatorSettings",
+    "training.api": "train",
+    "training.trainer": "Training",
 }
+_MODULES = {name: module for module, names in _NAMES.items() for name in names.split()}
 
-__all__ = list(_MODULES)
+__all__ = sorted(_MODULES)
 
 
 def __getattr__(name: str) -> Any:

@@ -46,7 +46,7 @@ def compare(
     as_json: AsJson = False,
 ) -> int:
     """Compare saved results with the first of them."""
-    from evalkit.results.compare.files import compare_files
+    from evalkit.results.compare_files import compare_files
     from evalkit.views.comparison import comparison_blocks
     from evalkit_cli.ci import append_step_summary, tell_ci
     from evalkit_cli.render.blocks import show_blocks
@@ -90,7 +90,7 @@ def _save(text: str, out: str) -> None:
     from evalkit._util.files import write_text, writing
     from evalkit.jobs.folders import claimed
     from evalkit.jobs.store import holds_a_run
-    from evalkit.results.compare.files import COMPARISON_FILE
+    from evalkit.results.compare_files import COMPARISON_FILE
     from evalkit.results.sweep import SUMMARY_FILE
 
     with claimed(out) as folder:

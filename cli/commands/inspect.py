@@ -29,7 +29,11 @@ def inspect(
     run, _ = next(Composer().expand(RunSettings, arguments))
 
     from evalkit.checkpoints.load import load_checkpoint
+    from evalkit.core import plugins
     from evalkit_cli.render.inspect import facts_of, show_facts
+    from evalkit_cli.render.messages import show_warnings
 
-    show_facts(facts_of(load_checkpoint(run.policy, run.env.id), run, arguments), as_json)
+    facts = facts_of(load_checkpoint(run.policy, run.env.id), run, arguments)
+    show_warnings(plugins.failures())
+    show_facts(facts, as_json)
     return Exit.OK

@@ -9,6 +9,7 @@ from typing import Any
 from rich.text import Text
 
 from evalkit._util.errors import EvalkitError
+from evalkit.core import plugins
 from evalkit_cli.render.console import say, show, text
 
 _OPTIONS_WITH_VALUES = ("--config", "--config-dir")
@@ -37,6 +38,7 @@ def command_with(arguments: Sequence[str], add: Sequence[str], drop: Iterable[st
 
 def show_error(error: EvalkitError, arguments: Sequence[str]) -> None:
     """Print the cause, the hint, and the command that would fix it."""
+    show_warnings(plugins.failures())
     say(Text.assemble(("error: ", "bold red"), text(error.message)), stderr=True)
     if error.hint or error.retry_with:
         say(Text.assemble(("hint: ", "bold"), text(error.hint or "Try:")), stderr=True)

@@ -1,1 +1,3 @@
 """Plumbing that knows nothing of reinforcement learning. Imports no torch."""
+
+VERSION = "0.1.0"

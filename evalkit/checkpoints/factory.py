@@ -2,6 +2,8 @@
 
 import inspect
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -36,7 +38,7 @@ def read_live(model: Any, settings: PolicySettings) -> Checkpoint:
         from evalkit.checkpoints.formats.sb3 import reader
 
         return reader.read_live(model, settings)
-    return Checkpoint(format="python", build=lambda task: policy_of(_copied(model), task, settings))
+    return Checkpoint(format="python", build=lambda task: policy_of(copied(model), task, settings))
 
 
 def read(target: str, settings: PolicySettings) -> Checkpoint:
@@ -68,7 +70,7 @@ def read(target: str, settings: PolicySettings) -> Checkpoint:
     )
 
 
-def _copied(model: Any) -> Any:
+def copied(model: Any) -> Any:
     try:
         return deep_copy(model) if isinstance(model, nn.Module) else model
     except Exception as error:
@@ -78,23 +80,30 @@ def _copied(model: Any) -> Any:
 
 def _call(factory: Any, target: str, task: Task, kwargs: dict[str, Any]) -> Any:
     if isinstance(factory, nn.Module) or not callable(factory):
-        return _copied(factory)
-    try:
+        return copied(factory)
+    hint = (
+        "A factory gets observation_space and action_space if it takes them, and policy.kwargs.NAME=VALUE. "
+        "A function that is the policy itself takes one argument named obs, observation or state."
+    )
+    with calling(f"calling {target}", hint):
         wanted = list(inspect.signature(factory).parameters)
         if len(wanted) == 1 and wanted[0] in _OBSERVATION_ARGUMENTS and not kwargs:
             return factory  # it is the policy itself
         offered = {"observation_space": task.observation_space, "action_space": task.action_space}
+        return factory(**{name: space for name, space in offered.items() if name in wanted} | kwargs)
+
+
+@contextmanager
+def calling(what: str, hint: str) -> Iterator[None]:
+    """Around somebody's code that makes a policy. Weights that it leaves random are the same in every process."""
+    try:
         with torch.random.fork_rng(devices=[]), importable(Path.cwd()):
             torch.default_generator.manual_seed(_FACTORY_SEED)
-            return factory(**{name: space for name, space in offered.items() if name in wanted} | kwargs)
+            yield
     except EvalkitError:
         raise
-    except Exception as error:
-        hint = (
-            "A factory gets observation_space and action_space if it takes them, and policy.kwargs.NAME=VALUE. "
-            "A function that is the policy itself takes one argument named obs, observation or state."
-        )
-        raise InputError(f"calling {target} failed: {describe_exception(error)}", hint) from error
+    except (Exception, SystemExit) as error:
+        raise InputError(f"{what} failed: {describe_exception(error)}", hint) from error
 
 
 def _read_weights(path: Path, trust: bool) -> Weights:

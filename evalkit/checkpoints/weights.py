@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from evalkit.checkpoints.names import joined, last_part, parent_of
 from evalkit.checkpoints.safe_io.pickle_allowlist import StandIn
+from evalkit.checkpoints.safe_io.stock_modules import is_model
 
 # Longer lists are logs or replay buffers, unless they hold numbers: those may be statistics.
 _MAX_LIST_LENGTH = 64
@@ -60,12 +61,6 @@ class Weights:
             if is_progress and type(value) is int and 0 <= value < 2**63:
                 return value
         return None
-
-
-def is_model(value: Any) -> bool:
-    """Whether this is a whole module, or stands in for one."""
-    stands_in = isinstance(value, StandIn) and isinstance(value.state, dict) and "_modules" in value.state
-    return stands_in or isinstance(value, nn.Module)
 
 
 def flatten(payload: Any, source: object) -> Weights:

@@ -39,6 +39,7 @@ class Addition(NamedTuple):
 
 _added: dict[tuple[str, str], Addition] = {}
 _imported: dict[Plugin, str | None] = {}
+_complaints: dict[str, str] = {}
 
 
 def installed() -> dict[Plugin, str | None]:
@@ -51,7 +52,7 @@ def installed() -> dict[Plugin, str | None]:
                 import_module(plugin.module)
         except (Exception, SystemExit) as error:
             _imported[plugin] = describe_exception(error)
-            for key in [key for key, addition in _added.items() if addition.plugin == plugin]:
+            for key in [key for key, each in _added.items() if each.plugin == plugin]:
                 del _added[key]
     return {plugin: _imported[plugin] for plugin in plugins}
 
@@ -62,13 +63,36 @@ def additions(kind: str) -> dict[str, Addition]:
     return {name: each for (own, name), each in _added.items() if own == kind and each.plugin in (None, *present)}
 
 
+def addition(kind: str, name: str) -> Addition | None:
+    """What has been registered under this name so far. It imports nothing."""
+    return _added.get((kind, name))
+
+
+def summary(plugin: Plugin) -> str:
+    """What an imported plugin adds, in words."""
+    added = [
+        "presets" if kind == "presets" else f"{kind} {name}"
+        for (kind, name), each in _added.items()
+        if each.plugin == plugin
+    ]
+    return "nothing: it cannot be imported" if _imported[plugin] else ", ".join(dict.fromkeys(added)) or "nothing"
+
+
+def complain(about: str, what: str, error: Exception) -> None:
+    """Note something that went wrong in a plugin, and that evalkit went on from."""
+    _complaints.setdefault(about, f"{what}: {describe_exception(error)}")
+
+
 def failures() -> list[str]:
-    """A warning for each plugin that was needed, and could not be imported."""
-    return [
-        Notice("plugin", f"The plugin {plugin.name}, of {plugin.package} {plugin.version}, cannot be imported: {why}")
+    """A warning for each plugin that was asked for and cannot be imported, and each complaint since the last call."""
+    texts = [
+        f"The plugin {plugin.name} ({plugin.module}, of {plugin.package} {plugin.version}) cannot be imported: {why}"
         for plugin, why in _imported.items()
         if why and plugin in _entry_points(tuple(sys.path))
     ]
+    while _complaints:
+        texts.append(_complaints.popitem()[1])
+    return [Notice("plugin", text) for text in texts]
 
 
 def add(kind: str, name: str, value: Any, module: str) -> None:
@@ -87,7 +111,7 @@ class OwnAdditions:
     """Unpickling this in another process registers there what the caller's own code has registered here."""
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _adopt, ({key: addition for key, addition in _added.items() if addition.plugin is None},)
+        return _adopt, ({key: each for key, each in _added.items() if each.plugin is None},)
 
 
 def _adopt(own: dict[tuple[str, str], Addition]) -> None:

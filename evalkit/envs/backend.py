@@ -2,14 +2,17 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from gymnasium.spaces import Space
 
+from evalkit._util.files import plain
 from evalkit.envs.batched import BatchedEnv
 from evalkit.results.result import EnvInfo
 from evalkit.settings.env import EnvSettings
+
+DEFAULT_MAX_STEPS = 10_000
 
 
 class Traits(NamedTuple):
@@ -59,3 +62,23 @@ class Backend:
     probe: Callable[[int], list[str]] | None = None
     camera: Callable[[], Camera] | None = None
     physics: Callable[[Sequence[float]], list[str]] = lambda factors: []
+
+
+def describe_env(
+    settings: EnvSettings, name: str, kwargs: dict[str, Any], limit: int | None, usual: int | None, solved: float | None
+) -> EnvInfo:
+    """For an environment that stops after ``limit`` steps, and is ``solved`` at that return if it has its ``usual``."""
+    is_limited = limit is not None or kwargs.get("max_num_frames_per_episode")
+    # Where every step costs, an episode that is cut short would pass for a solved one.
+    is_shortened = any(each and usual and each < usual for each in (settings.max_steps, limit))
+    return EnvInfo(
+        id=name,
+        kwargs=plain(kwargs),
+        wrappers=plain(settings.wrappers or []),
+        time_limit=limit,
+        max_steps=settings.max_steps or (None if is_limited else DEFAULT_MAX_STEPS),
+        frame_skip=settings.frame_skip or 1,
+        raw_rewards=settings.raw_rewards,
+        perturb=settings.perturb.active(),
+        reward_threshold=None if is_shortened else solved,
+    )

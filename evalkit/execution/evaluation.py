@@ -13,10 +13,12 @@ from evalkit._util.errors import Notice, RunError, code_of, other_run
 from evalkit._util.files import plain
 from evalkit.core import plugins
 from evalkit.core.episodes import Episodes
+from evalkit.core.registry import EVALUATORS
 from evalkit.execution.executor import Executor
 from evalkit.execution.executors.local.executor import LocalExecutor
 from evalkit.execution.load import load
 from evalkit.execution.spec import RunSpec
+from evalkit.execution.versions import code_of_run
 from evalkit.metrics.summary import sample_warnings, summarise
 from evalkit.results.result import Provenance, Result, Status, Timing
 from evalkit.rollout.observers import WorkerObserver
@@ -150,6 +152,9 @@ class Evaluation:
     ) -> Result:
         """The complete result over ``episodes``, with what the evaluator adds."""
         provenance, settings = self.provenance, self.settings
+        if EVALUATORS.addition(settings.evaluator.name):  # the stored episodes may have been played without it
+            provenance["versions"] |= code_of_run(settings)[0]
+            self._save()
         doubts = [*provenance["warnings"], *self._episode_warnings(episodes), *sample_warnings(episodes), *warnings]
         doubts += plugins.failures()
         return Result(

@@ -15,7 +15,7 @@ from evalkit.envs.backend import Backend
 from evalkit.envs.batched import SlotError
 from evalkit.envs.opening import open_env
 from evalkit.execution.spec import RunSpec
-from evalkit.execution.versions import loaded_versions, user_modules
+from evalkit.execution.versions import code_of_run, loaded_versions
 from evalkit.policies.policy import Policy
 from evalkit.policies.task import MisfitError, Task
 from evalkit.results.result import Provenance
@@ -65,14 +65,15 @@ def build(spec: RunSpec) -> LoadedRun:
     warnings = [*policy.warnings, *backend.warnings, *_other_env(checkpoint, task)]
     if not settings.deterministic and not policy.noise_size:
         warnings.append(_NO_DISTRIBUTION)
+    versions, modules = code_of_run(settings, checkpoint.format)
     provenance = Provenance(
         env=backend.info,
         policy=checkpoint.describe(name, policy.assumptions + assumptions),
         warnings=warnings,
         device=device_label(device),
         backend=backend.name,
-        versions=loaded_versions(),
-        modules=user_modules(settings),
+        versions=loaded_versions() | versions,
+        modules=modules,
     )
     return LoadedRun(spec, checkpoint, backend, policy, device, provenance)
 

@@ -5,12 +5,15 @@ import platform
 import re
 import sys
 import sysconfig
+from collections.abc import Iterable
 from functools import cache
 from importlib import metadata
 from pathlib import Path
 
-import evalkit
+from evalkit._util import VERSION
 from evalkit._util.files import sha256_of
+from evalkit.core import plugins
+from evalkit.core.registry import BACKENDS, EVALUATORS
 from evalkit.settings.marks import Mark, texts_in, walk
 from evalkit.settings.run import RunSettings
 
@@ -30,7 +33,7 @@ _NOT_THE_USERS = {"evalkit", "evalkit_cli", "evalkit_configs", "__main__", "__mp
 def version_of(package: str) -> str:
     """A package's installed version, found without importing it."""
     if package in ("python", "evalkit"):
-        return platform.python_version() if package == "python" else evalkit.__version__
+        return platform.python_version() if package == "python" else VERSION
     try:
         return metadata.version(package)
     except metadata.PackageNotFoundError:
@@ -43,12 +46,21 @@ def loaded_versions() -> dict[str, str]:
     return {package: version_of(package) for package in ("evalkit", "python", *_ALWAYS, *used)}
 
 
-def user_modules(settings: RunSettings) -> dict[str, str]:
+def code_of_run(settings: RunSettings, format: str = "") -> tuple[dict[str, str], dict[str, str]]:
+    """The versions of the plugins that a run uses, and its ``user_modules``, with theirs."""
+    asked = (BACKENDS.addition(settings.env.backend), EVALUATORS.addition(settings.evaluator.name))
+    used = [each for each in (*asked, plugins.addition("format", format)) if each]
+    versions = {each.plugin.package: each.plugin.version for each in used if each.plugin}
+    return versions, user_modules(settings, {each.module.partition(".")[0] for each in used})
+
+
+def user_modules(settings: RunSettings, packages: Iterable[str] = ()) -> dict[str, str]:
     """The hash of each loaded module of the user's own, by its path, which is relative if in the working directory.
 
-    That is any in a package that the settings name, and any that is neither Python's nor installed.
+    That is any in ``packages`` or in one that the settings name, and any that is neither Python's nor
+    installed.
     """
-    named = _named_packages(settings)
+    named = _named_packages(settings) | set(packages)
     if not named and not settings.policy.trust:
         return {}
     folders = [sysconfig.get_path("stdlib"), *filter(_holds_installed_packages, sys.path)]

@@ -10,7 +10,7 @@ from gymnasium import spaces
 
 from evalkit.core.episodes import Episodes
 from evalkit.execution.loaded import LoadedRun
-from evalkit.execution.versions import user_modules
+from evalkit.execution.versions import code_of_run
 from evalkit.rollout.isolation import isolated
 from evalkit.rollout.loop import run_loop
 from evalkit.rollout.observers import Observer, Transition
@@ -87,7 +87,7 @@ class WorkerTask:
                 env.warnings.update(run.backend.probe(self.probe_seed))
                 on_call(None)
         unit_outputs = any(seen.within_unit for seen in ranges)
-        modules, device = user_modules(run.spec.settings), run.provenance["device"]
+        modules, device = code_of_run(run.spec.settings, run.checkpoint.format)[1], run.provenance["device"]
         send(WorkerStats(slots.policy_s, slots.env_s, sorted(env.warnings), modules, device, unit_outputs))
 
 

@@ -9,6 +9,7 @@ from time import perf_counter
 
 from evalkit._util.errors import InputError, RunError, other_run
 from evalkit._util.files import plain, require_exists, writing
+from evalkit.core import plugins
 from evalkit.core.registry import EVALUATORS
 from evalkit.execution.evaluation import Progress
 from evalkit.execution.executor import Executor
@@ -97,6 +98,7 @@ def run_sweep(jobs: Sequence[Job], out: str, progress: Progress | None = None) -
 
     def finish(findings: Findings, status: Status) -> Sweep:
         warnings = [*findings.warnings, *shared_statistics(findings.rows, folder)]
+        warnings += [text for text in plugins.failures() if all(text not in row["warnings"] for row in findings.rows)]
         rows = rank(findings.rows, folder)
         summary = Sweep(
             status=status,

@@ -20,6 +20,7 @@ from evalkit.execution.load import load
 from evalkit.execution.loaded import LoadedRun
 from evalkit.execution.spec import RunSpec
 from evalkit.policies.network.policy import NetworkPolicy
+from evalkit.policies.network.running_moments import Welford
 from evalkit.policies.task import MisfitError
 from evalkit.population.architectures import (
     ROUNDING_VARIES,
@@ -29,7 +30,6 @@ from evalkit.population.architectures import (
     policy_key,
 )
 from evalkit.population.stacking import named_tensors
-from evalkit.population.welford import Welford
 from evalkit.settings.run import RunSettings
 
 

@@ -15,11 +15,11 @@ from evalkit.core.spaces import leaves, map_tree
 from evalkit.envs.backends.gymnasium.adapter import GymAdapter
 from evalkit.envs.batched import BatchedEnv, Rows, SlotError
 from evalkit.policies.network.policy import NetworkPolicy
+from evalkit.policies.network.running_moments import Welford
 from evalkit.population.env_snapshots import Keeper
 from evalkit.population.settings import FitnessSettings
 from evalkit.population.stacking import StackedPolicy
 from evalkit.population.state import Lineage, Paused
-from evalkit.population.welford import Welford
 from evalkit.rollout.hashing import observation_hashes
 from evalkit.rollout.loop import run_loop
 from evalkit.rollout.observers import Observer, Transition

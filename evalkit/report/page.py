@@ -4,7 +4,7 @@ import base64
 import hashlib
 from importlib.resources import files
 
-import evalkit
+from evalkit._util import VERSION
 from evalkit._util.imports import import_extra
 from evalkit._util.wording import printable
 from evalkit.core.blocks import Video
@@ -25,7 +25,7 @@ def html(document: Document) -> str:
     page = environment.from_string(template).render(
         document=document,
         signature=SIGNATURE,
-        version=evalkit.__version__,
+        version=VERSION,
         style=style,
         script=script,
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),

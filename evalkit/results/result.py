@@ -23,6 +23,7 @@ class EnvInfo(TypedDict):
     raw_rewards: bool
     perturb: dict[str, Any]  # the env.perturb.* settings that are in use
     reward_threshold: float | None  # the return that the environment calls solved, unless its episodes are cut short
+    backend: NotRequired[str]  # if a seed may name another episode there than in Gymnasium's own code
 
 
 def env_conditions(env: Mapping[str, Any]) -> dict[str, Any]:

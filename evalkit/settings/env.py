@@ -56,8 +56,8 @@ class EnvSettings:
     kwargs: Annotated[dict[str, Any], Mark.ARGUMENTS | Mark.RECORDABLE] = field(default_factory=dict)
     # {_target_: dotted.Class, ...kwargs} each, innermost first. None: those that the checkpoint records.
     wrappers: Annotated[list[dict[str, Any]] | None, Mark.ARGUMENTS | Mark.CODE | Mark.RECORDABLE] = None
-    # "auto" steps classic control as arrays; "gymnasium" always steps Gymnasium's own code.
-    backend: Annotated[Literal["auto", "gymnasium"], Alike({"auto", "gymnasium"})] = "auto"
+    # "auto" steps classic control as arrays; "gymnasium" always steps Gymnasium's own code. Or a plugin's.
+    backend: Annotated[Literal["auto", "gymnasium"] | str, Alike({"auto", "gymnasium"})] = "auto"
     # Our own step limit; episodes that reach it are "capped". None: a default, if the environment has no limit.
     max_steps: int | None = None
     # Repeat each action this many times and sum the rewards. None: as the checkpoint records, or else once.

@@ -1,5 +1,6 @@
 """The shipped presets, read as plain YAML, and the shorthands that need none."""
 
+import re
 from collections.abc import Mapping
 from functools import reduce
 from importlib.resources import files
@@ -9,6 +10,7 @@ from typing import Any, TypeVar
 
 from evalkit._util.errors import InputError, did_you_mean
 from evalkit._util.yaml_files import read_yaml
+from evalkit.core import plugins
 from evalkit.settings.parsing import merge, nested, parse
 
 T = TypeVar("T")
@@ -24,6 +26,18 @@ def preset_names(group: str, folder: Path = PRESETS) -> list[str]:
     return sorted(path.stem for path in (folder / group).glob("*.yaml"))
 
 
+def preset_folders(group: str, value: object) -> list[Path]:
+    """Where to look for ``group=value``. Plugins are asked only for a bare name that means nothing else."""
+    is_bare = isinstance(value, str) and re.fullmatch(r"[\w-]+", value) and not re.search(r"-v\d+$", value)
+    if not is_bare or not preset_names(group) or value in preset_names(group):
+        return [PRESETS]
+    return [PRESETS, *plugin_folders()]
+
+
+def plugin_folders() -> list[Path]:
+    return [each.value for each in plugins.additions("presets").values()]
+
+
 def shorthand(group: str, value: str, presets: list[str]) -> dict[str, Any]:
     """The settings that ``group=value`` stands for when it is none of ``presets``."""
     if group not in SHORTHANDS:
@@ -37,8 +51,12 @@ def from_keywords(cls: type[T], keywords: Mapping[str, Any]) -> T:
     # A group comes before the settings within it, in whatever order they were given.
     for key, value in sorted(keywords.items(), key=lambda item: "__" in item[0] or "." in item[0]):
         presets = preset_names(key)
-        if presets and isinstance(value, str) and value in presets:
-            layers.append({key: read_yaml(PRESETS / key / f"{value}.yaml")})
+        if found := [
+            folder
+            for folder in preset_folders(key, value)
+            if isinstance(value, str) and value in preset_names(key, folder)
+        ]:
+            layers.append({key: read_yaml(found[0] / key / f"{value}.yaml")})
         elif presets and isinstance(value, str | PathLike):
             layers.append(shorthand(key, fspath(value), presets))
         elif value is not None or not presets:

@@ -10,7 +10,7 @@ from gymnasium.wrappers import NormalizeObservation
 from gymnasium.wrappers.utils import RunningMeanStd
 
 from evalkit._util.errors import InputError
-from evalkit.policies.network.normalizers import OnlineStandardize
+from evalkit.policies.network.running_moments import OnlineStandardize
 from tests.checkpoints.helpers import CONTINUOUS, assert_acts_like, load, mlp
 
 MEAN, VARIANCE = torch.arange(5.0).double(), torch.tensor([1, 4, 0.01, 9, 2]).double()

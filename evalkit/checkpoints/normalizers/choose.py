@@ -13,16 +13,17 @@ from torch import nn
 from evalkit._util.errors import InputError, Notice
 from evalkit._util.files import require_exists
 from evalkit._util.wording import listed
-from evalkit.checkpoints.formats.sb3.side_files import is_vecnormalize
-from evalkit.checkpoints.formats.sb3.vecnormalize import read_vecnormalize
 from evalkit.checkpoints.names import contains, last_part
 from evalkit.checkpoints.normalizers.detect import Moments, find_moments, unread_normalizers
+from evalkit.checkpoints.normalizers.vecnormalize import read_vecnormalize
 from evalkit.checkpoints.safe_io import archives
+from evalkit.checkpoints.safe_io.detection import is_vecnormalize
 from evalkit.checkpoints.safe_io.payloads import load_payload
 from evalkit.checkpoints.weights import Weights, flatten
 from evalkit.core.spaces import describe_space
-from evalkit.policies.network.normalizers import OnlineStandardize, Standardize, StandardizeKeys
+from evalkit.policies.network.normalizers import Standardize, StandardizeKeys
 from evalkit.policies.network.policy import NetworkPolicy
+from evalkit.policies.network.running_moments import OnlineStandardize
 from evalkit.policies.policy import Policy
 
 _OTHER_CHOICES = "Give the right statistics as policy.normalizer=FILE. If training used none, say so:"

@@ -79,3 +79,8 @@ class Glimpse:
 def is_torchrl_folder(path: Path) -> bool:
     """Whether ``torchrl.checkpoint`` wrote this folder."""
     return (path / TORCHRL_MANIFEST).is_file() and (path / "components").is_dir()
+
+
+def is_vecnormalize(path: Path) -> bool:
+    """Whether the file begins as ``VecNormalize.save`` would begin it."""
+    return b"VecNormalize" in Glimpse(path).head[:200]

@@ -7,7 +7,6 @@ from torch import Tensor, nn
 from evalkit._util.errors import InputError
 from evalkit.checkpoints.names import joined
 from evalkit.checkpoints.safe_io.pickle_allowlist import StandIn
-from evalkit.checkpoints.weights import is_model
 
 _STOCK = {
     f"{cls.__module__}.{cls.__name__}": cls
@@ -80,3 +79,9 @@ def _cannot_import(model: StandIn) -> InputError:
         "Put its module beside the checkpoint or in the working directory. If a script (__main__) defined it, use "
         "policy=module:factory with policy.weights set to the checkpoint.",
     )
+
+
+def is_model(value: Any) -> bool:
+    """Whether this is a whole module, or stands in for one."""
+    stands_in = isinstance(value, StandIn) and isinstance(value.state, dict) and "_modules" in value.state
+    return stands_in or isinstance(value, nn.Module)

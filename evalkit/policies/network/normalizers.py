@@ -10,7 +10,6 @@ from torch import Tensor, nn
 
 from evalkit._util.errors import InputError
 from evalkit.core.spaces import Tree
-from evalkit.policies.network.recurrent import Recurrent
 
 
 class Standardize(nn.Module):
@@ -51,31 +50,3 @@ class StandardizeKeys(nn.Module):
             key: self.parts[self.positions[key]](values) if key in self.positions else values
             for key, values in observation.items()
         }
-
-
-class OnlineStandardize(Recurrent):
-    """Statistics estimated afresh in each episode, as Gymnasium's NormalizeObservation does, then a clip to +-10.
-
-    The memory is the count, the means and the variances. The steps keep Gymnasium's order and its float32.
-    """
-
-    _FIRST_COUNT = 1e-4
-    _EPSILON = 1e-8
-    _CLIP = 10.0
-
-    def __init__(self, size: int) -> None:
-        super().__init__()
-        self.size = size
-
-    def initial_memory(self) -> Tensor:
-        return torch.cat([torch.zeros(1 + self.size), torch.ones(self.size)])
-
-    def forward(self, inputs: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
-        values = inputs.reshape(len(memory), self.size).float()
-        steps, mean, variance = memory.split([1, self.size, self.size], dim=1)
-        count, total = steps + self._FIRST_COUNT, steps + 1 + self._FIRST_COUNT
-        delta = values - mean
-        mean = mean + delta / total
-        variance = (variance * count + delta * delta * count / total) / total
-        normalized = ((values - mean) / (variance + self._EPSILON).sqrt()).clamp_(-self._CLIP, self._CLIP)
-        return normalized.reshape(inputs.shape), torch.cat([steps + 1, mean, variance], 1)

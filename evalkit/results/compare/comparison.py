@@ -180,6 +180,10 @@ def pair(baseline: Scores, candidate: Scores) -> Pairs:
 
 def env_differences(baseline: Mapping[str, Any], candidate: Mapping[str, Any]) -> str:
     """The env settings that both sides know and that differ, in words; "" when there are none."""
+    # Only a backend whose seeds may name other episodes than Gymnasium's is stated. A table of scores states no limit.
+    baseline, candidate = (
+        {"backend": "gymnasium", **env} if "time_limit" in env else env for env in (baseline, candidate)
+    )
     both = [name for name in env_conditions(baseline) if name in candidate]
     ours, theirs = (dotted({name: plain(env[name]) for name in both}, "env.") for env in (baseline, candidate))
     return "; ".join(

@@ -6,9 +6,10 @@ from pathlib import Path
 from evalkit._util.errors import InputError
 from evalkit.checkpoints.formats.sb3.networks import is_off_policy
 from evalkit.checkpoints.formats.sb3.saved import SavedModel
-from evalkit.checkpoints.formats.sb3.side_files import SideFiles, is_vecnormalize, usual_statistics_name
-from evalkit.checkpoints.formats.sb3.vecnormalize import VecStatistics, read_vecnormalize
+from evalkit.checkpoints.formats.sb3.side_files import SideFiles, usual_statistics_name
 from evalkit.checkpoints.formats.sb3.zoo import ZooRun
+from evalkit.checkpoints.normalizers.vecnormalize import VecStatistics, read_vecnormalize
+from evalkit.checkpoints.safe_io.detection import is_vecnormalize
 from evalkit.settings.policy import PolicySettings
 
 _OPT_OUT = "policy.normalizer=none plays on raw observations, which is right only if VecNormalize had norm_obs=False."

@@ -19,8 +19,8 @@ from evalkit.checkpoints.formats.sb3.normalization import Normalization, live_no
 from evalkit.checkpoints.formats.sb3.sampling import HeldNoisePolicy, StateDependentNoise
 from evalkit.checkpoints.formats.sb3.saved import SavedModel, copy_live, read_zip
 from evalkit.checkpoints.formats.sb3.side_files import find_side_files
-from evalkit.checkpoints.formats.sb3.vecnormalize import copy_vecnormalize
 from evalkit.checkpoints.formats.sb3.zoo import ATARI, read_zoo_run
+from evalkit.checkpoints.normalizers.vecnormalize import copy_vecnormalize
 from evalkit.checkpoints.safe_io import archives
 from evalkit.checkpoints.whole_models import describe_model
 from evalkit.policies.network.heads import Direct

@@ -13,7 +13,6 @@ from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
-from gymnasium import spaces
 from gymnasium.spaces import Space
 from torch import Tensor
 
@@ -21,13 +20,11 @@ from evalkit._util.errors import InputError, describe_exception
 from evalkit._util.imports import importable
 from evalkit.checkpoints.formats.sb3.side_files import DATA_MEMBER, WEIGHTS_MEMBER, model_folder
 from evalkit.checkpoints.safe_io import archives
-from evalkit.checkpoints.safe_io.pickle_allowlist import StandIn
+from evalkit.checkpoints.safe_io.pickled_spaces import ANY_NAME, SPACE_CLASSES, recorded_space
 from evalkit.checkpoints.safe_io.unpickle import load_pickle, load_torch
 from evalkit.core.spaces import supported_space
 
 # A space holds a random generator, which gym 0.22 to 0.25 wrapped in a class of its own.
-SPACE_CLASSES = r"gym(nasium)?\.(spaces|utils\.seeding)\.[\w.]+"
-ANY_NAME = r".*"
 
 _PICKLED = ":serialized:"
 
@@ -95,24 +92,6 @@ def copy_live(model: Any) -> SavedModel:
         observation_space=copy.deepcopy(supported_space(model.observation_space)),
         action_space=copy.deepcopy(supported_space(model.action_space)),
         rollout_steps=attributes.get("n_steps") if frequency is None else frequency.frequency if by_steps else None,
-    )
-
-
-def recorded_space(recorded: StandIn, name: object) -> Space:
-    """The Gymnasium space that a pickled one, of any version of gym or Gymnasium, stands for."""
-    kind, state = recorded.name.rpartition(".")[2], recorded.state
-    if kind == "Box":
-        return spaces.Box(state["low"], state["high"], dtype=np.dtype(state["dtype"]).type)
-    if kind == "Discrete":
-        return spaces.Discrete(int(state["n"]), start=int(state.get("start", 0)))
-    if kind == "MultiDiscrete":
-        return spaces.MultiDiscrete(state["nvec"])
-    if kind == "MultiBinary":
-        return spaces.MultiBinary(state["n"])
-    if kind == "Dict":
-        return spaces.Dict([(key, recorded_space(part, name)) for key, part in state["spaces"].items()])
-    raise InputError(
-        f"{name} uses a {recorded.name} space", "evalkit reads the spaces that Stable-Baselines3 supports."
     )
 
 

@@ -11,7 +11,7 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from evalkit.checkpoints.safe_io import archives
+from evalkit.checkpoints.safe_io.detection import is_vecnormalize
 
 ZOO_ARGUMENTS = "args.yml"
 ZOO_CONFIG = "config.yml"
@@ -20,7 +20,6 @@ _NEIGHBOURS = (ZOO_ARGUMENTS, ZOO_CONFIG, f"*/{ZOO_ARGUMENTS}", f"*/{ZOO_CONFIG}
 PATTERNS = tuple("{folder}" + name for name in _NEIGHBOURS)
 
 _STATISTICS_WORD = re.compile(r"vec(env)?norm(ali[sz]e[dr]?|ali[sz]ation)?(stats|env)?")
-_HEADER_BYTES = 200
 _STEP_NAME = re.compile(r"(.*)_\d+_steps")
 
 
@@ -83,14 +82,6 @@ def candidates(path: Path) -> list[Path]:
 def is_statistics_name(name: str) -> bool:
     """Whether a file is named as VecNormalize pickles are."""
     return name.endswith(".pkl") and _STATISTICS_WORD.search(_plain(name)) is not None
-
-
-def is_vecnormalize(path: Path) -> bool:
-    """Whether the file begins as ``VecNormalize.save`` would begin it."""
-    if not path.is_file():
-        return False
-    with archives.reading(path), path.open("rb") as file:
-        return b"VecNormalize" in file.read(_HEADER_BYTES)
 
 
 def usual_statistics_name(path: Path) -> str:

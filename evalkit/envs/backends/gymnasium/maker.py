@@ -12,9 +12,9 @@ from gymnasium.envs.registration import EnvSpec
 from torchrl.envs import EnvBase
 
 from evalkit._util.errors import EvalkitError, InputError, Notice, describe_exception
-from evalkit._util.files import plain
 from evalkit._util.imports import import_object, importable
 from evalkit.core.spaces import supported_space
+from evalkit.envs.backend import describe_env
 from evalkit.envs.backends.gymnasium.equivalence import TRIAL_STEPS, behave_alike
 from evalkit.envs.backends.gymnasium.mujoco_warnings import quiet_construction
 from evalkit.envs.backends.gymnasium.physics import scale_physics
@@ -24,8 +24,6 @@ from evalkit.envs.lookup import find_env
 from evalkit.results.result import EnvInfo
 from evalkit.settings.env import EnvSettings
 from evalkit.settings.parsing import require
-
-DEFAULT_MAX_STEPS = 10_000
 
 # A seeded reset of these leaves nothing of the last episode. Box2D's does, and anybody else's may.
 _CLEAN_RESETS = ("gymnasium.envs.classic_control.", "gymnasium.envs.toy_text.", "gymnasium.envs.mujoco.", "ale_py.")
@@ -167,7 +165,6 @@ class EnvMaker:
         known = spec or getattr(env.unwrapped, "spec", None)
         limits = [layer._max_episode_steps for layer in _layers(env) if isinstance(layer, gymnasium.wrappers.TimeLimit)]
         time_limit = min(limits, default=None)
-        limited = time_limit is not None or self._kwargs.get("max_num_frames_per_episode")
         if settings.max_steps is not None and time_limit is not None and settings.max_steps > time_limit:
             self.warnings.append(
                 Notice(
@@ -176,20 +173,13 @@ class EnvMaker:
                     f"itself. env.kwargs.max_episode_steps={settings.max_steps} raises its limit.",
                 )
             )
-        # Where every step costs, an episode that is cut short would pass for a solved one.
-        usual = getattr(known, "max_episode_steps", None) or time_limit
-        is_shortened = any(limit and usual and limit < usual for limit in (settings.max_steps, time_limit))
+        usual, solved = (
+            getattr(known, "max_episode_steps", None) or time_limit,
+            getattr(known, "reward_threshold", None),
+        )
         name = getattr(self._source, "__qualname__", type(self._source).__qualname__)
-        return EnvInfo(
-            id=settings.id or (known.id if known else name),
-            kwargs=plain(self._kwargs),
-            wrappers=plain(settings.wrappers or []),
-            time_limit=time_limit,
-            max_steps=settings.max_steps or (None if limited else DEFAULT_MAX_STEPS),
-            frame_skip=self._frame_skip,
-            raw_rewards=settings.raw_rewards,
-            perturb=settings.perturb.active(),
-            reward_threshold=None if is_shortened else getattr(known, "reward_threshold", None),
+        return describe_env(
+            settings, settings.id or (known.id if known else name), self._kwargs, time_limit, usual, solved
         )
 
     def _is_known_clean(self, env: gymnasium.Env) -> bool:

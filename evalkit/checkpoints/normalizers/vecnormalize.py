@@ -13,9 +13,9 @@ from gymnasium.spaces import Space
 from torch import Tensor, nn
 
 from evalkit._util.errors import InputError
-from evalkit.checkpoints.formats.sb3.saved import ANY_NAME, SPACE_CLASSES, recorded_space
 from evalkit.checkpoints.safe_io import archives
 from evalkit.checkpoints.safe_io.pickle_allowlist import StandIn
+from evalkit.checkpoints.safe_io.pickled_spaces import ANY_NAME, SPACE_CLASSES, recorded_space
 from evalkit.checkpoints.safe_io.unpickle import load_pickle
 from evalkit.core.spaces import Tree, describe_space, supported_space
 from evalkit.envs.wrappers.frame_stack import is_image

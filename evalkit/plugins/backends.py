@@ -1,0 +1,105 @@
+"""A plugin's batch as a backend."""
+
+import copy
+from collections.abc import Callable
+from contextlib import closing
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from evalkit._util.errors import EvalkitError, InputError, describe_exception
+from evalkit._util.files import plain
+from evalkit.core.spaces import Tree, empty_batch, map_tree, supported_space
+from evalkit.envs.backend import Backend, Traits, describe_env
+from evalkit.envs.backends.gymnasium.probe import IGNORES_SEEDS
+from evalkit.envs.batched import BatchedEnv, Rows, SlotError, Step
+from evalkit.settings.env import EnvSettings
+
+_PROBED_STEPS = 8
+
+
+class _PluginEnv(BatchedEnv):
+    def __init__(self, make: Callable[[int], Any], slots: int) -> None:
+        batch = make(slots)
+        super().__init__(supported_space(batch.observation_space), supported_space(batch.action_space), slots)
+        self.own = (batch,)  # in a tuple, so that torch does not adopt it
+        self._seeds = np.zeros(slots, np.int64)
+
+    def reset_slots(self, rows: np.ndarray, seeds: np.ndarray) -> Tree:
+        self._seeds[rows] = seeds
+        return self._call("reset", rows, seeds.copy(), lambda given: self._observations(given, len(rows)))
+
+    def step_slots(self, rows: Rows, action: Tree) -> Step:
+        slots = np.arange(self.slots)[rows]
+
+        def step(given: Any) -> Step:
+            observations, *columns = given
+            typed = (np.array(each, dtype) for each, dtype in zip(columns, (float, bool, bool), strict=True))
+            return Step(self._observations(observations, len(slots)), *(each.reshape(len(slots)) for each in typed))
+
+        return self._call("step", slots, map_tree(np.copy, action), step)
+
+    def close(self, *, raise_if_closed: bool = True) -> None:
+        getattr(self.own[0], "close", lambda: None)()
+        super().close()
+
+    def _call(self, method: str, slots: np.ndarray, argument: Tree, read: Callable[[Any], Any]) -> Any:
+        self.on_call(int(self._seeds[slots[0]]))
+        try:
+            outcome = read(getattr(self.own[0], method)(slots.copy(), argument))
+        except (Exception, SystemExit) as error:
+            raise SlotError(slots[0], f"the {method} of its batch failed with {describe_exception(error)}") from error
+        self.on_call(None)
+        return outcome
+
+    def _observations(self, given: Tree, rows: int) -> Tree:
+        def checked(blank: np.ndarray, values: Any) -> np.ndarray:
+            if np.shape(values) != blank.shape:
+                raise ValueError(f"observations of shape {np.shape(values)}, where the space asks for {blank.shape}")
+            return np.asarray(values).astype(blank.dtype, casting="same_kind")
+
+        return map_tree(checked, empty_batch(self.observation_space, rows), given)
+
+
+def open_backend(name: str, make: Callable[..., Any], settings: EnvSettings, source: Any) -> Backend:
+    if source is not None:
+        raise InputError(f"env.backend={name} makes its own environments", "Name one, in place of passing it.")
+    unmet = {key: getattr(settings, key) for key in ("wrappers", "info_keys", "success_key")}
+    unmet |= {"frame_skip": (settings.frame_skip or 1) > 1, "perturb.physics": settings.perturb.physics}
+    for key in (key for key, value in unmet.items() if value):
+        raise InputError(f"env.backend={name} cannot honour env.{key}", "Leave it out, or use another backend.")
+
+    batch = partial(_PluginEnv, lambda slots: make(settings.id, slots, **copy.deepcopy(settings.kwargs)))
+    try:
+        with closing(batch(1)) as first:
+            limit, threshold = (getattr(first.own[0], key, None) for key in ("max_episode_steps", "reward_threshold"))
+    except EvalkitError:
+        raise
+    except Exception as error:
+        raise InputError(f"env.backend={name} cannot make {settings.id}: {describe_exception(error)}") from error
+    info = describe_env(settings, str(settings.id), settings.kwargs, limit, limit, threshold)
+    info["backend"] = name
+    spaces = first.observation_space, first.action_space
+    return Backend(name, settings, info, *spaces, batch, Traits(), probe=partial(_probe, batch))
+
+
+def _probe(batch: Callable[[int], BatchedEnv], seed: int) -> list[str]:
+    """Plays the start of one seed alone, and again in another slot beside another episode."""
+    openings = []
+    for slots in (1, 2):
+        with closing(batch(slots)) as env:
+            actions, rows = copy.deepcopy(env.action_space), np.arange(slots)
+            actions.seed(seed)
+            try:
+                seen = [env.reset_slots(rows, seed + rows[::-1])]
+                for _ in range(_PROBED_STEPS):
+                    action = map_tree(lambda part, slots=slots: np.array([part] * slots), actions.sample())
+                    step = env.step_slots(rows, action)
+                    seen += [step.observation, step.reward]
+                    if (step.terminated | step.truncated).any():
+                        break
+            except SlotError:  # a random action may be illegal, which says nothing about seeding
+                return []
+            openings.append([plain(map_tree(lambda values: values[-1], each)) for each in seen])
+    return [] if all(one == other for one, other in zip(*openings, strict=False)) else [IGNORES_SEEDS]

@@ -1,0 +1,42 @@
+"""A plugin's ``matches`` and ``load`` as a format."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from evalkit._util.errors import InputError, describe_exception
+from evalkit.checkpoints.safe_io.detection import Glimpse
+from evalkit.core import plugins
+from evalkit.settings.policy import PolicySettings
+
+
+def claims(name: str, matches: Callable[[Path], bool], file: Glimpse) -> bool:
+    """A ``matches`` that fails on somebody else's file must not keep that file from being read."""
+    try:
+        return bool(matches(file.path))
+    except Exception as error:
+        plugins.complain(name, f"The format {name} could not tell whether {file.path} is its own", error)
+        return False
+
+
+def side_files_of(named: Callable[[Path], Any], path: Path) -> list[Path]:
+    try:
+        return list(map(Path, named(path)))
+    except Exception as error:
+        raise InputError(f"listing the side files of {path} failed: {describe_exception(error)}") from error
+
+
+def read(name: str, load: Callable[..., Any], beside: Callable[..., Any], path: Path, settings: PolicySettings) -> Any:
+    from evalkit.checkpoints.checkpoint import Checkpoint
+    from evalkit.checkpoints.factory import calling, copied
+    from evalkit.checkpoints.whole_models import policy_of
+
+    if settings.activation:
+        raise InputError(f"policy.activation does not apply to the format {name}", "Leave it out.")
+
+    def build(task: Any) -> Any:
+        with calling(f"loading {path} as {name}", "Check that the file is whole, and is meant for this environment."):
+            model = load(path, task.observation_space, task.action_space)
+        return policy_of(copied(model), task, settings)
+
+    return Checkpoint(format=name, build=build, side_files=tuple(filter(Path.is_file, beside(path))))

@@ -1,0 +1,3 @@
+# Walk to the end.
+id: Corridor
+backend: corridor

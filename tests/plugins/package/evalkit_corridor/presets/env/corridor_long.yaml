@@ -1,0 +1,4 @@
+# The same, twice as long.
+id: Corridor
+backend: corridor
+kwargs: {length: 16}
