@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 import yaml
 from hydra import compose, initialize_config_dir
+from hydra.core.config_search_path import SearchPathQuery
 from hydra.core.global_hydra import GlobalHydra
 from hydra.errors import HydraException
 from omegaconf import OmegaConf
@@ -16,6 +17,7 @@ from omegaconf.errors import OmegaConfBaseException
 
 from evalkit._util.errors import InputError, did_you_mean
 from evalkit._util.files import existing, read_text, require_exists
+from evalkit.core.registry import EVALUATORS
 from evalkit.jobs.limits import require_few_enough
 from evalkit.settings.command import is_path
 from evalkit.settings.parsing import merge, nested, parse
@@ -90,7 +92,11 @@ class Composer:
         """Only we know the user's own presets; the library suggests the shipped ones along with ids and files."""
         own = sorted(set(self.presets(group)) - set(preset_names(group)))
         looks_like_a_preset = group in SHORTHANDS and not re.search(r"[:./\\]|-v\d+$", value) and not existing(value)
-        if looks_like_a_preset and (close := did_you_mean(value, own)):
+        if (
+            looks_like_a_preset
+            and not (group == "evaluator" and value in EVALUATORS)
+            and (close := did_you_mean(value, own))
+        ):
             raise InputError(f"unknown {group} {value!r}", close)
 
     def _compose(self, choices: tuple[tuple[str, str], ...]) -> dict[str, Any]:
@@ -100,8 +106,8 @@ class Composer:
                     search_path = GlobalHydra.instance().config_loader().get_search_path()
                     for folder in reversed(self._own):
                         search_path.prepend("user", f"file://{folder}")
-                    for folder in self.folders[len(self._own) + 1 :]:
-                        search_path.append("plugin", f"file://{folder}")
+                    for folder in reversed(self.folders[len(self._own) + 1 :]):
+                        search_path.append("plugin", f"file://{folder}", SearchPathQuery(provider="main"))
                     GlobalHydra.instance().config_loader().repository.initialize_sources(search_path)  # type: ignore[attr-defined]
                     overrides = [f"{'' if group in _ROOT_GROUPS else '+'}{group}='{name}'" for group, name in choices]
                     self._composed[choices] = OmegaConf.to_container(compose("config", overrides))  # type: ignore[assignment]

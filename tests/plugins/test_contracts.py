@@ -15,6 +15,7 @@ from evalkit.testing import check_backend, check_evaluator, check_format
 from tests.plugins.test_plugins import balance
 from tests.toys import mlp
 
+PID = os.getpid()
 SHORT = {"env__max_steps": 40}
 DEMO = PRESETS / "policy" / "demo" / "CartPole-v1.pt"
 
@@ -89,7 +90,7 @@ def by_suffix(path):
         (by_suffix, lambda *_: balance, "first half"),
         (by_suffix, lambda *_: lambda observation: 0, "a plain loop"),
         (by_suffix, lambda *_: None, "is no policy"),
-        (by_suffix, lambda *_: lambda observation, first=os.getpid(): int(os.getpid() == first), "other episodes"),
+        (by_suffix, lambda *_: lambda observation: int(os.getpid() == PID), "other episodes"),
     ],
 )
 def test_a_broken_format_fails(cli, matches, load, complaint):
