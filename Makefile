@@ -4,13 +4,18 @@ BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 EXTRAS := atari,box2d,hub,minigrid,mujoco,onnx,parquet,plots,ray,tensorboard,video,dev
 
-.PHONY: demo test lint bench wheel-check demo-policies
+.PHONY: demo test test-quick lint bench wheel-check demo-policies
 
 demo: $(VENV)/.core
 	$(BIN)/evalkit run env=acrobot policy=demo
 
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --quiet --numprocesses 2 --dist loadfile
+
 test: $(VENV)/.dev
-	OMP_NUM_THREADS=1 $(BIN)/pytest --quiet --numprocesses 2 --dist loadfile
+	$(PYTEST) --durations 25
+
+test-quick: $(VENV)/.dev
+	$(PYTEST) -m "not slow"
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

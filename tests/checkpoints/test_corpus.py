@@ -11,17 +11,47 @@ import torch
 from evalkit._util.imports import importable
 from evalkit.core.spaces import map_tree
 from tests.checkpoints.helpers import load, task_of
-from tests.conftest import ROOT
 
-LIBRARIES = ROOT / os.environ.get("EVALKIT_CORPUS", "../shared/checkpoints") / "libraries"
-CASES = {path.parent.name: json.loads(path.read_text()) for path in sorted(LIBRARIES.glob("*/expected.json"))}
-NEEDING_SETTINGS = [name for name, case in CASES.items() if case["settings"]]
+# Listed, not found, so that without the corpus each shows as skipped.
+NEEDING_SETTINGS = [
+    "cleanrl_ppo_continuous",
+    "compiled_safetensors",
+    "custom_class_state_dict",
+    "dataparallel_fp16",
+    "lightning_ckpt",
+    "pickled_custom_class",
+    "prt_rl_ppo",
+    "sequential_state_dict",
+    "skrl_ppo",
+    "tianshou_dqn",
+    "tianshou_ppo",
+    "torchrl_checkpoint",
+    "torchrl_tanhnormal",
+    "training_checkpoint",
+]
+CASES = [
+    *NEEDING_SETTINGS,
+    "cleanrl_c51",
+    "cleanrl_ppo",
+    "cleanrl_sac",
+    "cleanrl_td3",
+    "export_pt2_dynamic",
+    "onnx_dynamic",
+    "onnx_sb3",
+    "pickled_sequential",
+    "sb3_checkpoint_series",
+    "sb3_dict_obs",
+    "sb3_discrete_obs",
+    "sb3_maskable_ppo",
+    "sb3_recurrent_ppo",
+    "torchscript_logits",
+]
 
 
 @pytest.fixture
 def case(request, corpus, cli, tmp_path, monkeypatch):
     """A case's expectations, and the arguments that run it from its own folder."""
-    expected = CASES[request.param]
+    expected = json.loads((corpus / "libraries" / request.param / "expected.json").read_text())
     monkeypatch.chdir(corpus / "libraries" / request.param)
     kwargs = [f"env.kwargs.{key}={value}" for key, value in expected["env_kwargs"].items()]
     arguments = [f"env={expected['env_id']}", *kwargs, f"policy={expected['file']}", f"out={tmp_path / 'out'}"]
@@ -69,3 +99,7 @@ def test_inspect_counts_parameters_and_asks_for_no_more_than_is_needed(case, cli
     assert facts["parameters"] > 0 and facts["architecture"]
     assert facts["unknown"].keys() - {"env"} <= {setting.partition("=")[0] for setting in case["settings"]}
     assert facts["command"].startswith("evalkit run ")
+
+
+def test_every_case_of_the_corpus_is_listed(corpus):
+    assert {path.parent.name for path in corpus.glob("libraries/*/expected.json")} == set(CASES)

@@ -40,6 +40,7 @@ def test_a_recorded_step_beats_the_name_unless_the_count_restarted(tmp_path, rec
     assert curve_of(study(tmp_path).details["runs"][0]) == expected
 
 
+@pytest.mark.slow
 def test_the_winner_among_equally_good_policies_is_unbiased_on_fresh_seeds(tmp_path):
     # With this much luck, a mean of 4 episodes has a standard error of 1.
     save_run(tmp_path, {step: step * 1e-9 for step in range(20)})

@@ -9,7 +9,7 @@ from torch import nn
 
 import evalkit
 from tests.conftest import ROOT
-from tests.population.toys import RAMP, affine, counter, seeded
+from tests.evaluators.population.toys import RAMP, affine, counter, seeded
 
 SAMPLE = ROOT / "tests/samples/population-v1.json"
 CARRY_ALL = [f"evaluator.{name}_transfer=true" for name in ("env", "fit", "mem")]

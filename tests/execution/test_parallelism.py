@@ -10,6 +10,8 @@ from evalkit.execution.executors.local import play as local
 from evalkit.execution.workers import process_context
 from tests.toys import Counting, Failing, GloballySeeded, HoldsAFile, mlp
 
+pytestmark = pytest.mark.slow
+
 SPREADS = [{"num_envs": 1, "workers": 1}, {"num_envs": 3, "workers": 2}, {"num_envs": "auto", "workers": 1}]
 
 

@@ -15,6 +15,8 @@ from evalkit.testing import check_backend, check_evaluator, check_format
 from tests.plugins.test_plugins import balance
 from tests.toys import mlp
 
+pytestmark = pytest.mark.slow
+
 PID = os.getpid()
 SHORT = {"env__max_steps": 40}
 DEMO = PRESETS / "policy" / "demo" / "CartPole-v1.pt"

@@ -38,6 +38,7 @@ def add_broken_plugin(site):
 
 
 @pytest.mark.parametrize("start", ["fork", "spawn"])
+@pytest.mark.slow
 def test_a_plugins_format_scores_as_a_plain_loop_in_workers(cli, installed, monkeypatch, start):
     if start == "spawn":
         monkeypatch.setattr(workers, "other_threads", lambda: {"another"})
@@ -46,6 +47,7 @@ def test_a_plugins_format_scores_as_a_plain_loop_in_workers(cli, installed, monk
     assert (ran.json["policy"]["format"], ran.json["versions"]["evalkit-corridor"]) == ("linear", "1.0")
 
 
+@pytest.mark.slow
 def test_a_format_that_a_script_registers_reaches_spawned_workers(cli, monkeypatch):
     Path("p.txt").write_text("anything")
     evalkit.register_format("mine", matches=lambda path: path.suffix == ".txt", load=lambda path, *spaces: balance)
@@ -190,7 +192,7 @@ def test_a_plugins_evaluator_is_shown_gated_resumed_and_reported_without_it(cli,
     result = evalkit.load_result("out")
     assert result.details["delay"] == {"steps": 6, "worse": (late.episodes.returns < 80).sum(), "episodes": 6}
     assert result.versions["evalkit-corridor"] == "1.0"
-    assert "A delay hurts." in cli("report", "out").out
+    assert "A delay hurts." in (cli("report", "out", "out=r.md").code or Path("r.md").read_text())
     monkeypatch.setattr("evalkit.execution.evaluation.load", None)
     assert cli(*command, "evaluator.steps=6").code == 0
     monkeypatch.setattr(sys, "path", sys.path[1:])

@@ -15,6 +15,8 @@ from evalkit.recording.video.encoder import video_writer
 from tests.recording.scenes import Lamp
 from tests.toys import Counting
 
+pytestmark = pytest.mark.slow
+
 LAMP = ("run", "env=tests.recording.scenes:Lamp", "policy=random", "episodes=4", "out=out")
 
 

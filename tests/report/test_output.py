@@ -12,6 +12,8 @@ from PIL import Image
 
 from tests.report.saved import SAMPLE, edit, result_with, save, save_sweep
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def run(cli):

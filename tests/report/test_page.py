@@ -6,6 +6,8 @@ import pytest
 from evalkit.report.output import write_report
 from tests.report.saved import SCRIPT, filmed, result_with, save, save_sweep
 
+pytestmark = pytest.mark.slow
+
 _OFFLINE = ["--disable-quic", "--disable-background-networking", "--disable-component-update", "--disable-sync"]
 
 

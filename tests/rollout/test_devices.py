@@ -9,11 +9,10 @@ from torch.utils._pytree import tree_leaves
 
 import evalkit
 from evalkit.envs.batched import BatchedEnv
-from evalkit.execution import parallelism
+from evalkit.execution import parallelism, worker_task
 from evalkit.execution.load import load
 from evalkit.execution.spec import RunSpec
 from evalkit.policies.network.batching import treats_rows_apart
-from evalkit.results.numbers import share
 from evalkit.rollout.isolation import isolated
 from evalkit.rollout.slots import Slots
 from evalkit.settings.presets import from_keywords
@@ -34,7 +33,7 @@ def arrays_on_torch(monkeypatch):
     """Makes the rollout take the GPU's path, with tensors on the CPU."""
 
     def switch():
-        for module in (share, parallelism):
+        for module in (worker_task, parallelism):
             monkeypatch.setattr(module, "array_device_for", lambda run, observed: torch.device("cpu"))
 
     return switch

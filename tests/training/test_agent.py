@@ -18,6 +18,8 @@ from evalkit.training.networks import run_episodes
 from evalkit.training.trpo import Trpo
 from tests.training.toys import Bandit, Corridor, Learner, Recall, Spaces
 
+pytestmark = pytest.mark.slow
+
 CUDA = pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device"))
 ALGOS = {
     "reinforce": (Reinforce, {"learning_rate": 0.1}),

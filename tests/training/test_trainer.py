@@ -13,6 +13,8 @@ from evalkit._util.errors import InputError, RunError
 from evalkit.training.agent import EMPTY_BATCH, Agent
 from tests.training.toys import Corridor
 
+pytestmark = pytest.mark.slow
+
 SAMPLE = Path(__file__).parent.parent / "samples" / "training-v1.pt"
 TINY = {
     "tuning": "none",

@@ -13,6 +13,8 @@ from evalkit.envs.wrappers.atari import Atari
 from evalkit.envs.wrappers.frame_stack import FrameStack
 from tests.checkpoints.sb3.models import Noise, build, decide, make_model, saved
 
+pytestmark = pytest.mark.slow
+
 gymnasium.register_envs(ale_py)
 
 BREAKOUT = "BreakoutNoFrameskip-v4"

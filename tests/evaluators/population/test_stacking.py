@@ -10,7 +10,7 @@ from torch import nn
 import evalkit
 from evalkit.policies.network.policy import NetworkPolicy
 from evalkit.population.architectures import ROUNDING_VARIES
-from tests.population.toys import seeded
+from tests.evaluators.population.toys import seeded
 
 SHORT_PENDULUM = {"id": "Pendulum-v1", "max_steps": 20}
 

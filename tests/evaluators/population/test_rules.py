@@ -7,7 +7,7 @@ import torch
 from torch import nn
 
 import evalkit
-from tests.population.toys import Log, Ramp, affine, counter
+from tests.evaluators.population.toys import Log, Ramp, affine, counter
 
 # (env_transfer, budget): fitness, cumulative fitness, steps, logged score and seeds in generations 1, 2 and 3.
 WHOLE_EPISODE = [15, 15, 15], [15, 30, 45], 5, [15, 15, 15]

@@ -5,7 +5,7 @@ import numpy as np
 import torch
 from torch import nn
 
-RAMP = "tests.population.toys:Ramp"
+RAMP = "tests.evaluators.population.toys:Ramp"
 
 
 class Ramp(gymnasium.Env):

@@ -8,7 +8,7 @@ from torch import nn
 
 import evalkit
 from evalkit.envs.backends.gymnasium.single_env import SlotEnv
-from tests.population.toys import Ramp, affine, seeded
+from tests.evaluators.population.toys import Ramp, affine, seeded
 
 MUJOCO = "Ant HalfCheetah Hopper Humanoid HumanoidStandup InvertedDoublePendulum InvertedPendulum Pusher Reacher Swimmer Walker2d"  # noqa: E501
 CLASSIC = ["CartPole-v1", "Acrobot-v1", "Pendulum-v1", "MountainCar-v0", "MountainCarContinuous-v0"]
