@@ -95,7 +95,11 @@ class FolderStore:
 
 def _upgraded(stored: dict[str, str], current: dict[str, str]) -> dict[str, str]:
     """Version 1 did not hash the files that arguments name, and hashed the side files of any zip, read or not."""
-    named = {name: sha for name, sha in current.items() if name.startswith(("env.kwargs.", "env.wrappers."))}
+    named = {
+        name: sha
+        for name, sha in current.items()
+        if name.startswith(("env.kwargs.", "env.wrappers.", "policy.kwargs."))
+    }
     return named | {name: sha for name, sha in stored.items() if name in current or not name.startswith("side file")}
 
 

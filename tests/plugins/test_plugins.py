@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 import sys
 from pathlib import Path
@@ -10,6 +11,7 @@ import torch
 
 import evalkit
 from evalkit.execution import versions, workers
+from tests.conftest import ROOT
 from tests.plugins.conftest import BALANCES
 from tests.toys import mlp, play_plainly
 
@@ -201,3 +203,12 @@ def test_a_plugins_evaluator_is_shown_gated_resumed_and_reported_without_it(cli,
 
 def test_without_plugins_the_list_says_so(cli):
     assert cli("list", "plugins").out == "No plugins are installed.\n"
+
+
+def test_the_manual_shows_this_plugin_and_its_commands_run(cli, installed):
+    page = (ROOT / "docs" / "extending.md").read_text()
+    source = "\n".join(path.read_text() for path in Path(__file__).with_name("package").rglob("*.*[ly]"))
+    blocks = re.findall(r"(?ms)^```(?:py|toml|yaml)\n(.*?)^```", page)
+    assert len(blocks) == 6 and all(block in source for block in blocks)
+    for line in re.findall(r"(?m)^evalkit (?:run|list) .*", page):
+        assert cli(*line.split()[1:]).code == 0, line
