@@ -63,6 +63,6 @@ def test_the_readme_lists_every_page():
 
 
 def test_the_manual_lists_exactly_the_public_api():
-    rows = re.findall(r"^\| (`.*?) \|", text_of(ROOT / "docs" / "python.md"), re.MULTILINE)
+    rows = re.findall(r"^\| (`.*?) \|", text_of(ROOT / "docs" / "python.md").partition("\n## ")[0], re.MULTILINE)
     assert {name for row in rows for name in re.findall(r"`(\w+)[`(]", row)} == set(evalkit.__all__)
     assert all(getattr(evalkit, name).__doc__ for name in evalkit.__all__)
