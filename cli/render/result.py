@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from evalkit._util.wording import counted
+from evalkit.report.commands import with_video
 from evalkit.results.files import EPISODES_FILE, RESULT_FILE
 from evalkit.results.result import Result
 from evalkit.settings.marks import Mark, marked
@@ -42,7 +43,7 @@ def show_replay(result: Result, arguments: Sequence[str], settings: Sequence[str
     sampled = [] if result.config["deterministic"] else ["deterministic=false"]
     left_out = (*_NOT_REPLAYED, "deterministic")
     add = [*(setting for setting in settings if re.split("[.=]", setting)[0] not in left_out), *sampled]
-    add += [f"env_seeds=[{result.episodes.env_seed[worst]}]", "record.video=all"]
+    add += [f"env_seeds=[{result.episodes.env_seed[worst]}]", *with_video(result)]
     show(f"Replay the worst episode (return {result.episodes.returns[worst]:.6g}):")
     show(f"  {command_with(arguments, add, _NOT_REPLAYED)}")
 

@@ -8,7 +8,7 @@ from importlib import import_module, metadata
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from evalkit._util.errors import InputError, Notice, describe_exception
+from evalkit._util.errors import Notice, describe_exception
 from evalkit._util.files import sha256_of
 
 GROUP = "evalkit.plugins"
@@ -29,12 +29,14 @@ class Addition(NamedTuple):
     Attributes:
         plugin: None if ``module`` is the caller's own.
         origin: Tells it from another that had this name in an earlier run.
+        rival: Another module that has registered the same name, which then stands for neither.
     """
 
     value: Any
     module: str
     plugin: Plugin | None
     origin: str
+    rival: str = ""
 
 
 _added: dict[tuple[str, str], Addition] = {}
@@ -78,7 +80,7 @@ def summary(plugin: Plugin) -> str:
     return "nothing: it cannot be imported" if _imported[plugin] else ", ".join(dict.fromkeys(added)) or "nothing"
 
 
-def complain(about: str, what: str, error: Exception) -> None:
+def complain(about: str, what: str, error: BaseException) -> None:
     """Note something that went wrong in a plugin, and that evalkit went on from."""
     _complaints.setdefault(about, f"{what}: {describe_exception(error)}")
 
@@ -86,9 +88,13 @@ def complain(about: str, what: str, error: Exception) -> None:
 def failures() -> list[str]:
     """A warning for each plugin that was asked for and cannot be imported, and each complaint since the last call."""
     texts = [
-        f"The plugin {plugin.name} ({plugin.module}, of {plugin.package} {plugin.version}) cannot be imported: {why}"
+        f"The plugin {plugin.name} ({plugin.module}, of {plugin.package} {plugin.version}) cannot be imported: {why}. "
+        "Its checkpoints are not recognised, and a sweep of a folder leaves them out."
         for plugin, why in _imported.items()
         if why and plugin in _entry_points(tuple(sys.path))
+    ]
+    texts += [
+        f"{each.module} and {each.rival} both add the {' '.join(key)}." for key, each in _added.items() if each.rival
     ]
     while _complaints:
         texts.append(_complaints.popitem()[1])
@@ -99,7 +105,8 @@ def add(kind: str, name: str, value: Any, module: str) -> None:
     """Register ``value`` for the code in ``module``, which may replace its own and nobody else's."""
     earlier = _added.get((kind, name))
     if earlier and earlier.module != module:
-        raise InputError(f"{earlier.module} has registered the {kind} {name!r} already", "Choose another name.")
+        _added[kind, name] = earlier._replace(rival=module)
+        return
     kin = [each for each in _entry_points(tuple(sys.path)) if each.module.split(".")[0] == module.split(".")[0]]
     plugin = max(kin, key=lambda each: (f"{module}.".startswith(f"{each.module}."), len(each.module)), default=None)
     file = Path(getattr(sys.modules.get(module), "__file__", None) or "")

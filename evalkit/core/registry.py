@@ -24,8 +24,11 @@ class Registry:
             names = [*self.built_in, *self.added()]
             hint = did_you_mean(name, names) or f"The {self.kind}s are: {', '.join(names)}."
             raise InputError(f"unknown {self.kind} {name!r}", hint)
-        if name not in self.built_in:
-            return self.added()[name].value
+        if added := self.addition(name):
+            if added.rival:
+                problem = f"{added.module} and {added.rival} both add the {self.kind} {name}"
+                raise InputError(problem, "Uninstall one, or have it choose another name.", code="plugin")
+            return added.value
         found = self.built_in[name]
         if not isinstance(found, str):
             return found

@@ -115,10 +115,10 @@ class Evaluation:
         count = episodes or (settings.episodes if isinstance(settings.episodes, int) else DEFAULT_EPISODES)
         return Plan.of_run(settings.seed or 0, count)
 
-    def variant(self, name: str, settings: RunSettings, model: Any = None) -> "Evaluation":
+    def variant(self, name: str, spec: RunSpec) -> "Evaluation":
         """An evaluation under other settings, such as the baseline's, that is stored with this one."""
-        store = self._store.variant(name, settings) if self._store else None
-        return Evaluation(RunSpec(settings, model, self.spec.env), store, self.progress, self._executor)
+        store = self._store.variant(name, spec.settings) if self._store else None
+        return Evaluation(spec, store, self.progress, self._executor)
 
     def play(self, plan: Plan, observers: Sequence[WorkerObserver] = ()) -> Episodes:
         """The episodes of ``plan``, in its order, playing only those not yet known. ``observers`` see all of them.

@@ -27,7 +27,7 @@ def identity_of(settings: RunSettings) -> Identity:
     files = input_files(settings)
     if checkpoint := _checkpoint(settings.policy.path):
         files["policy.path"], name = checkpoint, known_format(checkpoint)
-        files |= {f"side file {side.name}": side for side in side_file_candidates(checkpoint, name) if side.is_file()}
+        files |= {f"side file {side.name}": side for side in side_file_candidates(checkpoint, name) if side.exists()}
         if added := name and FORMATS.addition(name):
             values["policy.format"] = added.origin
     if added := BACKENDS.addition(settings.env.backend):

@@ -24,10 +24,12 @@ class _PluginEnv(BatchedEnv):
         batch = make(slots)
         super().__init__(supported_space(batch.observation_space), supported_space(batch.action_space), slots)
         self.own = (batch,)  # in a tuple, so that torch does not adopt it
-        self._seeds = np.zeros(slots, np.int64)
+        self._seeds, self._steps = np.zeros((2, slots), np.int64)
+        limit, solved = (getattr(batch, name, None) for name in ("max_episode_steps", "reward_threshold"))
+        self.limit, self.solved = None if limit is None else int(limit), None if solved is None else float(solved)
 
     def reset_slots(self, rows: np.ndarray, seeds: np.ndarray) -> Tree:
-        self._seeds[rows] = seeds
+        self._seeds[rows], self._steps[rows] = seeds, 0
         return self._call("reset", rows, seeds.copy(), lambda given: self._observations(given, len(rows)))
 
     def step_slots(self, rows: Rows, action: Tree) -> Step:
@@ -38,7 +40,9 @@ class _PluginEnv(BatchedEnv):
             typed = (np.array(each, dtype) for each, dtype in zip(columns, (float, bool, bool), strict=True))
             return Step(self._observations(observations, len(slots)), *(each.reshape(len(slots)) for each in typed))
 
-        return self._call("step", slots, map_tree(np.copy, action), step)
+        stepped = self._call("step", slots, map_tree(np.copy, action), step)
+        self._steps[slots] += 1
+        return stepped._replace(truncated=stepped.truncated | (self._steps[slots] >= (self.limit or np.inf)))
 
     def close(self, *, raise_if_closed: bool = True) -> None:
         getattr(self.own[0], "close", lambda: None)()
@@ -73,7 +77,7 @@ def open_backend(name: str, make: Callable[..., Any], settings: EnvSettings, sou
     batch = partial(_PluginEnv, lambda slots: make(settings.id, slots, **copy.deepcopy(settings.kwargs)))
     try:
         with closing(batch(1)) as first:
-            limit, threshold = (getattr(first.own[0], key, None) for key in ("max_episode_steps", "reward_threshold"))
+            limit, threshold = first.limit, first.solved
     except EvalkitError:
         raise
     except Exception as error:

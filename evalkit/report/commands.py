@@ -17,5 +17,10 @@ def repeat_command(result: Result) -> str:
 
 
 def replay_command(result: Result, env_seed: int) -> str:
-    """One episode again, with a video."""
-    return command_for(result.config, CHANGES_RECORDS, f"env_seeds=[{env_seed}]", "record.video=all")
+    """One episode again."""
+    return command_for(result.config, CHANGES_RECORDS, f"env_seeds=[{env_seed}]", *with_video(result))
+
+
+def with_video(result: Result) -> list[str]:
+    """The setting that films a replay, unless its backend is a plugin's, which cannot draw."""
+    return [] if "backend" in result.env else ["record.video=all"]

@@ -6,6 +6,7 @@ from typing import Any
 
 from evalkit._util.errors import EvalkitError
 from evalkit.api import evaluate
+from evalkit.envs.batched import SlotError
 from evalkit.results.result import Result
 
 EPISODES = 6
@@ -21,7 +22,7 @@ def expect(condition: object, complaint: str) -> None:
 def must_run(what: str) -> Iterator[None]:
     try:
         yield
-    except EvalkitError as error:
+    except (EvalkitError, SlotError) as error:
         raise AssertionError(f"{what} failed: {error}") from error
 
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from evalkit._util.files import plain
 from evalkit.api import evaluate, sweep
+from evalkit.core import plugins
 from evalkit.core.registry import EVALUATORS
 from evalkit.report.output import write_report
 from evalkit.testing.common import EPISODES, expect, must_run
@@ -27,7 +28,9 @@ def check_evaluator(name: str, policy: Any, env: Any = None, **settings: Any) ->
                 outcome = run(policy, env, out=out, **settings | way)
             expect(outcome.status == "complete", f"with {way}, its run is {outcome.status}")
             with must_run("reporting on it"):
+                plugins.failures()  # what came before is not this evaluator's
                 write_report([out], None)
+            expect(not (failed := [text for text in plugins.failures() if f"evaluator {name}" in text]), str(failed))
             stored = json.loads(Path(out, "summary.json" if run is sweep else "result.json").read_text())["details"]
         expect(stored == plain(outcome.details), "its details are not stored as they are")
         found.append({key: value for key, value in stored.items() if key != "log"})  # which holds times

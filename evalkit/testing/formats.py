@@ -1,5 +1,6 @@
 """The contract of a checkpoint format."""
 
+import shutil
 from collections.abc import Callable
 from os import PathLike
 from pathlib import Path
@@ -23,7 +24,8 @@ def check_format(
 ) -> None:
     """Check a registered format on a file of it, which plays ``env``.
 
-    It must claim the file and no stranger's, play the same episodes at any parallelism, and refuse half of the file.
+    It must claim the file and no stranger's, play the same episodes at any parallelism and from a copy with its side
+    files, and refuse half of the file.
 
     Args:
         act: The saving library's own action for an observation. A plain loop with it must score the same.
@@ -43,12 +45,24 @@ def check_format(
         for stranger, contents in _STRANGERS.items():
             (other := Path(folder, stranger)).write_bytes(contents)
             expect(not FORMATS[name].matches(Glimpse(other)), f"it claims a file that is not its own: {stranger}")
-        (half := Path(folder, path.name)).write_bytes(path.read_bytes()[: path.stat().st_size // 2])
+        for source in (path, *map(Path, result.policy["side_files"])):
+            (copy := _within(folder, source)).parent.mkdir(parents=True, exist_ok=True)
+            (shutil.copytree if source.is_dir() else shutil.copyfile)(source, copy)
+        with must_run("playing a copy of the file and of the side files that it names"):
+            moved = evaluate(_within(folder, path), env, **{"episodes": len(result.episodes)} | settings)
+        expect(
+            moved.episodes == result.episodes, "a copy plays otherwise: does it read a side file that it doesn't name?"
+        )
+        (half := _within(folder, path)).write_bytes(path.read_bytes()[: path.stat().st_size // 2])
         try:
             evaluate(half, env, **settings | {"episodes": 1})
         except InputError:
             return
     raise AssertionError(f"the first half of {path} was played as if it were whole")
+
+
+def _within(folder: str, path: Path) -> Path:
+    return Path(folder, "copy", *path.resolve().parts[1:])
 
 
 def _play_plainly(env: gymnasium.Env, act: Callable[[Any], Any], seed: int) -> float:

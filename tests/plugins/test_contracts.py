@@ -91,12 +91,14 @@ def by_suffix(path):
         (lambda path: True, strict, "not its own"),
         (by_suffix, lambda *_: balance, "first half"),
         (by_suffix, lambda *_: lambda observation: 0, "a plain loop"),
+        (by_suffix, lambda path, *_: path.with_name("undeclared").read_text() and strict(path), "playing a copy"),
         (by_suffix, lambda *_: None, "is no policy"),
         (by_suffix, lambda *_: lambda observation: int(os.getpid() == PID), "other episodes"),
     ],
 )
 def test_a_broken_format_fails(cli, matches, load, complaint):
     Path("p.mine").write_text("[1, 2, 3, 4]")
+    Path("undeclared").write_text("1")
     evalkit.register_format("mine", matches, load)
     with pytest.raises(AssertionError, match=complaint):
         check_format("mine", "p.mine", "CartPole-v1", balance)
@@ -145,6 +147,7 @@ def test_a_broken_backend_fails(installed, fault, complaint):
         (lambda play, settings: np.random.default_rng().random(), None, "two runs"),
         (lambda play, settings: 1 / 0, None, "ZeroDivisionError"),
         (lambda play, settings: play(seed=3), None, "cannot play with another seed"),
+        (lambda play, settings: {}, lambda found: [evalkit.Table(["a", "b"], [[1]])], "a cell in each row"),
         (lambda play, settings: {}, lambda found: [found["missing"]], "KeyError"),
     ],
 )

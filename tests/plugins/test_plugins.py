@@ -1,5 +1,6 @@
 import json
 import re
+import shlex
 import shutil
 import sys
 from pathlib import Path
@@ -139,7 +140,9 @@ def test_two_claims_are_refused_and_a_failing_one_is_a_warning(cli, installed):
 def test_a_file_that_its_plugin_cannot_load_is_bad_input(cli, installed):
     Path("pole.linear.json").write_text("[[")
     ran = cli(*POLE)
-    assert ran.code == 2 and "loading pole.linear.json as linear failed: JSONDecodeError" in ran.err
+    assert ran.code == 2 and "pole.linear.json is damaged or cut off (JSONDecodeError" in ran.err
+    Path("pole.linear.json").write_text("[[1], [1, 2]]")
+    assert "loading pole.linear.json as linear failed: ValueError" in cli(*POLE).err
 
 
 @pytest.mark.parametrize("name", ["onnx", "random", "two words", ""])
@@ -212,3 +215,57 @@ def test_the_manual_shows_this_plugin_and_its_commands_run(cli, installed):
     assert len(blocks) == 6 and all(block in source for block in blocks)
     for line in re.findall(r"(?m)^evalkit (?:run|list) .*", page):
         assert cli(*line.split()[1:]).code == 0, line
+
+
+def test_an_evaluator_may_replace_a_live_policy_and_environment():
+    def measure(play, settings):
+        return [play(policy="random").returns.tolist(), play(env__id="CartPole-v0").length.max()]
+
+    evalkit.register_evaluator("others", measure)
+    result = evalkit.evaluate(balance, lambda: gymnasium.make("CartPole-v1"), evaluator="others", episodes=3)
+    assert result.details["others"] == [
+        evalkit.evaluate("random", "cartpole", episodes=3).episodes.returns.tolist(),
+        200,
+    ]
+
+
+def test_a_folder_above_the_checkpoint_is_a_side_file_that_is_hashed_and_kept(cli):
+    def shards(path):
+        return path.parent.parent / "shards"
+
+    def load(path, *spaces):
+        action = int((shards(path) / "0").read_text())
+        return lambda observation: action
+
+    evalkit.register_format("sharded", lambda path: path.suffix == ".sh", load, side_files=lambda path: [shards(path)])
+    for name in ("run/steps/step_1.sh", "run/shards/0"):
+        Path(name).parent.mkdir(parents=True)
+        Path(name).write_text("0")
+    curve = evalkit.sweep("run/steps", "cartpole", evaluator="curve", evaluator__keep_best=True, episodes=2, out="c")
+    assert evalkit.evaluate(Path("c", curve.details["runs"][0]["best"]["kept"]), "cartpole", episodes=1)
+    command = ("run", "env=cartpole", "policy=run/steps/step_1.sh", "episodes=2", "out=out")
+    assert cli(*command).code == 0
+    Path("run/shards/0").write_text("1")
+    assert "has changed" in cli(*command).err
+
+
+def test_a_name_that_two_modules_register_stands_for_neither(cli, installed):
+    evalkit.register_format("linear", matches=lambda path: True, load=lambda *_: lambda observation: 0)
+    ran = cli(*POLE)
+    assert ran.code == 2 and "both add the format linear" in ran.err
+    assert cli("run", "env=corridor", "policy=random", "episodes=1").code == 0
+
+
+def test_a_backends_stated_limit_is_enforced_and_its_replay_runs(cli, installed):
+    from evalkit_corridor.simulator import Corridors
+
+    class Endless(Corridors):
+        max_episode_steps = np.int64(7)
+
+        def step(self, rows, actions):
+            return *super().step(rows, 0 * actions)[:3], np.zeros(len(rows), bool)
+
+    evalkit.register_backend("endless", Endless)
+    ran = cli("run", "env=Corridor", "env.backend=endless", "policy=random", "episodes=3", "out=out")
+    assert evalkit.load_result("out").episodes.length.tolist() == [7] * 3
+    assert cli(*shlex.split(ran.out.splitlines()[-1])[1:]).code == 0

@@ -8,6 +8,8 @@ from pathlib import Path
 
 from evalkit._util.errors import InputError, RunError
 from evalkit._util.files import existing, read_text, sha256_of, write_text
+from evalkit.checkpoints.discovery import side_file_candidates
+from evalkit.checkpoints.formats.known import known_format
 from evalkit.results.files import load_result
 from evalkit.results.sweep import Row
 
@@ -84,18 +86,19 @@ def _copy(result_folder: Path, target: Path) -> str | None:
         return None
     hashes = {str(checkpoint): policy["sha256"], **policy["side_files"]}
     checkpoint = _absolute(checkpoint)
+    # Readers find side files by their place, which may be above the checkpoint's folder.
+    found = [_absolute(path) for path in side_file_candidates(checkpoint, known_format(checkpoint)) if path.exists()]
+    root = Path(os.path.commonpath([path.parent for path in (checkpoint, *found)]))
     for path, sha in hashes.items():
         source = _absolute(path)
         if not source.exists():
             return None
-        # Readers find side files by their place beside the checkpoint.
-        is_beside = source.is_relative_to(checkpoint.parent)
-        copy = target / (source.relative_to(checkpoint.parent) if is_beside else source.name)
+        copy = target / (source.relative_to(root) if source.is_relative_to(root) else source.name)
         copy.parent.mkdir(parents=True, exist_ok=True)
         (shutil.copytree if source.is_dir() else shutil.copyfile)(source, copy)
         if sha256_of(copy) != sha:
             return None
-    return checkpoint.name
+    return str(checkpoint.relative_to(root))
 
 
 def _absolute(path: str | Path) -> Path:

@@ -14,6 +14,7 @@ import numpy as np
 from evalkit._util.errors import EvalkitError, InputError
 from evalkit._util.files import plain
 from evalkit.execution.evaluation import Evaluation
+from evalkit.execution.spec import RunSpec
 from evalkit.results.compare.comparison import require_comparable
 from evalkit.results.compare.scores import Scores
 from evalkit.results.files import RESULT_FILE, load_result
@@ -117,7 +118,7 @@ class _Checkpoint(Baseline):
         policy = _policy_settings(settings.policy, name)
         own = replace(settings, env=env, policy=policy, baseline=None, gate=GateSettings())
         with self._blamed():
-            self._evaluation = candidate.variant("baseline", own)
+            self._evaluation = candidate.variant("baseline", RunSpec(own, None, candidate.spec.env))
         self._actions: dict[str, Any] | None = None
 
     def scores(self, plan: Plan) -> Scores:

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from evalkit._util.files import plain
+from evalkit.core import plugins
 from evalkit.results.compare.comparison import compare_with_best
 from evalkit.results.compare.scores import Scores
 from evalkit.results.files import load_result
@@ -46,7 +47,7 @@ def shared_statistics(rows: list[Row], out: Path) -> list[str]:
         if row["status"] == "complete":
             policy = load_result(out / row["folder"]).policy
             for path in policy["side_files"]:
-                if not path.endswith(_NOT_STATISTICS):
+                if not path.endswith(_NOT_STATISTICS) and not plugins.addition("format", policy["format"]):
                     users[path].add(policy["sha256"])
     return [
         f"{len(hashes)} different checkpoints share {path}. Statistics change during training, so it fits one of "
