@@ -90,7 +90,7 @@ class Composer:
 
     def _refuse_misspelt_preset(self, group: str, value: str) -> None:
         """Only we know the user's own presets; the library suggests the shipped ones along with ids and files."""
-        own = sorted(set(self.presets(group)) - set(preset_names(group)))
+        own = sorted({name for folder in self._own for name in preset_names(group, folder)} - set(preset_names(group)))
         looks_like_a_preset = group in SHORTHANDS and not re.search(r"[:./\\]|-v\d+$", value) and not existing(value)
         if (
             looks_like_a_preset
