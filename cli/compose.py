@@ -20,8 +20,8 @@ from evalkit._util.files import existing, read_text, require_exists
 from evalkit.core.registry import EVALUATORS
 from evalkit.jobs.limits import require_few_enough
 from evalkit.settings.command import is_path
-from evalkit.settings.parsing import merge, nested, parse
-from evalkit.settings.presets import PRESETS, SHORTHANDS, preset_folders, preset_names, shorthand
+from evalkit.settings.parsing import merge, parse
+from evalkit.settings.presets import PRESETS, SHORTHANDS, assigned, preset_folders, preset_names, shorthand
 from evalkit_cli.overrides import read_overrides
 
 T = TypeVar("T")
@@ -80,7 +80,7 @@ class Composer:
             ):
                 self.folders, self._presets = self._own + folders, {}
             if not self.presets(key) or value is None or isinstance(value, Mapping | list):
-                values.append(nested(key, value))
+                values.append(assigned(key, value))
             elif str(value) in self.presets(key) and not (is_path(key) and _is_file(str(value))):
                 choices.append((key, str(value)))
             else:

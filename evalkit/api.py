@@ -24,13 +24,14 @@ def evaluate(policy: Any, env: Any = None, *, recorder: Any = None, **settings: 
 
     Args:
         policy: What ``policy=`` takes, a dict of the ``policy.*`` settings, or a live object: an ``nn.Module``, a
-            TorchRL actor, a Stable-Baselines3 model, or a function from observation to action. It is left as it is.
+            TorchRL actor, a Stable-Baselines3 model, a function from observation to action, or an object with
+            ``predict``. It may keep state, and is left as it is.
         env: What ``env=`` takes, a dict of the ``env.*`` settings, a function that makes an environment, or one
             environment, on which the episodes then take turns. None: the one that the checkpoint records.
         recorder: A ``Recorder`` of your own, which is handed every step.
         **settings: Any other setting. Nested ones go in a dict (``gate={"min_return": 475}``), or with two
             underscores for each dot (``policy__activation="relu"``). Unlike on the command line, ``workers`` is 1
-            and no files are written unless you say so.
+            and no files are written unless you say so. ``baseline`` may also be a live policy or a ``Result``.
 
     Raises:
         InputError: Bad input; nothing was played.
@@ -38,12 +39,14 @@ def evaluate(policy: Any, env: Any = None, *, recorder: Any = None, **settings: 
     """
     model, source = (None if _is_named(value) else value for value in (policy, env))
     named = {"policy": policy if model is None else None, "env": env if source is None else None}
-    parsed = _parse(named | settings)
+    if (baseline := None if _is_named(settings.get("baseline")) else settings["baseline"]) is not None:
+        named["baseline"] = f"<{type(baseline).__name__}>"
+    parsed = _parse(settings | named)
     if parsed.evaluator.is_study or parsed.suite.is_on or names_many(parsed.policy.path):
         what = f"evaluator {parsed.evaluator.name}" if parsed.evaluator.is_study else parsed.policy.path
         what = "a suite" if parsed.suite.is_on else what
         raise InputError(f"{what} stands for many runs, and evaluate gives one result", "Call evalkit.sweep.")
-    return run_job(RunSpec(parsed, model, source), recorder=recorder)
+    return run_job(RunSpec(parsed, model, source, baseline), recorder=recorder)
 
 
 def sweep(policy: Any, env: Any = None, **settings: Any) -> Sweep:
@@ -57,7 +60,7 @@ def sweep(policy: Any, env: Any = None, **settings: Any) -> Sweep:
         InputError: A setting is bad; nothing was played. A bad checkpoint is a row with the status "failed".
     """
     several = isinstance(policy, Sequence) and not isinstance(policy, str)
-    if not all(map(_is_named, [*(policy if several else [policy]), env])):
+    if not all(map(_is_named, [*(policy if several else [policy]), env, settings.get("baseline")])):
         raise InputError("a sweep takes names and paths, not live objects", "Save the policy, or use module:factory.")
     job = Job(_parse({"policy": None if several else policy, "env": env, **settings}))
     jobs = expand_policies(expand_suites([with_policy(job, fspath(path)) for path in policy] if several else [job]))

@@ -1,8 +1,11 @@
 """Imports that may fail: optional extras, and modules that a user names in a setting."""
 
+import os
 import sys
+import sysconfig
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import cache
 from importlib import import_module, invalidate_caches
 from pathlib import Path
 from types import ModuleType
@@ -79,3 +82,14 @@ def import_object(target: str) -> Any:
             raise InputError(f"{module_name} has no {path!r}", did_you_mean(name, dir(found)))
         found = getattr(found, name)
     return found
+
+
+def is_installed(file: str) -> bool:
+    """Whether a module's file is Python's own or an installed package's, and not the user's."""
+    return file.startswith(_installed_folders(tuple(sys.path)))
+
+
+@cache
+def _installed_folders(path: tuple[str, ...]) -> tuple[str, ...]:
+    with_packages = (folder for folder in path if folder and any(Path(folder).glob("*.dist-info")))
+    return tuple(folder + os.sep for folder in (sysconfig.get_path("stdlib"), *with_packages))

@@ -5,6 +5,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -50,7 +51,8 @@ def read(target: str, settings: PolicySettings) -> Checkpoint:
     def build(task: Task) -> Policy:
         model = _call(factory, target, task, settings.kwargs)
         if weights is None:
-            return policy_of(model, task, settings)
+            make = partial(_call, factory, target, task, settings.kwargs)
+            return policy_of(model, task, settings, None if model is factory else make)
         if not isinstance(model, nn.Module):
             raise InputError(f"policy.weights needs an nn.Module, but {target} returned a {type(model).__name__}")
         loaded = _load_into(model, weights, settings.key)

@@ -18,6 +18,7 @@ from evalkit.policies.task import Task
 from evalkit.settings.parsing import merge
 from evalkit.settings.policy import PolicySettings
 from evalkit.settings.presets import PRESETS
+from evalkit.tensors.default_dtype import float32_by_default
 
 _DEMOS = PRESETS / "policy" / "demo"
 _DEFAULT_DEMO = "CartPole-v1"
@@ -77,7 +78,9 @@ def _read(path: Path, settings: PolicySettings) -> Checkpoint:
 
 def _read_with_sidecar(path: Path, typed: PolicySettings) -> tuple[Checkpoint, PolicySettings]:
     beside = sidecar.read_sidecar(path, typed)
-    checkpoint = replace(_read(path, beside.policy), path=path)
+    with float32_by_default():
+        checkpoint = replace(_read(path, beside.policy), path=path)
+    checkpoint = replace(checkpoint, build=float32_by_default()(checkpoint.build))
     # A format that records its spaces also says whether it has a normaliser.
     settled = checkpoint.normalizer or beside.policy.normalizer or checkpoint.observation_space is not None
     unused = [] if settled else discovery.statistics_beside(path)

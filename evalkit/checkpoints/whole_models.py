@@ -1,6 +1,7 @@
 """What the formats that hold a whole computation share."""
 
 import copy
+from collections.abc import Callable
 from typing import Any
 
 from tensordict.nn import TensorDictModuleBase
@@ -21,20 +22,22 @@ from evalkit.settings.policy import PolicySettings
 _MAX_DESCRIBED_LAYERS = 24
 
 
-def policy_of(model: Any, task: Task, settings: PolicySettings) -> Policy:
-    """The policy for a module, a TorchRL actor or a function. It takes the model over."""
+def policy_of(model: Any, task: Task, settings: PolicySettings, make: Callable[[], Any] | None = None) -> Policy:
+    """The policy for a module, which it takes over, or for a function or the like. ``make`` gives another model."""
     if isinstance(model, Policy):
         return model
     # A module is tried out on the CPU, wherever its maker put it.
     if isinstance(model, TensorDictModuleBase):
         return actor_policy(model.cpu(), task, settings.squash)
+    if isinstance(model, nn.Module) and type(model).forward is nn.Module.forward and hasattr(model, "predict"):
+        return function_policy(model.eval(), task, settings.squash)
     if isinstance(model, nn.Module):
         return model_policy(model.cpu(), task, settings.squash, key=settings.key)
-    if callable(model):
-        return function_policy(model, task, settings.squash)
+    if callable(model) or hasattr(model, "predict"):
+        return function_policy(model, task, settings.squash, make)
     raise InputError(
         f"a {type(model).__name__} is no policy",
-        "Give an nn.Module, a TorchRL actor, or a function from an observation to an action.",
+        "Give an nn.Module, a TorchRL actor, a function from an observation to an action, or an object with predict().",
     )
 
 

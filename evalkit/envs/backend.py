@@ -20,15 +20,26 @@ class Traits(NamedTuple):
 
     Attributes:
         one_instance: It is the caller's live environment, so episodes must take turns on it.
+        is_known_safe: Its episodes follow from their seeds, also side by side, so it needs no trial.
         flat_cost: A step costs about the same for few slots as for many.
         runs_on_device: ``batch`` takes a torch device to keep its arrays on.
         snapshots: The name, in state files, of what its batches' ``save`` gives. None if they cannot save.
     """
 
     one_instance: bool = False
+    is_known_safe: bool = False
     flat_cost: bool = False
     runs_on_device: bool = False
     snapshots: str | None = None
+
+
+class EnvNormalizer(NamedTuple):
+    """Something in the environment that normalises its observations. ``moments`` are its fixed mean and scale."""
+
+    name: str
+    is_running: bool
+    moments: tuple[np.ndarray, ...] | None = None
+    restarts: bool = False  # in each episode, whatever env.instances is
 
 
 class Camera(NamedTuple):
@@ -46,7 +57,7 @@ class Backend:
     Attributes:
         name: As ``timing.backend`` has it.
         batch: ``batch(slots)``, or ``batch(slots, device)`` if it runs on one. Close what it gives.
-        probe: Given a seed, says in which ways episodes don't follow from their seeds. None if they are known to.
+        wrappers_reach_the_policy: Tells whether ``env.wrappers`` change an observation or an action.
         camera: Changes the process for good, so call it in one of its own. None if nothing can be drawn.
         physics: Gives the usual parameters that change something at each of these factors.
     """
@@ -59,7 +70,8 @@ class Backend:
     batch: Callable[..., BatchedEnv]
     traits: Traits
     warnings: Sequence[str] = ()
-    probe: Callable[[int], list[str]] | None = None
+    normalizers: Sequence[EnvNormalizer] = ()
+    wrappers_reach_the_policy: Callable[[], bool] = lambda: False
     camera: Callable[[], Camera] | None = None
     physics: Callable[[Sequence[float]], list[str]] = lambda factors: []
 

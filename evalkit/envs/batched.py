@@ -14,6 +14,7 @@ from torchrl.envs import EnvBase
 
 from evalkit.core.episodes import UNKNOWN_SUCCESS
 from evalkit.core.spaces import Array, Tree, empty_batch, map_tree, put_rows
+from evalkit.envs.hashing import observation_hashes
 from evalkit.envs.specs import spec_of
 from evalkit.tensors.tensordicts import action_keys, observation_keys, read_tree, write_tree
 
@@ -29,6 +30,7 @@ class Step(NamedTuple):
     terminated: Array
     truncated: Array
     measures: Array | None = None  # float64 [rows, metrics], if the environment has any
+    capped: Array | None = None  # where it was the one to apply env.max_steps
 
 
 class Detached(NamedTuple):
@@ -55,13 +57,14 @@ class BatchedEnv(EnvBase):
     Attributes:
         xp: The library of this env's arrays: NumPy, or torch when it runs on ``array_device``.
         flat_cost: A call costs about the same for few slots as for many.
+        reuses: A slot's episodes are all played on one instance of the environment, if it has instances.
         metrics: What each step measures besides its reward, and the name of each one's reducer.
         warnings: What it noticed about the environment so far.
         on_call: Told the episode's seed before each call of somebody else's reset or step, and None after the last
             of a batch, so that a hang or a crash can be traced to its episode.
     """
 
-    flat_cost = False
+    flat_cost = reuses = False
 
     def __init__(
         self, observation_space: Space, action_space: Space, slots: int, array_device: torch.device | None = None
@@ -94,6 +97,14 @@ class BatchedEnv(EnvBase):
         Raises:
             SlotError: One of them failed. Also raised by ``reset_slots`` and ``action_masks``.
         """
+        raise NotImplementedError
+
+    def start_hashes(self, rows: np.ndarray, observation: Tree) -> np.ndarray:
+        """What identifies the episodes that ``reset_slots`` has just begun with these observations."""
+        return observation_hashes(observation)
+
+    def instance(self, slot: int) -> Any:
+        """The slot's ``SlotEnv``, if the batch steps Gymnasium's own code."""
         raise NotImplementedError
 
     def infos(self, rows: Rows) -> list[dict[str, Any]] | None:
@@ -169,7 +180,7 @@ class BatchedEnv(EnvBase):
         action = map_tree(
             lambda values: self.to_array(values.cpu().numpy()), read_tree(tensordict, self._action_places)
         )
-        observation, reward, terminated, truncated, _ = self.step_slots(slice(None), action)
+        observation, reward, terminated, truncated, *_ = self.step_slots(slice(None), action)
         return self._tensordict(
             observation, reward=reward, terminated=terminated, truncated=truncated, done=terminated | truncated
         )
@@ -183,3 +194,37 @@ class BatchedEnv(EnvBase):
         tensordict = TensorDict(entries, batch_size=self.batch_size, device=self.device)
         write_tree(tensordict, self._observation_places, map_tree(copy, observation))
         return tensordict
+
+
+class BatchWrapper(BatchedEnv):
+    """A batch on the host around another, which tells all that this one doesn't."""
+
+    def __init__(self, inner: BatchedEnv, observation_space: Space, action_space: Space) -> None:
+        super().__init__(observation_space, action_space, inner.slots)
+        self.inner = inner
+        self.flat_cost, self.metrics, self.warnings = inner.flat_cost, inner.metrics, inner.warnings
+        inner.on_call = lambda seed: self.on_call(seed)
+
+    @property
+    def reuses(self) -> bool:
+        return self.inner.reuses
+
+    @reuses.setter
+    def reuses(self, value: bool) -> None:
+        self.inner.reuses = value
+
+    def instance(self, slot: int) -> Any:
+        return self.inner.instance(slot)
+
+    def infos(self, rows: Rows) -> list[dict[str, Any]] | None:
+        return self.inner.infos(rows)
+
+    def successes(self, rows: np.ndarray) -> np.ndarray:
+        return self.inner.successes(rows)
+
+    def action_masks(self, rows: Rows) -> np.ndarray:
+        return self.inner.action_masks(rows)
+
+    def close(self, *, raise_if_closed: bool = True) -> None:
+        self.inner.close()
+        super().close()

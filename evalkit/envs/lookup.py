@@ -21,6 +21,15 @@ _PLUGINS = {"ale_py": (r"ALE/.*|.*NoFrameskip-v\d", "atari"), "minigrid": (r"(Mi
 _ENGINES = {"gymnasium.envs.mujoco": ("mujoco", "mujoco"), "gymnasium.envs.box2d": ("Box2D", "box2d")}
 
 
+_SUCCESSORS = {
+    "Ant": (
+        "under mujoco-py 2, the contact forces in the observation were always 0, and these arguments keep them so",
+        ("env.kwargs.use_contact_forces=true", "env.kwargs.contact_force_range=[0,0]"),
+    ),
+    "Pusher": ("v4 does not run on MuJoCo 3. v5 has a heavier object, and takes the reward after the step", ()),
+}
+
+
 def require_known(settings: EnvSettings) -> None:
     """Refuse a name that is wrong, as far as that shows without running the user's code."""
     if settings.backend not in BACKENDS.built_in:
@@ -84,6 +93,8 @@ def _unknown_env(env_id: str, prefix: str) -> InputError:
     ids = [spec.id for spec in sorted(versions, key=lambda spec: spec.version or 0)]
     message = f"{env_id} is not an id that Gymnasium {gymnasium.__version__} can run; it has {', '.join(ids)}"
     if env_id.endswith(("-v2", "-v3")) and f"{family}-v4" in ids and "mujoco" in str(versions[-1].entry_point):
-        hint = f"{family}-v4 is the closest: the same task on the current MuJoCo. v5 changes rewards and observations."
-        return InputError(message, hint, [f"env={family}-v4"])
+        usual = "the same task on the current MuJoCo. v5 changes rewards and observations", ()
+        why, settings = _SUCCESSORS.get(family, usual)
+        successor = f"{family}-v5" if family == "Pusher" else f"{family}-v4"
+        return InputError(message, f"{successor} is the closest: {why}.", [f"env={successor}", *settings])
     return InputError(message, "Versions differ, so scores may too. Choose one yourself.", [f"env={prefix}{ids[-1]}"])

@@ -13,7 +13,7 @@ from scipy.special import ndtri
 
 from evalkit.core import counter_rng
 from evalkit.core.spaces import Tree, empty_batch, leaves, map_tree
-from evalkit.envs.batched import BatchedEnv, Rows, Step
+from evalkit.envs.batched import BatchedEnv, BatchWrapper, Rows, Step
 from evalkit.settings.env import PerturbSettings
 from evalkit.settings.parsing import require
 
@@ -61,14 +61,11 @@ class Noise:
         return np.where(draws < self._level, random, values)
 
 
-class Perturbed(BatchedEnv):
-    """Wraps any batch on the host. An action is delayed, then made noisy, and may then stick."""
+class Perturbed(BatchWrapper):
+    """An action is delayed, then made noisy, and may then stick."""
 
     def __init__(self, inner: BatchedEnv, settings: PerturbSettings) -> None:
-        super().__init__(inner.observation_space, inner.action_space, inner.slots)
-        self.inner = inner
-        self.flat_cost, self.metrics, self.warnings = inner.flat_cost, inner.metrics, inner.warnings
-        inner.on_call = lambda seed: self.on_call(seed)
+        super().__init__(inner, inner.observation_space, inner.action_space)
         self._perturb = settings
         self._observation_noise = Noise(self.observation_space, settings.observation_noise, is_action=False)
         self._action_noise = Noise(self.action_space, settings.action_noise, is_action=True)
@@ -95,19 +92,6 @@ class Perturbed(BatchedEnv):
         step = self.inner.step_slots(rows, action)
         self._steps[slots] += 1
         return step._replace(observation=self._sensed(slots, step.observation))
-
-    def infos(self, rows: Rows) -> list[dict[str, Any]] | None:
-        return self.inner.infos(rows)
-
-    def successes(self, rows: np.ndarray) -> np.ndarray:
-        return self.inner.successes(rows)
-
-    def action_masks(self, rows: Rows) -> np.ndarray:
-        return self.inner.action_masks(rows)
-
-    def close(self, *, raise_if_closed: bool = True) -> None:
-        self.inner.close()
-        super().close()
 
     def _sensed(self, slots: np.ndarray, observation: Tree) -> Tree:
         return self._observation_noise.add(observation, self._keys["observation"][slots], self._steps[slots])

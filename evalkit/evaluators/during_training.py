@@ -96,6 +96,7 @@ class RewardEvaluator(Evaluator):
         self.best_iteration: int | None = None
         self._best_policy: Any = None
         self._marker = 0
+        self._trials: dict[str, Any] = {}
         self._last_evaluated: int | None = None
 
     def evaluate(self, policy: Any, iteration: int, is_last: bool = False) -> Result | None:
@@ -111,7 +112,7 @@ class RewardEvaluator(Evaluator):
         if not (is_due or is_last) or iteration == self._last_evaluated:
             return None
         require(not isinstance(policy, str | PathLike | None), "policy", "a live object, such as an nn.Module", policy)
-        evaluation = Evaluation(RunSpec(self._settings, policy, self._env))
+        evaluation = Evaluation(RunSpec(self._settings, policy, self._env), trials=self._trials)
         result = evaluation.result(evaluation.play(evaluation.plan()))
         self._last_evaluated = iteration
         mean = result.summary["return"]["mean"]

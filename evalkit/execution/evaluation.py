@@ -1,15 +1,15 @@
 """One policy on one environment: plays the episodes that an evaluator asks for, and builds its result."""
 
+import math
 from collections.abc import Callable, Sequence
-from contextlib import closing
 from dataclasses import asdict, replace
 from functools import partial
 from time import perf_counter
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from evalkit._util.errors import Notice, RunError, code_of, other_run
+from evalkit._util.errors import Notice, code_of
 from evalkit._util.files import plain
 from evalkit.core import plugins
 from evalkit.core.episodes import Episodes
@@ -18,12 +18,14 @@ from evalkit.execution.executor import Executor
 from evalkit.execution.executors.local.executor import LocalExecutor
 from evalkit.execution.load import load
 from evalkit.execution.spec import RunSpec
+from evalkit.execution.store import Store
 from evalkit.execution.versions import code_of_run
-from evalkit.metrics.summary import sample_warnings, summarise
+from evalkit.execution.ways import LIVE_CARRIES_STATE, NOTICES, Diagnosis, played_as, running_statistics, same_start
+from evalkit.metrics.summary import all_equal, sample_warnings, summarise
 from evalkit.results.result import Provenance, Result, Status, Timing
 from evalkit.rollout.observers import WorkerObserver
 from evalkit.rollout.plan import Plan
-from evalkit.settings.run import DEFAULT_EPISODES, DeviceSettings, RunSettings
+from evalkit.settings.run import DEFAULT_EPISODES, DeviceSettings
 
 if TYPE_CHECKING:
     from evalkit.execution.loaded import LoadedRun
@@ -32,8 +34,6 @@ if TYPE_CHECKING:
 Progress = Callable[[int, int], None]
 """Told how many episodes are finished, and how many are planned."""
 
-_STARTS_CHECKED = 3
-
 UNIT_OUTPUTS = Notice(
     "unit_outputs",
     "Every output of the policy lay within -1 to 1, but the action bounds are others. If it was trained to be "
@@ -41,27 +41,12 @@ UNIT_OUTPUTS = Notice(
 )
 
 
-class Store(Protocol):
-    """Keeps a run's episodes for a later repeat. It has checked that what it holds belongs to these settings."""
-
-    def load(self) -> tuple[Provenance, Episodes] | None:
-        """What an earlier run left, if any."""
-
-    def save(self, provenance: Provenance) -> None:
-        """Called before the first ``append``, and whenever the provenance has grown."""
-
-    def append(self, episodes: Episodes) -> None:
-        """Keep these finished episodes."""
-
-    def variant(self, name: str, settings: RunSettings) -> "Store":
-        """The store of a companion run, such as the baseline's."""
-
-
 class Evaluation:
     """Loads the policy, and torch, only when an episode is missing or ``load`` is called.
 
     Attributes:
         observers: They see every episode that ``play`` returns, so with any, stored episodes are played again.
+        trials: What trials have found, by environment. Evaluations that share this need only one.
     """
 
     def __init__(
@@ -70,7 +55,9 @@ class Evaluation:
         store: Store | None = None,
         progress: Progress | None = None,
         executor: Executor | None = None,
+        trials: dict[str, Any] | None = None,
     ) -> None:
+        self.trials = {} if trials is None else trials
         self.spec, self.settings = spec, spec.settings
         self._executor = executor or LocalExecutor()
         self._loaded: LoadedRun | None = None
@@ -84,7 +71,7 @@ class Evaluation:
         self._played: list[Episodes] = []
         self._plan: Plan | None = None
         self._stats: list[WorkerStats] = []
-        self._finished = 0
+        self._finished = self._forgotten_steps = 0
         self._rollout_s = self._policy_s = self._env_s = 0.0
         self._workers = self._num_envs = 0
 
@@ -117,8 +104,8 @@ class Evaluation:
 
     def variant(self, name: str, spec: RunSpec) -> "Evaluation":
         """An evaluation under other settings, such as the baseline's, that is stored with this one."""
-        store = self._store.variant(name, spec.settings) if self._store else None
-        return Evaluation(spec, store, self.progress, self._executor)
+        store = self._store.variant(name, spec) if self._store else None
+        return Evaluation(spec, store, self.progress, self._executor, self.trials)
 
     def play(self, plan: Plan, observers: Sequence[WorkerObserver] = ()) -> Episodes:
         """The episodes of ``plan``, in its order, playing only those not yet known. ``observers`` see all of them.
@@ -131,8 +118,11 @@ class Evaluation:
         missing = plan.select(~np.isin(plan.env_seed, Episodes.concatenate(known).env_seed))
         if len(missing):
             self._play_missing(plan, missing, [*self.observers, *observers])
-        self._plan = plan
-        return self._known(plan)
+        self._plan, episodes = plan, self._known(plan)
+        has_one_start = len(plan) > 1 and all_equal(episodes.first_obs_hash) and self._may_replay_one_start()
+        if has_one_start and self.cached("why one start", lambda: self._try_out(plan)) == "in_order":
+            self.provenance["warnings"].append(same_start(self.settings))
+        return episodes
 
     def cached(self, key: str, compute: Callable[[], Any]) -> Any:
         """JSON data that takes playing to compute, kept so that a repeat need not. ``key`` names all it depends on."""
@@ -187,10 +177,25 @@ class Evaluation:
         return replace(result, status=status, error=error, episodes_planned=len(self._plan))
 
     def _play_missing(self, plan: Plan, missing: Plan, observers: list[WorkerObserver]) -> None:
-        run = self.load()  # bad input must surface before anything is stored
-        if len(self._stored) and not self._played:
-            self._require_same_starts()
+        from evalkit.execution import starts
+
+        run, notes = (
+            self.load(),
+            self.provenance.setdefault("notes", {}),
+        )  # bad input surfaces before anything is stored
+        diagnosis: Diagnosis = self._try_out(plan) if self.settings.env.instances == "auto" else "safe"
+        # Known episodes are of no use if they were played another way, or if the next ones follow from them.
+        starts_over = diagnosis == "in_order" or diagnosis not in ("safe", notes.get("trial"))
+        if len(self._stored) and not self._played and not starts_over:
+            starts.require_resumable(run, self._stored)
+        run = replace(run, spec=replace(run.spec, settings=played_as(run.spec.settings, diagnosis)))
         play = self._executor.prepare(run, self.settings.device.name, [observer.make for observer in observers])
+        if starts_over:
+            self._forget()
+            missing = plan
+        notes["trial"], reuses = diagnosis, run.spec.settings.env.instances in ("reused", "alone")
+        said = [NOTICES[diagnosis]] if diagnosis != "safe" else []
+        self.provenance["warnings"] += [*said, *running_statistics(run.backend.normalizers, reuses)]
         self._save()
         self._plan, self._finished, self._stats = plan, len(plan) - len(missing), []
         self.progress(self._finished, len(plan))
@@ -204,31 +209,39 @@ class Evaluation:
         finally:
             self._rollout_s += perf_counter() - started
         self._workers, self._num_envs = parallelism.workers, parallelism.workers * parallelism.slots
+        if (
+            run.backend.traits.one_instance
+            and starts.other_start(run, self._known(missing).select(slice(1))) is not None
+        ):
+            self.provenance["warnings"].append(LIVE_CARRIES_STATE)
         self._note_stats(is_first)
 
-    def _require_same_starts(self) -> None:
-        """Stored episodes may be mixed with new ones only if their seeds still give the starts that they had."""
-        from evalkit.envs.batched import SlotError
-        from evalkit.rollout.hashing import observation_hashes
-        from evalkit.rollout.isolation import isolated
+    def _try_out(self, plan: Plan) -> Diagnosis:
+        from evalkit.execution.executors.local.play import try_out
 
-        # Last first, or an environment that counts its resets would pass.
-        sample = self._stored.select(slice(-1, -1 - _STARTS_CHECKED, -1))
-        with isolated(), closing(self.load().backend.batch(len(sample))) as env:
-            try:
-                starts = observation_hashes(env.reset_slots(np.arange(len(sample)), sample.env_seed))
-            except SlotError as error:
-                raise RunError(f"while checking the stored episodes, {error}") from error
-        if len(differing := sample.env_seed[starts != sample.first_obs_hash]):
-            reason = (
-                f"env_seed {differing[0]} no longer gives the first observation that its stored episode had, so the "
-                "environment has changed or ignores its seed"
-            )
-        elif env.metrics.keys() != sample.metrics.keys():
-            reason = f"the stored episodes have the metrics {list(sample.metrics)}, and new ones {list(env.metrics)}"
-        else:
-            return
-        raise other_run(f"cannot resume: {reason}")
+        run = self.load()
+        if run.backend.traits.is_known_safe or run.backend.traits.one_instance:
+            return "safe"
+        key = repr((run.backend.settings, id(self.spec.env)))
+        diagnosis, enough_for = self.trials.get(key, ("safe", 0))
+        if diagnosis == "safe" and len(plan) > enough_for:
+            diagnosis, would_see_more = try_out(run, plan)
+            self.trials[key] = diagnosis, len(plan) if would_see_more else math.inf
+        # A trial that is cut short by time may miss what an earlier one of this run found.
+        earlier = self.provenance.get("notes", {}).get("trial", "safe")
+        return earlier if diagnosis == "safe" else diagnosis
+
+    def _may_replay_one_start(self) -> bool:
+        instances, notes = self.settings.env.instances, self.provenance.get("notes", {})
+        return instances in ("fresh", "reused") or (
+            instances == "alone" and (self._workers > 1 or "why one start" in notes)
+        )
+
+    def _forget(self) -> None:
+        self._forgotten_steps += sum(int(each.length.sum()) for each in self._played)
+        self._stored, self._played = Episodes.from_rows([]), []
+        if self._store:
+            self._store.forget()
 
     def _receive(self, observers: list[WorkerObserver], kept: set[int], message: "Message") -> None:
         from evalkit.execution.worker_task import Observed
@@ -296,7 +309,7 @@ class Evaluation:
     def _timing(self, episodes: Episodes) -> Timing:
         played = Episodes.concatenate(self._played)
         return Timing(
-            steps=int(played.length.sum()),
+            steps=int(played.length.sum()) + self._forgotten_steps,
             rollout_s=self._rollout_s,
             total_s=perf_counter() - self._started,
             policy_s=self._policy_s,

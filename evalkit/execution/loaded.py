@@ -16,6 +16,7 @@ from evalkit.envs.batched import SlotError
 from evalkit.envs.opening import open_env
 from evalkit.execution.spec import RunSpec
 from evalkit.execution.versions import code_of_run, loaded_versions
+from evalkit.policies.network.normalizers import Standardize
 from evalkit.policies.policy import Policy
 from evalkit.policies.task import MisfitError, Task
 from evalkit.results.result import Provenance
@@ -23,6 +24,7 @@ from evalkit.rollout.devices import device_label, find_device
 from evalkit.rollout.isolation import isolated
 from evalkit.settings.env import EnvSettings, resolve_env
 from evalkit.settings.parsing import parse
+from evalkit.settings.policy import PolicySettings
 from evalkit.settings.run import DEFAULT_EPISODES, RunSettings
 
 _NO_DISTRIBUTION = Notice(
@@ -53,11 +55,15 @@ def build(spec: RunSpec) -> LoadedRun:
         checkpoint = load_checkpoint(settings.policy, settings.env.id, spec.model)
         env, assumptions = settings.env, list[str]()
         if spec.env is None:
-            env, assumptions = _with_recorded(settings.env, checkpoint, name)
-        backend = open_env(env, spec.env)
+            env, assumptions = _with_recorded(settings, checkpoint, name)
+        elif env.frame_skip is None and (skip := checkpoint.env.get("frame_skip")):
+            env, assumptions = replace(env, frame_skip=skip), [f"as the checkpoint records: env.frame_skip={skip}"]
+        backend = open_env(env, spec.env, settings.policy.wrappers)
         task = Task(backend.info["id"], backend.observation_space, backend.action_space, settings.deterministic)
         try:
-            policy = checkpoint.build(task).prepare(device, _most_episodes(settings))
+            policy = checkpoint.build(task)
+            _normalise_once(policy, backend, settings.policy, name)
+            policy = policy.prepare(device, _most_episodes(settings))
         except MisfitError as error:
             raise _misfit(error, name, task, checkpoint) from error
         if policy.needs_mask:
@@ -89,12 +95,37 @@ def _family(env_id: str) -> str:
     return re.sub(r"^.*[:/]|(NoFrameskip)?-v\d+$", "", env_id)
 
 
-def _with_recorded(env: EnvSettings, checkpoint: Checkpoint, name: str) -> tuple[EnvSettings, list[str]]:
+def _normalise_once(policy: Any, backend: Backend, settings: PolicySettings, name: str) -> None:
+    own = getattr(policy, "normalizer", None)
+    if own is None or not backend.normalizers:
+        return
+    theirs = backend.normalizers[0]
+    if settings.normalizer not in (None, "online"):
+        text = f"Observations are normalised twice: by {theirs.name}, and then by policy.normalizer."
+        policy.warnings.append(Notice("normalizer", text))
+    elif any(
+        isinstance(own, Standardize) and each.moments and own.equals(*each.moments) for each in backend.normalizers
+    ):
+        policy.normalizer = None
+        policy.assumptions.append(f"the environment's {theirs.name} has the same statistics, so they are applied once")
+    else:
+        raise InputError(
+            f"{name} normalises observations, and so does {theirs.name} in the environment",
+            "Name the environment without it. If the environment's statistics are those from training, use them alone:",
+            ["policy.normalizer=none"],
+        )
+
+
+def _with_recorded(settings: RunSettings, checkpoint: Checkpoint, name: str) -> tuple[EnvSettings, list[str]]:
     """The user's settings over those that the checkpoint records, and a note for each recorded one that applies."""
+    env, own = settings.env, settings.policy.wrappers
     for key, refusal in checkpoint.refused_env.items():
-        if getattr(env, key) in (None, {}):
+        if getattr(env, key) in (None, {}) and not (key == "wrappers" and own):
             raise refusal
     recorded = parse(EnvSettings, checkpoint.env, "env.")
+    if own:  # a recorded wrapper that is named as the policy's is not applied twice
+        others = [each for each in recorded.wrappers or [] if all(each["_target_"] != one["_target_"] for one in own)]
+        recorded = replace(recorded, wrappers=others or None)
     if env.id is None and recorded.id is None:
         raise InputError(
             f"{name} does not say which environment it plays", "Name it with env=, such as:", ["env=cartpole"]

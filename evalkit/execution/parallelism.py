@@ -35,6 +35,8 @@ def choose_parallelism(run: LoadedRun, episodes: int, observed: bool) -> Paralle
     if run.backend.traits.one_instance:
         return Parallelism(1, 1)
     workers = _workers_that_pay(run, episodes) if settings.workers == "auto" else settings.workers
+    if has_one_slot(run):
+        return Parallelism(min(workers, episodes), 1)
     if settings.num_envs == "auto":
         # Episodes of one length end together, and a last round that is part full would leave workers idle.
         rounds = max(1, round(episodes / (workers * auto_slots(run, observed))))
@@ -43,6 +45,11 @@ def choose_parallelism(run: LoadedRun, episodes: int, observed: bool) -> Paralle
         side_by_side = min(settings.num_envs, episodes)
     workers = min(workers, side_by_side)
     return Parallelism(workers, -(-side_by_side // workers))
+
+
+def has_one_slot(run: LoadedRun) -> bool:
+    """Whether a process can play only one episode at a time, whatever ``num_envs`` says."""
+    return run.spec.settings.env.instances == "alone" or run.policy.one_at_a_time
 
 
 def auto_slots(run: LoadedRun, observed: bool) -> int:
@@ -65,6 +72,9 @@ def _workers_that_pay(run: LoadedRun, episodes: int) -> int:
     env = run.backend.info
     longest = min(limit for limit in (env["time_limit"], env["max_steps"], _LONG_EPISODE) if limit)
     work_s = (
-        episodes * longest * env["frame_skip"] * (_CLASSIC_STEP_S if run.backend.traits.flat_cost else _OTHER_STEP_S)
+        episodes
+        * longest
+        * env["frame_skip"]
+        * (_CLASSIC_STEP_S if run.backend.traits.flat_cost and not run.policy.keeps_state else _OTHER_STEP_S)
     )
     return max(1, min(cpu_count(), int(work_s / _WORTH_A_WORKER_S[process_context().get_start_method()])))

@@ -13,3 +13,4 @@ class RunSpec:
     settings: RunSettings
     model: Any = None
     env: Any = None
+    baseline: Any = None  # a live policy or a Result

@@ -1,10 +1,8 @@
 """Which code produced a result: the versions of packages, and the hashes of the user's own modules."""
 
-import os
 import platform
 import re
 import sys
-import sysconfig
 from collections.abc import Iterable
 from functools import cache
 from importlib import metadata
@@ -12,6 +10,7 @@ from pathlib import Path
 
 from evalkit._util import VERSION
 from evalkit._util.files import sha256_of
+from evalkit._util.imports import is_installed
 from evalkit.core import plugins
 from evalkit.core.registry import BACKENDS, EVALUATORS
 from evalkit.settings.marks import Mark, texts_in, walk
@@ -63,25 +62,14 @@ def user_modules(settings: RunSettings, packages: Iterable[str] = ()) -> dict[st
     named = _named_packages(settings) | set(packages)
     if not named and not settings.policy.trust:
         return {}
-    folders = [sysconfig.get_path("stdlib"), *filter(_holds_installed_packages, sys.path)]
-    installed = tuple(folder + os.sep for folder in folders)
     hashes = {}
     for name, module in list(sys.modules.items()):
         package, file = name.partition(".")[0], getattr(module, "__dict__", {}).get("__file__")
-        if (
-            isinstance(file, str)
-            and package not in _NOT_THE_USERS
-            and (package in named or not file.startswith(installed))
-        ):
+        if isinstance(file, str) and package not in _NOT_THE_USERS and (package in named or not is_installed(file)):
             path = Path(file)
             if path.is_file():
                 hashes[str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)] = sha256_of(path)
     return hashes
-
-
-@cache
-def _holds_installed_packages(folder: str) -> bool:
-    return bool(folder) and any(Path(folder).glob("*.dist-info"))
 
 
 def _named_packages(settings: RunSettings) -> set[str]:

@@ -9,6 +9,7 @@ import torch
 from gymnasium import spaces
 
 from evalkit.core.episodes import Episodes
+from evalkit.execution.constant_inputs import constant_inputs
 from evalkit.execution.loaded import LoadedRun
 from evalkit.execution.versions import code_of_run
 from evalkit.rollout.isolation import isolated
@@ -47,13 +48,11 @@ class WorkerTask:
     Attributes:
         slots: How many it plays side by side.
         observers: The ``make`` of each ``WorkerObserver``.
-        probe_seed: If set, it checks afterwards that the environment honours this seed.
     """
 
     run: LoadedRun
     slots: int
     observers: Sequence[Callable[..., Any]] = ()
-    probe_seed: int | None = None
 
     def play(
         self,
@@ -69,11 +68,13 @@ class WorkerTask:
         sending = [make(run, partial(_send_observed, send, at)) for at, make in enumerate(self.observers)]
         array_device = array_device_for(run, bool(sending))
         ranges = [_OutputRange()] if _may_lack_scaling(run) else []
-        observers: list[Observer] = [*sending, *ranges]
+        constants = constant_inputs(run.policy)
+        observers: list[Observer] = [*sending, *ranges, *constants]
         schedule = EpisodeList(claim, send)
         with isolated(run.device.type):
             env = run.backend.batch(self.slots, array_device) if array_device else run.backend.batch(self.slots)
             env.on_call = on_call
+            env.reuses = env.reuses or run.spec.settings.env.instances == "alone"
             slots = Slots(env, run.policy, run.backend.info["max_steps"])
             try:
                 run_loop(slots, schedule, observers)
@@ -82,10 +83,8 @@ class WorkerTask:
                 for observer in sending:
                     observer.close()
                 schedule.flush()
-            if self.probe_seed is not None and run.backend.probe:
-                on_call(self.probe_seed)
-                env.warnings.update(run.backend.probe(self.probe_seed))
-                on_call(None)
+        env.warnings.update(each.warning for each in constants if each.have_varied)
+        env.warnings.update(run.policy.noticed())
         unit_outputs = any(seen.within_unit for seen in ranges)
         modules, device = code_of_run(run.spec.settings, run.checkpoint.format)[1], run.provenance["device"]
         send(WorkerStats(slots.policy_s, slots.env_s, sorted(env.warnings), modules, device, unit_outputs))
@@ -94,7 +93,9 @@ class WorkerTask:
 def array_device_for(run: LoadedRun, observed: bool) -> torch.device | None:
     """Where the environment's arrays live: beside the policy if that is on CUDA and nothing needs them on the host."""
     can = run.backend.traits.runs_on_device and run.policy.runs_on_device and run.device.type == "cuda"
-    return run.device if can and not observed and not _may_lack_scaling(run) else None
+    return (
+        run.device if can and not observed and not _may_lack_scaling(run) and not constant_inputs(run.policy) else None
+    )
 
 
 class _OutputRange:

@@ -29,11 +29,12 @@ def run_job(
     refresh: bool = False,
     executor: Executor | None = None,
     recorder: Any = None,
+    trials: dict[str, Any] | None = None,
 ) -> Result:
     """Evaluate one policy, resuming from and writing to ``settings.out`` if that is set.
 
     Whatever stops the run midway, Ctrl-C included, is raised again with the partial result, which has been written,
-    as its attribute ``result``. ``refresh`` is as for ``FolderStore``, and ``executor`` is a sweep's, if it has one.
+    as its attribute ``result``. ``refresh`` is as for ``FolderStore``, and ``executor`` and ``trials`` are a sweep's.
     """
     settings = spec.settings
     with ExitStack() as stack:
@@ -43,7 +44,7 @@ def run_job(
             comparable = spec.model is None and spec.env is None
             store = FolderStore(out, settings, comparable=comparable, refresh=refresh)
         executor = executor or stack.enter_context(open_executor(settings.executor))
-        return _evaluate(Evaluation(spec, store, progress, executor), out, recorder)
+        return _evaluate(Evaluation(spec, store, progress, executor, trials), out, recorder)
 
 
 def _evaluate(evaluation: Evaluation, out: Path | None, recorder: Any) -> Result:
@@ -90,11 +91,11 @@ def _write(result: Result, out: Path | None) -> None:
             write_result(result, out)
 
 
-def row_of(executor: Executor, job: Job, workers: Any) -> Row:
+def row_of(executor: Executor, trials: dict[str, Any], job: Job, workers: Any) -> Row:
     """Run a job whose ``out`` is set. Whatever goes wrong is in its row."""
     spec = RunSpec(replace(job.settings, workers=workers))
     try:
-        return result_row(job.folder, job.swept, run_job(spec, refresh=job.refresh, executor=executor))
+        return result_row(job.folder, job.swept, run_job(spec, refresh=job.refresh, executor=executor, trials=trials))
     except EvalkitError as error:
         return failed_row(job, error)
     except (Exception, SystemExit) as error:

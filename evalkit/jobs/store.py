@@ -6,6 +6,7 @@ from pathlib import Path
 from evalkit._util.errors import InputError, describe_exception, other_run, warnings_in, with_codes
 from evalkit._util.files import write_text, writing
 from evalkit.core.episodes import Episodes
+from evalkit.execution.spec import RunSpec
 from evalkit.jobs.identity import code_changes, file_changes, identity_of, setting_changes
 from evalkit.recording.paths import recordings_in
 from evalkit.results.files import EPISODES_FILE, JUNIT_FILE, RESULT_FILE, read_versioned_json
@@ -61,8 +62,12 @@ class FolderStore:
         with writing(self._out):
             append_to_journal(self._folder / _JOURNAL_FILE, episodes)
 
-    def variant(self, name: str, settings: RunSettings) -> "FolderStore":
-        return FolderStore(self._out / name, settings, comparable=self._comparable)
+    def forget(self) -> None:
+        with writing(self._out):
+            (self._folder / _JOURNAL_FILE).unlink(missing_ok=True)
+
+    def variant(self, name: str, spec: RunSpec) -> "FolderStore":
+        return FolderStore(self._out / name, spec.settings, comparable=spec.model is None and spec.env is None)
 
     def _check(self, refresh: bool) -> Provenance | None:
         run_file = self._folder / _RUN_FILE

@@ -38,7 +38,7 @@ class SweepFolder:
 
     def __init__(self, out: Path, progress: Progress | None, executor: Executor) -> None:
         self.out = out
-        self._executor = executor
+        self._executor, self._row_of = executor, partial(row_of, executor, {})
         self.rows: dict[str, Row] = {}
         self._progress = progress or (lambda finished, planned: None)
         self._finished = 0
@@ -53,12 +53,12 @@ class SweepFolder:
         self.rows |= {folder: empty_row(folder, job.swept, "interrupted") for folder, job in placed.items()}
         self._progress(self._finished, len(self.rows))
         for job in (job for folder, job in placed.items() if stored[folder]):
-            self._receive(job, row_of(self._executor, job, job.settings.workers))
+            self._receive(job, self._row_of(job, job.settings.workers))
         alike = defaultdict(list)
         for job in unplayed:
             alike[job.settings.device, job.settings.workers].append(job)
         for group in alike.values():
-            self._executor.map(partial(row_of, self._executor), group, group[0].settings, self._receive)
+            self._executor.map(self._row_of, group, group[0].settings, self._receive)
         return [self.rows[job.folder] for job in jobs]
 
     def _placed(self, job: Job) -> Job:
@@ -163,7 +163,7 @@ def _check_settings(jobs: Sequence[Job], executor: Executor) -> None:
 
     if any(job.settings.policy.path is None for job in jobs):
         raise InputError("no policy was given", "Name checkpoints with policy=GLOB, or try:", ["policy=random"])
-    for name in {job.settings.baseline for job in jobs} - {None, *preset_names("policy")}:
+    for name in {job.settings.baseline_policy.path for job in jobs} - {None, *preset_names("policy")}:
         if name and ":" not in name:
             require_exists(name)
     envs = {repr(job.settings.env): job.settings.env for job in jobs if job.settings.env.id}

@@ -9,14 +9,10 @@ from typing import Any
 import numpy as np
 
 from evalkit._util.errors import EvalkitError, InputError, describe_exception
-from evalkit._util.files import plain
 from evalkit.core.spaces import Tree, empty_batch, map_tree, supported_space
 from evalkit.envs.backend import Backend, Traits, describe_env
-from evalkit.envs.backends.gymnasium.probe import IGNORES_SEEDS
 from evalkit.envs.batched import BatchedEnv, Rows, SlotError, Step
 from evalkit.settings.env import EnvSettings
-
-_PROBED_STEPS = 8
 
 
 class _PluginEnv(BatchedEnv):
@@ -85,25 +81,4 @@ def open_backend(name: str, make: Callable[..., Any], settings: EnvSettings, sou
     info = describe_env(settings, str(settings.id), settings.kwargs, limit, limit, threshold)
     info["backend"] = name
     spaces = first.observation_space, first.action_space
-    return Backend(name, settings, info, *spaces, batch, Traits(), probe=partial(_probe, batch))
-
-
-def _probe(batch: Callable[[int], BatchedEnv], seed: int) -> list[str]:
-    """Plays the start of one seed alone, and again in another slot beside another episode."""
-    openings = []
-    for slots in (1, 2):
-        with closing(batch(slots)) as env:
-            actions, rows = copy.deepcopy(env.action_space), np.arange(slots)
-            actions.seed(seed)
-            try:
-                seen = [env.reset_slots(rows, seed + rows[::-1])]
-                for _ in range(_PROBED_STEPS):
-                    action = map_tree(lambda part, slots=slots: np.array([part] * slots), actions.sample())
-                    step = env.step_slots(rows, action)
-                    seen += [step.observation, step.reward]
-                    if (step.terminated | step.truncated).any():
-                        break
-            except SlotError:  # a random action may be illegal, which says nothing about seeding
-                return []
-            openings.append([plain(map_tree(lambda values: values[-1], each)) for each in seen])
-    return [] if all(one == other for one, other in zip(*openings, strict=False)) else [IGNORES_SEEDS]
+    return Backend(name, settings, info, *spaces, batch, Traits())

@@ -44,13 +44,16 @@ def read(name: str, load: Callable[..., Any], beside: Callable[..., Any], path: 
     if settings.activation:
         raise InputError(f"policy.activation does not apply to the format {name}", "Leave it out.")
 
-    def build(task: Any) -> Any:
+    def make(task: Any) -> Any:
         with calling(f"loading {path} as {name}", "Check that the file is whole, and is meant for this environment."):
             try:
                 model = load(path, task.observation_space, task.action_space)
             except _CUT_OFF as error:
                 with reading(path):
                     raise error
-        return policy_of(copied(model), task, settings)
+        return copied(model)
+
+    def build(task: Any) -> Any:
+        return policy_of(make(task), task, settings, lambda: make(task))
 
     return Checkpoint(format=name, build=build, side_files=tuple(filter(Path.exists, beside(path))))

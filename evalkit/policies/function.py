@@ -1,6 +1,7 @@
-"""Turns a plain function from one observation to one action into a policy."""
+"""Turns a function from one observation to one action, or an object with ``predict``, into a policy."""
 
-from contextlib import suppress
+import inspect
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -8,53 +9,69 @@ import torch
 from gymnasium import spaces
 from torch import Tensor, nn
 
-from evalkit._util.errors import Notice
 from evalkit.core.spaces import Tree, leaves, map_tree
 from evalkit.policies.network.heads import Direct, Gaussian, compose
 from evalkit.policies.network.models import require_bounds
-from evalkit.policies.network.policy import NetworkPolicy
-from evalkit.policies.task import Task, sample_observations
+from evalkit.policies.network.policy import NetworkPolicy, UserPolicy
+from evalkit.policies.task import Task
 from evalkit.settings.policy import Squash
 
-_KEEPS_STATE = Notice(
-    "policy_state",
-    "The policy object changes when it is called, and all episodes take turns calling it. If it remembers earlier "
-    "steps, the score is wrong. Put the memory into an RNN, GRU or LSTM layer, or a recurrent TorchRL actor.",
-)
+
+class _Caller:
+    """Calls the policy. ``predict`` gets what Stable-Baselines3's protocol has, as far as it takes that."""
+
+    def __init__(self, policy: Any, deterministic: bool) -> None:
+        self.policy = policy
+        self.wanted = (
+            None
+            if callable(policy) and not isinstance(policy, nn.Module)
+            else inspect.signature(policy.predict).parameters.keys()
+        )
+        self.deterministic, self.state, self.has_begun = deterministic, None, False
+
+    def __call__(self, observation: Any) -> Any:
+        if self.wanted is None:
+            return self.policy(observation)
+        offered = {
+            "state": self.state,
+            "episode_start": np.array([not self.has_begun]),
+            "deterministic": self.deterministic,
+        }
+        answer = self.policy.predict(
+            observation, **{name: offered[name] for name in [*self.wanted][1:] if name in offered}
+        )
+        self.has_begun = "episode_start" in self.wanted
+        is_pair = isinstance(answer, tuple) and len(answer) == 2 and ("state" in self.wanted or answer[1] is None)
+        action, self.state = answer if is_pair else (answer, None)
+        return action
 
 
 class _Function(nn.Module):
-    """Calls the function with an observation as the environment has it."""
+    """Hands over an observation as the environment has it."""
 
     batch_sizes = (1,)
 
-    def __init__(self, function: Any, task: Task) -> None:
+    def __init__(self, caller: _Caller, task: Task) -> None:
         super().__init__()
-        self.function = function
+        self.caller = caller
         self.action_space = task.action_space
 
     def forward(self, observation: Tree) -> Tensor:
-        action = self.function(map_tree(lambda values: values.cpu().numpy()[0], observation))
+        action = self.caller(map_tree(lambda values: values.cpu().numpy()[0], observation))
         parts = map_tree(lambda _, part: np.ravel(np.asarray(part, np.float64)), self.action_space, action)
-        return torch.from_numpy(np.concatenate(list(leaves(parts))))[None]
+        return torch.from_numpy(np.concatenate(list(leaves(parts))))[None].to(next(leaves(observation)).device)
 
 
-def function_policy(function: Any, task: Task, squash: Squash | None) -> NetworkPolicy:
-    """A policy that calls ``function(observation)`` for each slot in turn. The function must keep no state."""
+def function_policy(
+    policy: Any, task: Task, squash: Squash | None, make: Callable[[], Any] | None = None
+) -> NetworkPolicy:
+    """It is called for each slot in turn. ``make`` gives another like it."""
     require_bounds(task, squash)
     parts = [
         Gaussian(leaf, squash) if squash and isinstance(leaf, spaces.Box) else Direct(leaf)
         for leaf in leaves(task.action_space)
     ]
-    network = _Function(function, task)
-    policy = NetworkPolicy(task, network, compose(task.action_space, parts), encoder=nn.Identity(), is_user_module=True)
-    before = _attributes(function)
-    with suppress(Exception), torch.no_grad():  # prepare reports a function that fails
-        network(sample_observations(task.observation_space, 1))
-    if _attributes(function) != before:
-        policy.warnings.append(_KEEPS_STATE)
-    return policy
-
-
-def _attributes(function: Any) -> str:
-    return repr(getattr(getattr(function, "__self__", function), "__dict__", None))
+    caller, head = _Caller(policy, task.deterministic), compose(task.action_space, parts)
+    built = NetworkPolicy(task, _Function(caller, task), head, encoder=nn.Identity(), is_user_module=True)
+    built.source = UserPolicy(policy, make and (lambda: setattr(caller, "policy", make())))
+    return built

@@ -39,6 +39,8 @@ class Policy:
         noise_size: How many uniform numbers ``act`` needs for each slot.
         scaling_unknown: Box outputs are taken as they are, though they may be meant for [-1, 1].
         runs_on_device: ``act`` takes a batch of any size as tensors on its device, and gives an ``output``.
+        keeps_state: It is somebody's code that has been seen to remember things, and acts for one row after another.
+        one_at_a_time: It has one state, which cannot be set aside, so it must finish an episode before the next.
         width: The most float32 numbers that a step holds for one row.
         is_user_module: It runs somebody else's module, which may do anything with its data.
     """
@@ -47,6 +49,7 @@ class Policy:
     assumptions: list[str]
     warnings: list[str]
     needs_mask = scaling_unknown = runs_on_device = is_user_module = False
+    keeps_state = one_at_a_time = False
     noise_size = width = 0
 
     def __init__(self, task: Task) -> None:
@@ -59,6 +62,10 @@ class Policy:
             MisfitError: It cannot read the task's observations, or give its actions.
         """
         return self
+
+    def noticed(self) -> set[str]:
+        """Warnings that it has found cause for so far, in this process."""
+        return set()
 
     def initial_memory(self, slots: int) -> Memory:
         """The memory of ``slots`` episodes at their start."""

@@ -107,7 +107,7 @@ def find_architecture(prepared: NetworkPolicy, network: nn.Module) -> Architectu
     """
     weights = sum(tensor.numel() for _, tensor in named_tensors(network))
     fixed_sizes: tuple[int, ...] = getattr(network, "batch_sizes", ())
-    if prepared.uses_global_rng or fixed_sizes or weights > MAX_STACKED_WEIGHTS:
+    if prepared.uses_global_rng or prepared.keeps_state or fixed_sizes or weights > MAX_STACKED_WEIGHTS:
         return None
     network = network.eval().to(prepared.compute_device)
     count, generator = 3 * ROW_MULTIPLE, torch.Generator().manual_seed(0)

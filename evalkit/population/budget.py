@@ -14,13 +14,13 @@ from evalkit.core.episodes import UNKNOWN_SUCCESS, Episodes
 from evalkit.core.spaces import leaves, map_tree
 from evalkit.envs.backends.gymnasium.adapter import GymAdapter
 from evalkit.envs.batched import BatchedEnv, Rows, SlotError
+from evalkit.envs.hashing import observation_hashes
 from evalkit.policies.network.policy import NetworkPolicy
 from evalkit.policies.network.running_moments import Welford
 from evalkit.population.env_snapshots import Keeper
 from evalkit.population.settings import FitnessSettings
 from evalkit.population.stacking import StackedPolicy
 from evalkit.population.state import Lineage, Paused
-from evalkit.rollout.hashing import observation_hashes
 from evalkit.rollout.loop import run_loop
 from evalkit.rollout.observers import Observer, Transition
 from evalkit.rollout.slots import Slots
@@ -62,7 +62,12 @@ class _AgentSlots(Slots):
         self.names = names
         rules, has_statistics = round_.rules, isinstance(policy.normalizer, Welford)
         # Statistics are for life. Any other normaliser's memory is about the episode, and goes where that goes.
-        lasting = {"network": rules.mem_transfer, "normalizer": has_statistics}
+        lasting = {"network": rules.mem_transfer, "normalizer": has_statistics, "hidden": False}
+        if policy.keeps_state and (rules.mem_transfer or rules.env_transfer):
+            raise InputError(
+                f"agent {names[0]} keeps state in its own attributes or variables, which no later generation can take on",
+                "Keep its memory in an RNN, GRU or LSTM layer, or leave mem_transfer and env_transfer off.",
+            )
         carried = lasting | {"normalizer": has_statistics or rules.env_transfer}
         self.carried = [stage for stage in self.memory if carried.get(stage)]
         self._blank = {stage: start for stage, start in policy.initial_memory(1).items() if lasting.get(stage) is False}

@@ -7,8 +7,10 @@ from evalkit.views.result import entry_of
 
 
 def can_be_repeated(result: Result) -> bool:
-    """Not so if the policy was a Python object, or an agent whose episode depended on its lineage."""
-    return result.config["policy"]["path"] is not None and entry_of(result.evaluator).repeatable
+    """Not so if a policy was a Python object, or an agent whose episode depended on its lineage."""
+    baseline = result.config["baseline"]
+    is_live = str(baseline["path"] if isinstance(baseline, dict) else baseline).startswith("<")
+    return result.config["policy"]["path"] is not None and not is_live and entry_of(result.evaluator).repeatable
 
 
 def repeat_command(result: Result) -> str:

@@ -1,7 +1,7 @@
 """Keeps an evaluation and its caller from disturbing each other."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
@@ -22,10 +22,25 @@ def isolated(device: str = "cpu") -> Iterator[None]:
     precision = nullcontext() if device == "cpu" else _exact_cudnn()
     torch.set_num_threads(1)
     try:
-        with generators_kept(), torch.random.fork_rng(gpus), importable(Path.cwd()), precision:
+        with generators_kept(), torch.random.fork_rng(gpus), importable(Path.cwd()), precision, _plain_tensors():
             yield
     finally:
         torch.set_num_threads(threads)
+
+
+@contextmanager
+def _plain_tensors() -> Iterator[None]:
+    """Set aside the caller's autocast, default device and lowered precision of matrix products."""
+    with ExitStack() as stack:
+        for kind in filter(torch.is_autocast_enabled, ("cpu", "cuda", "mps")):
+            stack.enter_context(torch.autocast(kind, enabled=False))
+        if torch.get_default_device().type != "cpu":
+            stack.enter_context(torch.device("cpu"))
+        for matmul in (torch.backends.cuda.matmul, torch.backends.mkldnn.matmul):  # type: ignore[attr-defined]
+            if matmul.fp32_precision not in ("none", "ieee"):
+                stack.callback(setattr, matmul, "fp32_precision", matmul.fp32_precision)
+                matmul.fp32_precision = "ieee"
+        yield
 
 
 @contextmanager

@@ -14,7 +14,6 @@ from evalkit.core.spaces import Array, Tree, empty_batch, leaves, map_tree, put_
 from evalkit.envs.batched import BatchedEnv, Rows, SlotError, Step
 from evalkit.metrics.reducers import Tally
 from evalkit.policies.policy import Decision, Policy
-from evalkit.rollout.hashing import observation_hashes
 from evalkit.rollout.observers import Observer, Transition
 
 
@@ -62,7 +61,7 @@ class Slots:
         observation = self.env.reset_slots(rows, env_seed)
         self.env_s += perf_counter() - started
         self.playing[rows] = True
-        self.first_obs_hash[rows] = observation_hashes(observation)
+        self.first_obs_hash[rows] = self.env.start_hashes(rows, observation)
         if not keep_memory:
             self.clear_memory(rows)
         at = self.env.to_array(rows)
@@ -98,7 +97,7 @@ class Slots:
         if self.max_steps is not None:
             capped = (length + 1 >= self.max_steps) & ~ending
             step, ending = step._replace(truncated=step.truncated | capped), ending | capped
-            self.capped[rows] |= capped & running
+            self.capped[rows] |= (capped if step.capped is None else capped | step.capped) & running
         if observers:
             self._notify(observers, rows, observation, noise, mask, decision, step)
         self.returns[rows] += xp.where(running, step.reward, 0.0)

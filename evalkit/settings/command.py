@@ -23,7 +23,7 @@ def is_path(key: str) -> bool:
     group, _, name = (f"{key}.{SHORTHANDS[key]}" if key in SHORTHANDS else key).rpartition(".")
     if group == "evaluator" and name != "name":
         return any(name in marked(EVALUATORS[each].settings, Mark.PATH) for each in EVALUATORS.built_in)
-    owner = type(getattr(_DEFAULTS, group, None) if group else _DEFAULTS)
+    owner = type(getattr(_DEFAULTS, "policy" if group == "baseline" else group, None) if group else _DEFAULTS)
     return is_dataclass(owner) and name in marked(owner, Mark.PATH)
 
 
@@ -35,7 +35,8 @@ def assignment(key: str, value: Any) -> str:
 def command_for(config: Mapping[str, Any], effects: Mark, *more: str) -> str:
     """The command that gives those settings of a result's ``config`` that have these effects, and ``more``."""
     given = {key: config[key] for key in marked(RunSettings, effects) if key in config}
-    return shlex.join(["evalkit", "run", *_arguments(given, asdict(_DEFAULTS)), *more])
+    defaults = asdict(_DEFAULTS) | ({"baseline": asdict(_DEFAULTS.policy)} if given.get("baseline") else {})
+    return shlex.join(["evalkit", "run", *_arguments(given, defaults), *more])
 
 
 def _arguments(given: Mapping[str, Any], defaults: Mapping[str, Any], group: str = "") -> Iterator[str]:

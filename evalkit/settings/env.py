@@ -58,6 +58,8 @@ class EnvSettings:
     wrappers: Annotated[list[dict[str, Any]] | None, Mark.ARGUMENTS | Mark.CODE | Mark.RECORDABLE] = None
     # "auto" steps classic control as arrays; "gymnasium" always steps Gymnasium's own code. Or a plugin's.
     backend: Annotated[Literal["auto", "gymnasium"] | str, Alike({"auto", "gymnasium"})] = "auto"
+    # fresh: an instance for each episode; reused: for each slot; alone: one in a process. auto: as a trial finds safe.
+    instances: Literal["auto", "fresh", "reused", "alone"] = "auto"
     # Our own step limit; episodes that reach it are "capped". None: a default, if the environment has no limit.
     max_steps: int | None = None
     # Repeat each action this many times and sum the rewards. None: as the checkpoint records, or else once.
@@ -75,9 +77,13 @@ class EnvSettings:
     def __post_init__(self) -> None:
         require(self.max_steps is None or self.max_steps >= 1, "env.max_steps", "at least 1", self.max_steps)
         require(self.frame_skip is None or self.frame_skip >= 1, "env.frame_skip", "at least 1", self.frame_skip)
-        for wrapper in self.wrappers or []:
-            valid = isinstance(wrapper.get("_target_"), str)
-            require(valid, "each of env.wrappers", "like {_target_: gymnasium.wrappers.ClipAction}", wrapper)
+        require_wrappers(self.wrappers, "env.wrappers")
+
+
+def require_wrappers(wrappers: list[dict[str, Any]] | None, setting: str) -> None:
+    for wrapper in wrappers or []:
+        valid = isinstance(wrapper.get("_target_"), str)
+        require(valid, f"each of {setting}", "like {_target_: gymnasium.wrappers.ClipAction}", wrapper)
 
 
 def resolve_env(given: EnvSettings, beneath: EnvSettings) -> EnvSettings:

@@ -58,8 +58,8 @@ def setting_names(cls: type, prefix: str = "") -> Iterator[str]:
     """The dotted name of every setting in ``cls``."""
     for name, hint in _hints(cls).items():
         yield prefix + name
-        if isinstance(hint, type) and dataclasses.is_dataclass(hint):
-            yield from setting_names(hint, f"{prefix}{name}.")
+        for group in (each for each in _options(hint) if isinstance(each, type) and dataclasses.is_dataclass(each)):
+            yield from setting_names(group, f"{prefix}{name}.")
 
 
 def merge(base: Mapping[str, Any], override: Mapping[str, Any]) -> dict[str, Any]:

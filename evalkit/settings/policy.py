@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal
 
+from evalkit.settings.env import require_wrappers
 from evalkit.settings.marks import Mark
 
 Activation = Literal["relu", "tanh", "elu", "leaky_relu", "gelu", "silu", "selu", "mish", "sigmoid", "softplus", "none"]
@@ -30,3 +31,8 @@ class PolicySettings:
     kwargs: Annotated[dict[str, Any], Mark.ARGUMENTS] = field(default_factory=dict)
     # Allow loading to run code from the file.
     trust: Annotated[bool, Mark.NO_NUMBER] = False
+    # Like env.wrappers, but the policy's own: the task, the score and the pairing are taken beneath them.
+    wrappers: Annotated[list[dict[str, Any]] | None, Mark.ARGUMENTS | Mark.CODE] = None
+
+    def __post_init__(self) -> None:
+        require_wrappers(self.wrappers, "policy.wrappers")

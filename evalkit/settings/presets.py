@@ -38,6 +38,11 @@ def plugin_folders() -> list[Path]:
     return [each.value for each in plugins.additions("presets").values()]
 
 
+def assigned(key: str, value: Any) -> dict[str, Any]:
+    """The settings that ``key=value`` stands for. ``baseline=`` gives the path, beside which others may stand."""
+    return nested("baseline.path" if key == "baseline" and isinstance(value, str | PathLike) else key, value)
+
+
 def shorthand(group: str, value: str, presets: list[str]) -> dict[str, Any]:
     """The settings that ``group=value`` stands for when it is none of ``presets``."""
     if group not in SHORTHANDS:
@@ -60,5 +65,5 @@ def from_keywords(cls: type[T], keywords: Mapping[str, Any]) -> T:
         elif presets and isinstance(value, str | PathLike):
             layers.append(shorthand(key, fspath(value), presets))
         elif value is not None or not presets:
-            layers.append(nested(key.replace("__", "."), value))
+            layers.append(assigned(key.replace("__", "."), value))
     return parse(cls, reduce(merge, layers))

@@ -55,8 +55,8 @@ class RunSettings:
     workers: Annotated[int | Literal["auto"], Mark.NO_NUMBER] = "auto"
     # Fail the run when one reset or step takes longer than this.
     timeout_s: Annotated[float | None, Mark.NO_NUMBER] = None
-    # A checkpoint or result that gate.max_drop compares with.
-    baseline: Annotated[str | None, Mark.VERDICT | Mark.PATH] = None
+    # A checkpoint or result that gate.max_drop compares with. It takes the policy.* settings, and is then a group.
+    baseline: Annotated[str | PolicySettings | None, Mark.VERDICT | Mark.PATH] = None
     gate: Annotated[GateSettings, Mark.VERDICT] = field(default_factory=GateSettings)
     record: Annotated[RecordSettings, Mark.NO_NUMBER] = field(default_factory=RecordSettings)
     # The output folder. None: a new one under results/ on the command line, and no files from Python.
@@ -65,6 +65,9 @@ class RunSettings:
     overwrite: Annotated[bool, Mark.NO_NUMBER] = False
 
     def __post_init__(self) -> None:
+        if isinstance(own := self.baseline, PolicySettings):
+            require(own.path or own == PolicySettings(), "baseline", "named, if it is given settings", own.path)
+            object.__setattr__(self, "baseline", own.path if own == PolicySettings(own.path) else own)
         if self.evaluator.samples_actions:
             object.__setattr__(self, "deterministic", False)
         for name, most in (("episodes", MAX_EPISODES), ("num_envs", MAX_NUM_ENVS), ("workers", MAX_WORKERS)):
@@ -79,6 +82,11 @@ class RunSettings:
         require(self.evaluator.takes_gates or not gated, "evaluator", rule, self.evaluator.name)
         if self.env_seeds is not None:
             self._check_env_seeds(self.env_seeds)
+
+    @property
+    def baseline_policy(self) -> PolicySettings:
+        """The ``baseline.*`` settings. Their path is None if there is no baseline."""
+        return self.baseline if isinstance(self.baseline, PolicySettings) else PolicySettings(self.baseline)
 
     def _check_env_seeds(self, seeds: list[int]) -> None:
         require(1 <= len(seeds) <= MAX_EPISODES, "the number of env_seeds", f"from 1 to {MAX_EPISODES:,}", len(seeds))

@@ -4,7 +4,7 @@ from hypothesis import given, strategies as st
 from scipy import stats
 
 from evalkit.core.counter_rng import stream_keys, uniform
-from evalkit.rollout.hashing import observation_hashes
+from evalkit.envs.hashing import observation_hashes
 
 
 def test_streams_are_uniform_and_unrelated_across_seeds_steps_columns_and_names():

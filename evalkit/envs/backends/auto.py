@@ -31,7 +31,7 @@ def _classic(maker: EnvMaker, reference: Backend) -> Backend | None:
     if dynamics is None:
         return None
     batch = partial(ClassicEnv, dynamics, maker.info["time_limit"])
-    traits = Traits(flat_cost=True, runs_on_device=True, snapshots="arrays")
+    traits = Traits(is_known_safe=True, flat_cost=True, runs_on_device=True, snapshots="arrays")
     return replace(reference, name="vectorised", batch=batch, traits=traits)
 
 
@@ -50,4 +50,4 @@ def _locomotion(maker: EnvMaker, reference: Backend) -> Backend | None:
     def batch(slots: int) -> LocomotionEnv:
         return LocomotionEnv(dynamics(maker.make().env.unwrapped), maker.info["time_limit"], slots)
 
-    return replace(reference, name="vectorised", batch=batch, traits=Traits(snapshots="arrays"))
+    return replace(reference, name="vectorised", batch=batch, traits=Traits(is_known_safe=True, snapshots="arrays"))

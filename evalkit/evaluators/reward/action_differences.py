@@ -38,7 +38,12 @@ def action_differences(baseline: Evaluation, candidate: LoadedRun, plan: Plan) -
     same_spaces = all(
         getattr(ours.backend, s) == getattr(theirs.backend, s) for s in ("observation_space", "action_space")
     )
-    if not same_spaces or (theirs.policy.needs_mask and not ours.policy.needs_mask):
+    same_view = (ours.spec.settings.policy.wrappers or []) == (theirs.spec.settings.policy.wrappers or [])
+    if (
+        not (same_spaces and same_view)
+        or theirs.policy.one_at_a_time
+        or (theirs.policy.needs_mask and not ours.policy.needs_mask)
+    ):
         return None
     tallies: list[_Tally] = []
     steps = int(

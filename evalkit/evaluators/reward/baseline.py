@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -13,12 +14,14 @@ import numpy as np
 
 from evalkit._util.errors import EvalkitError, InputError
 from evalkit._util.files import plain
+from evalkit.checkpoints.formats.known import known_format
 from evalkit.execution.evaluation import Evaluation
 from evalkit.execution.spec import RunSpec
 from evalkit.results.compare.comparison import require_comparable
 from evalkit.results.compare.scores import Scores
 from evalkit.results.files import RESULT_FILE, load_result
 from evalkit.results.gates.checks import change_checks
+from evalkit.results.result import Result
 from evalkit.rollout.plan import Plan
 from evalkit.settings.gate import GateSettings
 from evalkit.settings.policy import PolicySettings
@@ -26,9 +29,9 @@ from evalkit.settings.run import SEED_LIMIT
 
 ACTION_EPISODES = 100
 
-_OWN_SETTINGS = (
-    "policy.* settings reach the baseline only if its file has the policy's extension. Otherwise evaluate it by "
-    "itself, and give that result as the baseline."
+THROUGH_WRAPPERS = (
+    "It is another kind of policy, and was played through env.wrappers that change observations or actions. If those "
+    "are the policy's own preprocessing, give them as policy.wrappers, or the baseline's score is not its own."
 )
 
 
@@ -72,18 +75,26 @@ class Baseline(ABC):
 
 def open_baseline(candidate: Evaluation) -> Baseline | None:
     """The baseline that the evaluation's settings name, if any."""
-    name = candidate.settings.baseline
-    if name is None:
+    given, live = candidate.settings.baseline_policy, candidate.spec.baseline
+    if given.path is None:
         return None
-    path = Path(name).expanduser()
-    is_result = path.suffix.lower() == ".json" or (path / RESULT_FILE).is_file()
-    return _Finished(candidate, name) if is_result else _Checkpoint(candidate, name)
+    path = Path(given.path).expanduser()
+    is_result = isinstance(live, Result) or _is_result(path)
+    if is_result and given != PolicySettings(given.path):
+        raise InputError(
+            f"{given.path} has been played, so baseline.* settings cannot reach it", "Give its checkpoint."
+        )
+    return _Finished(candidate, given.path) if is_result else _Checkpoint(candidate, given.path)
+
+
+def _is_result(path: Path) -> bool:
+    return (path.suffix.lower() == ".json" and not known_format(path)) or (path / RESULT_FILE).is_file()
 
 
 class _Finished(Baseline):
     def __init__(self, candidate: Evaluation, name: str) -> None:
         super().__init__(candidate, name)
-        self._result = load_result(name)
+        self._result = candidate.spec.baseline or load_result(name)
         self._scores = Scores.of_result(name, self._result)
 
     def adjust(self, plan: Plan) -> Plan:
@@ -115,10 +126,12 @@ class _Checkpoint(Baseline):
         env = settings.env
         if env.id is None and candidate.spec.env is None:
             env = replace(env, id=candidate.provenance["env"]["id"])
-        policy = _policy_settings(settings.policy, name)
+        policy = _policy_settings(settings.policy, settings.baseline_policy)
+        if candidate.spec.baseline is not None:
+            policy = replace(settings.baseline_policy, path=None)
         own = replace(settings, env=env, policy=policy, baseline=None, gate=GateSettings())
         with self._blamed():
-            self._evaluation = candidate.variant("baseline", RunSpec(own, None, candidate.spec.env))
+            self._evaluation = candidate.variant("baseline", RunSpec(own, candidate.spec.baseline, candidate.spec.env))
         self._actions: dict[str, Any] | None = None
 
     def scores(self, plan: Plan) -> Scores:
@@ -128,8 +141,20 @@ class _Checkpoint(Baseline):
         with self._blamed():
             self._actions = self._evaluation.cached(f"actions {key}", lambda: self._watch(watched))
             episodes = self._evaluation.play(plan)
-        provenance = self._evaluation.provenance
-        return replace(Scores.of_episodes(self._name, episodes, provenance["env"]), warnings=provenance["warnings"])
+            provenance, theirs = self._evaluation.provenance, self._candidate.provenance["policy"]
+            warnings = list(provenance["warnings"])
+            is_other_kind = provenance["policy"]["format"] not in (theirs["format"], "random") or (
+                theirs["format"] in ("factory", "python") and provenance["policy"]["path"] != theirs["path"]
+            )
+            if is_other_kind and provenance["env"]["wrappers"] and self._evaluation.cached("wrapped", self._is_wrapped):
+                warnings.append(THROUGH_WRAPPERS)
+        return replace(Scores.of_episodes(self._name, episodes, provenance["env"]), warnings=warnings)
+
+    def _is_wrapped(self) -> bool:
+        from evalkit.rollout.isolation import isolated
+
+        with isolated():
+            return self._evaluation.load().backend.wrappers_reach_the_policy()
 
     def details(self) -> dict[str, Any]:
         return {"policy": self._evaluation.provenance["policy"], "actions": self._actions}
@@ -145,13 +170,12 @@ class _Checkpoint(Baseline):
 
     @contextmanager
     def _blamed(self) -> Iterator[None]:
-        """Say that a failure is the baseline's, and drop advice that would change the candidate instead."""
+        """Say that a failure is the baseline's, and turn advice on its settings to the baseline's."""
         try:
             yield
         except EvalkitError as error:
             error.message = f"baseline: {error.message}"
-            if any(fix.startswith("policy.") and fix != "policy.trust=true" for fix in error.retry_with):
-                error.hint, error.retry_with = f"{error.hint} {_OWN_SETTINGS}".strip(), ()
+            error.retry_with = tuple(re.sub(r"^policy\.", "baseline.", fix) for fix in error.retry_with)
             raise
 
 
@@ -159,12 +183,21 @@ def _unplayed(name: str, plan: Plan, env: Mapping[str, Any]) -> Scores:
     return Scores(name, np.zeros(len(plan)), env, plan.env_seed)
 
 
-def _policy_settings(candidate: PolicySettings, path: str) -> PolicySettings:
+def _policy_settings(candidate: PolicySettings, given: PolicySettings) -> PolicySettings:
+    """``baseline.*``, over whatever carries over from ``policy.*``."""
+    carried = _carried_over(candidate, str(given.path))
+    own = {name: value for name, value in vars(given).items() if value != getattr(PolicySettings(given.path), name)}
+    if given.weights:  # then its path is a factory
+        carried = replace(carried, path=given.path)
+    return replace(carried, **own | {"kwargs": carried.kwargs | given.kwargs})
+
+
+def _carried_over(candidate: PolicySettings, path: str) -> PolicySettings:
     """The candidate's settings describe its file, so they carry over only to another file of that kind."""
     suffix = Path(path).suffix
     if path == candidate.path and candidate.weights is None:
         return candidate
-    if not suffix or suffix != Path(candidate.weights or candidate.path or "").suffix:
+    if not suffix or ":" in suffix or suffix != Path(candidate.weights or candidate.path or "").suffix:
         return PolicySettings(path, trust=candidate.trust)
     # A file of observation statistics belongs to one checkpoint.
     shared = replace(candidate, normalizer=candidate.normalizer if candidate.normalizer in ("none", "online") else None)

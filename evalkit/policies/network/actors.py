@@ -12,8 +12,9 @@ from evalkit._util.errors import describe_exception
 from evalkit.core.spaces import Tree, leaves, map_tree
 from evalkit.policies.network.heads import Direct, Gaussian, Head, compose, usual_head
 from evalkit.policies.network.models import require_bounds
-from evalkit.policies.network.policy import NetworkPolicy
+from evalkit.policies.network.policy import NetworkPolicy, UserPolicy
 from evalkit.policies.network.recurrent import Recurrent
+from evalkit.policies.state.hidden import HiddenState
 from evalkit.policies.task import MisfitError, Task, sample_observations
 from evalkit.settings.policy import Squash
 from evalkit.tensors.tensordicts import action_keys, key_list, observation_keys, write_tree
@@ -30,7 +31,7 @@ class _Actor(Recurrent):
         self.classes = int(task.observation_space.n) if one_hot else 0  # type: ignore[attr-defined]
         self.interaction = InteractionType.DETERMINISTIC if task.deterministic else InteractionType.RANDOM
         self.state_shapes: dict[Any, torch.Size] = {}
-        with torch.no_grad():
+        with torch.no_grad(), HiddenState(actor, actor).lent():
             first = self.call(_ActorFeatures()(sample_observations(task.observation_space, 2)), torch.zeros(2, 1))
         self.sample_actions = [first[key].reshape(2, -1) for key in self.action_keys]
         carried = first.get("next", TensorDict())
@@ -75,6 +76,7 @@ def actor_policy(
     parts = [_head(*pair, squash) for pair in zip(leaves(task.action_space), network.sample_actions, strict=True)]
     head = compose(task.action_space, parts)
     policy = NetworkPolicy(task, network, head, encoder=_ActorFeatures(), normalizer=normalizer, is_user_module=True)
+    policy.source = UserPolicy(actor)
     if squash is None and any(isinstance(part, Gaussian) for part in parts):
         policy.assumptions.append("the actor's action is clipped to the bounds (policy.squash changes that)")
     return policy

@@ -64,6 +64,15 @@ def consistent_sizes(forward: Forward, samples: Tree, candidates: Sequence[int])
     return tuple(sorted(consistent)) if candidates[0] in consistent else ()
 
 
+def repeats(forward: Forward, samples: Tree, sizes: Sequence[int]) -> bool:
+    """Whether the samples get the same results again, in the opposite order. A failure tells nothing."""
+    backwards = torch.arange(len(next(leaves(samples)))).flip(0)
+    with suppress(Exception):
+        first, again = (run_batched(forward, each, sizes) for each in (samples, take_rows(samples, backwards)))
+        return all(map(same_bits, first, take_rows(again, backwards)))
+    return True
+
+
 def treats_rows_apart(forward: Forward, samples: Tree) -> bool:
     """Whether rows get about the same results together as alone."""
     few = take_rows(samples, slice(_MIN_CHECKED_ROWS))

@@ -189,7 +189,7 @@ class Direct(_LeafHead):
 
     def illegal(self, output: Tensor) -> Tensor | None:
         if isinstance(self.space, spaces.Box):
-            return None
+            return None if self.action_dtype.is_floating_point else (output % 1 != 0).any(1)
         choice = output - self.first
         return ((choice < 0) | (choice >= self.count) | (choice != choice.floor())).any(1)
 

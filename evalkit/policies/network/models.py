@@ -1,7 +1,8 @@
 """Turns a whole model, which says nothing of what its inputs and outputs mean, into a policy."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from typing import Any
 
 import torch
@@ -12,9 +13,10 @@ from torch.distributions import Distribution
 from evalkit._util.errors import EvalkitError, InputError, describe_exception
 from evalkit.core.spaces import Tree, leaves, map_tree
 from evalkit.policies.network.features import FlatFeatures, FloatFeatures
-from evalkit.policies.network.heads import Direct, Gaussian, Head, usual_head
+from evalkit.policies.network.heads import Bernoulli, Direct, Gaussian, Head, usual_head
 from evalkit.policies.network.layers import around_one_rnn, flat_layers
-from evalkit.policies.network.policy import NetworkPolicy
+from evalkit.policies.network.policy import NetworkPolicy, UserPolicy
+from evalkit.policies.state.hidden import HiddenState
 from evalkit.policies.task import MisfitError, Task, sample_observations
 from evalkit.settings.policy import Squash
 
@@ -24,9 +26,9 @@ _NO_ACTION = re.compile(r"(state_?)?values?|v|vf|critic|entropy|log_?prob\w*|\w*
 
 
 class _OneOutput(nn.Module):
-    """One of a model's outputs, as [batch, width]."""
+    """One of a model's outputs, as [batch, width]. If it is probabilities, that function makes them logits."""
 
-    def __init__(self, model: nn.Module, name: str, probabilities: bool) -> None:
+    def __init__(self, model: nn.Module, name: str, probabilities: Callable[[Tensor], Tensor] | None) -> None:
         super().__init__()
         self.model = model
         self.name = name
@@ -35,7 +37,7 @@ class _OneOutput(nn.Module):
 
     def forward(self, features: Tree) -> Tensor:
         output = _outputs(self.model, features)[self.name].float()
-        return output.log() if self.probabilities else output
+        return self.probabilities(output) if self.probabilities else output
 
 
 class _InDouble(nn.Module):
@@ -62,6 +64,13 @@ class _Unbatched(nn.Module):
         return self.model(map_tree(lambda part: part.squeeze(0), features))
 
 
+class _OneRow(_Unbatched):
+    """A model that keeps the state of one episode."""
+
+    def forward(self, features: Tree) -> Any:
+        return self.model(features)
+
+
 def model_policy(
     model: nn.Module, task: Task, squash: Squash | None, normalizer: nn.Module | None = None, key: str | None = None
 ) -> NetworkPolicy:
@@ -70,20 +79,30 @@ def model_policy(
     The model is offered float32 observations in their own shape, then as they are, then flattened and one-hot.
     ``key`` chooses an output by its name, or by its position from 0.
     """
-    model = _for_float32_inputs(model.eval())
+    source, model = UserPolicy(model), _for_float32_inputs(model.eval())
     if recurrent := around_one_rnn(list(flat_layers(model))):
         require_bounds(task, squash)
         policy = NetworkPolicy(task, recurrent, usual_head(task.action_space, squash or "clip"), normalizer=normalizer)
+        policy.is_user_module = not all(type(each).__module__.startswith("torch.nn.") for each in model.modules())
+        policy.source = source
         policy.assumptions.append("the recurrent layer takes one step at a time, from a zero state in each episode")
         policy.scaling_unknown = isinstance(policy.head, Gaussian) and squash in (None, "clip", "none")
         return policy
-    model, encoder, outputs = _find_inputs(model, task)
+    hidden = HiddenState(model, source.policy)
+    model, encoder, outputs = _find_inputs(model, task, hidden)
     if key is not None and key not in outputs:
         raise InputError(f"policy.key={key} names none of the model's outputs", f"They are: {', '.join(outputs)}.")
     chosen, head = _find_head(outputs if key is None else {key: outputs[key]}, task, squash)
     output = outputs[chosen]
     is_box = isinstance(head, Gaussian)
-    probabilities = not is_box and not isinstance(head, Direct) and _look_like_probabilities(output)
+    probabilities: Callable[[Tensor], Tensor] | None = None
+    if isinstance(head, Bernoulli):
+        # Logits may lie from 0 to 1 by chance, but hardly for far larger observations too.
+        far = map_tree(lambda part: 100 * part, encoder(sample_observations(task.observation_space, len(output))))
+        both = torch.cat([output, _tried(model, far, hidden)[chosen]])
+        probabilities = torch.logit if ((both >= 0) & (both <= 1)).all() else None
+    elif not is_box and not isinstance(head, Direct) and _look_like_probabilities(output):
+        probabilities = torch.log
     layers = list(flat_layers(model))
     stock = all(type(layer).__module__.startswith("torch.nn.") for layer in layers)
     is_chain = stock and bool(layers) and type(layers[-1]) is nn.Linear
@@ -93,6 +112,7 @@ def model_policy(
     else:
         network = _OneOutput(model, chosen, probabilities)
         policy = NetworkPolicy(task, network, head, encoder=encoder, normalizer=normalizer, is_user_module=True)
+        policy.source = source
     name = f"output {chosen} (of {', '.join(outputs)}; policy.key picks one)" if len(outputs) > 1 else "the output"
     if is_box and squash is None:
         policy.assumptions.append(f"{name} is the action, clipped to the bounds (policy.squash changes that)")
@@ -129,6 +149,12 @@ def _outputs(model: nn.Module, features: Tree) -> dict[str, Tensor]:
     return {name or "0": part.reshape(rows, -1) for name, part in tensors if rows == 1 or part.shape[:1] == (rows,)}
 
 
+def _tried(model: nn.Module, features: Tree, hidden: HiddenState) -> dict[str, Tensor]:
+    """The outputs at the start of an episode."""
+    with torch.no_grad(), hidden.lent():
+        return {name: part.clone() for name, part in _outputs(model, features).items()}
+
+
 def _tensors(output: Any, name: str) -> Iterator[tuple[str, Tensor]]:
     if isinstance(output, Tensor):
         yield name, output
@@ -141,7 +167,7 @@ def _tensors(output: Any, name: str) -> Iterator[tuple[str, Tensor]]:
             yield from _tensors(part, f"{name}.{key}" if name else str(key))
 
 
-def _find_inputs(model: nn.Module, task: Task) -> tuple[nn.Module, nn.Module, dict[str, Tensor]]:
+def _find_inputs(model: nn.Module, task: Task, hidden: HiddenState) -> tuple[nn.Module, nn.Module, dict[str, Tensor]]:
     """The model as it has to be called, the encoder that it accepts, and its outputs on some observations."""
     space = task.observation_space
     encoders = [FloatFeatures(), nn.Identity(), FlatFeatures(space)]
@@ -150,13 +176,15 @@ def _find_inputs(model: nn.Module, task: Task) -> tuple[nn.Module, nn.Module, di
     failures = []
     ways = [(model, rows) for rows in getattr(model, "batch_sizes", ())]
     for called, rows in ways or [(model, _SAMPLE_ROWS), (_Unbatched(model), 1), (model, 1)]:
+        if hidden.is_seen and not ways and isinstance(called, _Unbatched):  # it gets one row at a time in any case
+            with suppress(MisfitError):
+                return _find_inputs(_OneRow(model), task, hidden)
         for encoder in encoders:
             try:
-                with torch.no_grad():
-                    features = encoder(sample_observations(space, rows))
-                    outputs = _outputs(called, features)
-                    if not ways and rows > 1 and _mixes_rows(called, features, outputs):
-                        break
+                features = encoder(sample_observations(space, rows))
+                outputs = _tried(called, features, hidden)
+                if not ways and rows > 1 and (hidden.is_seen or _mixes_rows(called, features, outputs, hidden)):
+                    break
             except EvalkitError:
                 raise
             except Exception as error:
@@ -168,7 +196,7 @@ def _find_inputs(model: nn.Module, task: Task) -> tuple[nn.Module, nn.Module, di
     raise MisfitError(f"  it fails on the environment's observations: {failures[0]}")
 
 
-def _mixes_rows(model: nn.Module, features: Tree, outputs: dict[str, Tensor]) -> bool:
+def _mixes_rows(model: nn.Module, features: Tree, outputs: dict[str, Tensor], hidden: HiddenState) -> bool:
     """Whether the last row's outputs change with the other rows, and not by chance."""
 
     def agrees(others: dict[str, Tensor]) -> bool:
@@ -176,7 +204,7 @@ def _mixes_rows(model: nn.Module, features: Tree, outputs: dict[str, Tensor]) ->
         return all(torch.allclose(*pair, rtol=1e-3, atol=1e-4, equal_nan=True) for pair in pairs)
 
     last_only = map_tree(lambda part: part[-1:].repeat_interleave(len(part), 0), features)
-    return not agrees(_outputs(model, last_only)) and agrees(_outputs(model, features))
+    return not agrees(_tried(model, last_only, hidden)) and agrees(_tried(model, features, hidden))
 
 
 def _find_head(outputs: dict[str, Tensor], task: Task, squash: Squash | None) -> tuple[str, Head]:

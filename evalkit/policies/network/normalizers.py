@@ -33,6 +33,13 @@ class Standardize(nn.Module):
                 "Give sound ones with policy.normalizer=FILE.",
             )
 
+    def equals(self, mean: np.ndarray, scale: np.ndarray) -> bool:
+        """Whether it does what ``(x - mean) / scale`` does."""
+        pairs = [
+            (own.cpu().numpy().ravel(), np.ravel(other)) for own, other in ((self.mean, mean), (self.scale, scale))
+        ]
+        return self.clip == math.inf and all(a.shape == b.shape and np.allclose(a, b, 1e-6, 1e-9) for a, b in pairs)
+
     def forward(self, observation: Tensor) -> Tensor:
         return (observation - self.mean).div_(self.scale).clamp_(-self.clip, self.clip).float()
 

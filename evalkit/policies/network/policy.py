@@ -1,7 +1,8 @@
 """The policy that every checkpoint becomes."""
 
+from collections.abc import Callable
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
@@ -12,7 +13,7 @@ from torch import Tensor, nn
 from torchrl.data import Unbounded
 from torchrl.envs import TensorDictPrimer
 
-from evalkit._util.errors import EvalkitError, Notice, describe_exception
+from evalkit._util.errors import EvalkitError, InputError, Notice, describe_exception
 from evalkit.core.spaces import Array, Tree, leaves, map_tree, take_rows
 from evalkit.policies.network import batching
 from evalkit.policies.network.features import FlatFeatures
@@ -20,22 +21,31 @@ from evalkit.policies.network.fuse_layers import rewrite
 from evalkit.policies.network.heads import Head
 from evalkit.policies.network.recurrent import Recurrent
 from evalkit.policies.policy import Decision, Memory, Policy
+from evalkit.policies.state.hidden import HiddenState
 from evalkit.policies.task import MisfitError, Task, sample_observations
 from evalkit.tensors.global_rng import CPU, GeneratorStates, seed_generators
 from evalkit.tensors.tensordicts import action_keys, key_list, observation_keys, read_tree, write_tree
 
 _LARGE_WEIGHT_COUNT = 1_000_000
 _LARGE_OBSERVATION_SIZE = 1024
+_FEW_ROWS, _SOME_ROWS = 2, 16
 _USES_GLOBAL_RNG = Notice(
     "policy_samples",
     "The policy samples inside its own graph, so its actions may be random despite deterministic=true. "
     "Export the mean or argmax to score its most likely actions.",
 )
 _UNREPEATABLE = Notice(
-    "policy_state",
-    "The policy answers the same observation differently each time: it samples, or keeps state, in a way that evalkit "
-    "cannot seed. Episodes will not repeat, and may depend on num_envs and workers.",
+    "unrepeatable",
+    "The policy answers the same observation differently each time: it samples in a way that evalkit cannot seed. "
+    "Episodes will not repeat, and may depend on num_envs and workers.",
 )
+
+
+class UserPolicy(NamedTuple):
+    """The user's own object behind a network, and how to put a new one in its place, if that can be done."""
+
+    policy: Any
+    renew: Callable[[], None] | None = None
 
 
 class NetworkPolicy(Policy, TensorDictModuleBase):
@@ -73,6 +83,19 @@ class NetworkPolicy(Policy, TensorDictModuleBase):
         self.compute_device = CPU
         self.batch_sizes: tuple[int, ...] | None = None
         self.uses_global_rng = False
+        self.source = UserPolicy(network)
+        self.hidden: HiddenState | None = None
+
+    @property
+    def keeps_state(self) -> bool:  # type: ignore[override]
+        return self.hidden is not None and self.hidden.is_seen
+
+    @property
+    def one_at_a_time(self) -> bool:  # type: ignore[override]
+        return self.hidden is not None and self.hidden.one_at_a_time
+
+    def noticed(self) -> set[str]:
+        return self.hidden.warnings if self.hidden else set()
 
     @cached_property
     def samples(self) -> bool:
@@ -92,6 +115,9 @@ class NetworkPolicy(Policy, TensorDictModuleBase):
             self.float()  # Metal has no float64
         self.to(device)
         self.compute_device = device
+        if self.is_user_module:
+            self.hidden = HiddenState(self.network, *self.source)
+            self.hidden.is_seen |= self.hidden.has_reset and not isinstance(self.source.policy, nn.Module)
         with torch.no_grad():
             self._choose_batch_sizes(most_rows)
         widths = [len(weight) for weight in (*self.network.parameters(), *self.network.buffers()) if weight.ndim > 1]
@@ -101,13 +127,34 @@ class NetworkPolicy(Policy, TensorDictModuleBase):
 
     def initial_memory(self, slots: int) -> Memory:
         stages = {"normalizer": self.normalizer, "network": self.network}
-        return {
+        own = {"hidden": np.full(slots, None)} if self.hidden else {}
+        return own | {
             name: stage.initial_memory().to(self.compute_device).repeat(slots, 1)
             for name, stage in stages.items()
             if isinstance(stage, Recurrent)
         }
 
     def act(self, observation: Tree, memory: Memory, noise: Array | None = None, mask: Array | None = None) -> Decision:
+        hidden = self.hidden
+        if hidden is None:
+            return self._act(observation, memory, noise, mask)
+        hidden.catch_up()
+        if not hidden.is_seen:
+            hidden.current = None
+            decision = self._act(observation, memory, noise, mask)
+            if not hidden.is_seen:
+                return decision
+            self.batch_sizes = getattr(self.network, "batch_sizes", ())[:1] or (1,)  # and this step is taken again
+        own, rows = memory["hidden"].copy(), []
+        for row in range(len(own)):
+            hidden.current, one = own[row], slice(row, row + 1)
+            given = (part if part is None else part[one] for part in (noise, mask))
+            rows.append(self._act(take_rows(observation, one), take_rows(memory, one), *given))
+            own[row] = hidden.current
+        joined = Decision(*map_tree(_joined, *rows))
+        return joined._replace(memory=joined.memory | {"hidden": own})
+
+    def _act(self, observation: Tree, memory: Memory, noise: Array | None, mask: Array | None) -> Decision:
         inputs, memory = self._network_inputs(map_tree(self._tensor, observation), memory)
         if self.uses_global_rng:
             assert noise is not None
@@ -129,21 +176,24 @@ class NetworkPolicy(Policy, TensorDictModuleBase):
     def forward(self, tensordict: TensorDictBase) -> TensorDictBase:
         """Act on a TensorDict with one batch axis. Memory needs ``make_tensordict_primer``'s transform."""
         rows = len(tensordict)
+        if self.keeps_state:
+            raise InputError("a TensorDict cannot carry the state that this policy keeps in its own objects")
         memory = self.initial_memory(rows)
         if "memory" in tensordict:
             starting = tensordict.get("is_init", torch.zeros(rows, 1, dtype=torch.bool))
-            memory = {name: torch.where(starting, start, tensordict["memory", name]) for name, start in memory.items()}
+            memory |= {name: torch.where(starting, memory[name], kept) for name, kept in tensordict["memory"].items()}
         observation = read_tree(tensordict, observation_keys(self.task.observation_space))
         noise = torch.rand(rows, self.noise_size, dtype=torch.float64)
         with torch.no_grad():
             decision = self.act(observation, memory, noise, tensordict.get("action_mask") if self.needs_mask else None)
         write_tree(tensordict, action_keys(self.task.action_space), decision.action)
-        return tensordict.update({("next", "memory", name): state for name, state in decision.memory.items()})
+        return tensordict.update({("next", "memory", name): state for name, state in _tensors(decision.memory)})
 
     def make_tensordict_primer(self) -> TensorDictPrimer:
         """The transform with which a TorchRL env carries this policy's memory; add ``InitTracker`` too."""
         specs = {
-            ("memory", name): Unbounded(row.shape[1:], dtype=row.dtype) for name, row in self.initial_memory(1).items()
+            ("memory", name): Unbounded(row.shape[1:], dtype=row.dtype)
+            for name, row in _tensors(self.initial_memory(1))
         }
         return TensorDictPrimer(specs, expand_specs=True)
 
@@ -169,6 +219,12 @@ class NetworkPolicy(Policy, TensorDictModuleBase):
     def _run_network(self, inputs: dict[str, Tree]) -> tuple[Tensor, ...]:
         if "seed" in inputs:
             seed_generators(int(inputs["seed"][0] * 2**53), self.compute_device)
+        if self.hidden is None:
+            return self._call(inputs)
+        with self.hidden.lent():
+            return tuple(output.clone() for output in self._call(inputs))
+
+    def _call(self, inputs: dict[str, Tree]) -> tuple[Tensor, ...]:
         if "memory" in inputs:
             return self.network(inputs["features"], inputs["memory"])
         return (self.network(inputs["features"]),)
@@ -179,6 +235,8 @@ class NetworkPolicy(Policy, TensorDictModuleBase):
         fallback = fixed[:1] or (1,)
         generators = GeneratorStates.now(self.compute_device)
         samples = self._try_out(batching.sample_count(candidates), fallback)
+        if self.hidden:  # only now are the generators of its own known
+            batching.run_batched(self._run_network, take_rows(samples, slice(1)), fallback)
         # All that can be done for a network that draws its own random numbers is to seed them for each row.
         self.uses_global_rng = generators != GeneratorStates.now(self.compute_device)
         if self.uses_global_rng:
@@ -186,16 +244,20 @@ class NetworkPolicy(Policy, TensorDictModuleBase):
             samples["seed"] = torch.linspace(0.1, 0.9, len(next(leaves(samples))))
             if self.task.deterministic:
                 self.warnings.append(_USES_GLOBAL_RNG)
-        elif self.compute_device != CPU and not fixed:
+        elif self.compute_device != CPU and not fixed and not self.keeps_state:
             # A GPU takes any batch whole, unless somebody else's module fails on batches or mixes their rows.
             if not self.is_user_module or batching.treats_rows_apart(self._run_network, samples):
                 return
             candidates = fallback
-        self.batch_sizes = batching.consistent_sizes(self._run_network, samples, candidates)
-        if not self.batch_sizes:
-            self.batch_sizes = fallback
-            if not batching.consistent_sizes(self._run_network, samples, fallback):
-                self.warnings.append(_UNREPEATABLE)
+        sizes = () if self.keeps_state else batching.consistent_sizes(self._run_network, samples, candidates)
+        self.batch_sizes = fallback if self.keeps_state or not sizes else sizes
+        if not sizes:
+            few = take_rows(samples, slice(_FEW_ROWS if self.keeps_state else _SOME_ROWS))
+            while not batching.repeats(self._run_network, few, fallback):
+                if not (self.hidden and self.hidden.expect_opaque_state()):
+                    self.warnings.append(_UNREPEATABLE)
+                    break
+                few = take_rows(samples, slice(_FEW_ROWS))
 
     def _is_large(self) -> bool:
         observation_size = spaces.flatdim(self.task.observation_space)
@@ -215,3 +277,11 @@ class NetworkPolicy(Policy, TensorDictModuleBase):
         if output.shape[1:] != (self.head.width,):
             raise MisfitError.between(self.task, "the same", f"outputs of shape {tuple(output.shape[1:])}")
         return samples
+
+
+def _joined(*parts: Any) -> Any:
+    return None if parts[0] is None else torch.cat(parts) if isinstance(parts[0], Tensor) else np.concatenate(parts)
+
+
+def _tensors(memory: Memory) -> list[tuple[str, Tensor]]:
+    return [(name, state) for name, state in memory.items() if name != "hidden"]

@@ -29,13 +29,20 @@ def encoder(saved: SavedModel, space: Space) -> nn.Module:
         if isinstance(own, spaces.Dict):
             return _EachKey({key: encode(part, given[key]) for key, part in own.items()})  # type: ignore[index]
         if _is_flat(own):
-            return FlatFeatures(given)
+            return FlatFeatures(without_start(given))
         scaled = is_image(own) and saved.options.get("normalize_images", True)
         return (
             _Image(given.shape != own.shape, 255.0 if scaled else 1.0) if len(own.shape or ()) == 3 else FloatFeatures()
         )
 
     return encode(saved.observation_space, space)
+
+
+def without_start(space: Space) -> Space:
+    """SB3 ignores a space's start: it takes a value for an index, and sends an index as the action."""
+    if isinstance(space, spaces.Discrete):
+        return spaces.Discrete(space.n)
+    return spaces.MultiDiscrete(space.nvec, space.dtype) if isinstance(space, spaces.MultiDiscrete) else space
 
 
 def extractor_name(saved: SavedModel) -> str:

@@ -7,6 +7,7 @@ import numpy as np
 from gymnasium import spaces
 from gymnasium.spaces import Space
 
+from evalkit._util.errors import Notice
 from evalkit.checkpoints.formats.sb3.saved import SavedModel
 from evalkit.checkpoints.formats.sb3.zoo import ATARI, FRAME_STACK, TIME_FEATURE
 from evalkit.core.spaces import describe_space, leaves
@@ -43,6 +44,28 @@ def check_fit(saved: SavedModel, task: Task, any_bounds: bool) -> None:
             )
     if isinstance(saved.action_space, spaces.Box) and not any_bounds:
         _check_bounds(saved.action_space, task.action_space)
+
+
+def other_bounds(saved: SavedModel, task: Task) -> list[Notice]:
+    """A warning if the observations have other bounds than in training, for which SB3 itself would refuse the env."""
+
+    def bounds(box: spaces.Box) -> np.ndarray:
+        # Versions differ in how they write "unbounded", and stacks of frames in the order of their bounds.
+        ends = np.sort(np.array([box.low.ravel(), box.high.ravel()], float))
+        return np.where(np.abs(ends) > 1e30, np.copysign(np.inf, ends), ends)
+
+    boxes = [
+        pair for pair in _pairs(saved.observation_space, task.observation_space) if isinstance(pair[0], spaces.Box)
+    ]
+    return [
+        Notice(
+            "unseen_inputs",
+            f"The policy was trained on observations with other bounds, {own}, than those of {task.env_id}, {given}. "
+            "If it was trained behind a wrapper that rescales them, give that in policy.wrappers.",
+        )
+        for own, given in boxes
+        if not np.allclose(bounds(own), bounds(given), rtol=1e-4)
+    ][:1]
 
 
 def _same_kind(own: Space, given: Space) -> bool:

@@ -11,7 +11,7 @@ from gymnasium.spaces import Space
 from torch import Tensor, nn
 
 from evalkit._util.errors import InputError
-from evalkit.checkpoints.formats.sb3.features import NATURE_CNN, extractor_layers, extractor_name
+from evalkit.checkpoints.formats.sb3.features import NATURE_CNN, extractor_layers, extractor_name, without_start
 from evalkit.checkpoints.formats.sb3.sampling import ClampedExp, SideBySide, StateDependentNoise
 from evalkit.checkpoints.formats.sb3.saved import SavedModel
 from evalkit.checkpoints.formats.sb3.weights import ZipWeights
@@ -104,8 +104,9 @@ def value_network(weights: ZipWeights) -> nn.Module:
 
 def network_and_head(saved: SavedModel, actor: Actor, space: Space, deterministic: bool) -> tuple[nn.Module, Head]:
     """What plays ``actor`` on the action ``space``. For most likely actions, the noise's layers are left out."""
-    if isinstance(saved.action_space, spaces.Discrete) and saved.action_space.start:
-        space = spaces.Discrete(saved.action_space.n)  # SB3 ignores the start, so training sent the bare index
+    space = without_start(space)
+    if isinstance(space, spaces.Box) and not np.issubdtype(space.dtype, np.floating):
+        space = spaces.Box(space.low.astype(np.float32), space.high.astype(np.float32))  # SB3 rounds nothing
     output, head = actor.output, usual_head(space, actor.squash)
     if actor.epsilon is not None:
         head = EpsilonGreedy(space, actor.epsilon)

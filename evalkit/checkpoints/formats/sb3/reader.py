@@ -14,7 +14,7 @@ from evalkit._util.errors import InputError, Notice
 from evalkit.checkpoints.checkpoint import Checkpoint, Critic
 from evalkit.checkpoints.formats.sb3 import networks
 from evalkit.checkpoints.formats.sb3.features import encoder
-from evalkit.checkpoints.formats.sb3.fit import check_fit
+from evalkit.checkpoints.formats.sb3.fit import check_fit, other_bounds
 from evalkit.checkpoints.formats.sb3.normalization import Normalization, live_normalization, zip_normalization
 from evalkit.checkpoints.formats.sb3.sampling import HeldNoisePolicy, StateDependentNoise
 from evalkit.checkpoints.formats.sb3.saved import SavedModel, copy_live, read_zip
@@ -102,6 +102,7 @@ class _Model:
             else NetworkPolicy
         )
         policy = make(task, network, head, **self._inputs(task), is_user_module=weights.is_user_module)
+        policy.warnings += other_bounds(saved, task)
         policy.needs_mask = networks.is_maskable(saved)
         policy.assumptions += self.normalization.assumptions
         policy.warnings += [Notice("normalizer", text) for text in self.normalization.warnings]

@@ -1,6 +1,5 @@
 """The batched environment over any Gymnasium or Gym-like one."""
 
-from collections.abc import Iterable
 from functools import partial
 from typing import Any
 
@@ -9,11 +8,12 @@ from tensordict import TensorDictBase
 
 from evalkit._util.errors import describe_exception
 from evalkit.core.episodes import UNKNOWN_SUCCESS
-from evalkit.core.spaces import Array, Tree, describe_space, empty_batch, map_tree
+from evalkit.core.spaces import Array, Tree, describe_space, empty_batch
 from evalkit.envs.backends.gymnasium.info import InfoReader
 from evalkit.envs.backends.gymnasium.maker import EnvMaker
-from evalkit.envs.backends.gymnasium.single_env import SlotEnv
+from evalkit.envs.backends.gymnasium.single_env import SlotEnv, action_mask_of
 from evalkit.envs.batched import BatchedEnv, Detached, Rows, SlotError, Step
+from evalkit.envs.rows import unbatch, write_row
 
 _SUCCESS_KEYS = ("is_success", "success")
 
@@ -25,6 +25,8 @@ class GymAdapter(BatchedEnv):
         super().__init__(maker.observation_space, maker.action_space, slots)
         self.slot_envs: dict[int, SlotEnv] = {}
         self._maker = maker
+        way = maker.settings.instances
+        self.reuses = maker.shared or (maker.known_way if way == "auto" else way) in ("reused", "alone")
         self._seeds = [0] * slots
         self._readers: list[InfoReader] = []
         self._success_keys = (maker.settings.success_key,) if maker.settings.success_key else _SUCCESS_KEYS
@@ -54,7 +56,7 @@ class GymAdapter(BatchedEnv):
         observations = empty_batch(self.observation_space, len(slots))
         reward = np.empty(len(slots))
         terminated, truncated = np.empty((2, len(slots)), bool)
-        for row, (slot, own_action) in enumerate(zip(slots, _unbatch(action), strict=True)):
+        for row, (slot, own_action) in enumerate(zip(slots, unbatch(action), strict=True)):
             self.on_call(self._seeds[slot])
             try:
                 observation, reward[row], terminated[row], truncated[row] = self.slot_envs[slot].step(own_action)
@@ -81,10 +83,13 @@ class GymAdapter(BatchedEnv):
         masks = []
         for slot in self._slot_numbers(rows):
             try:
-                masks.append(self.slot_envs[slot].action_mask())
+                masks.append(action_mask_of(self.slot_envs[slot].env, self.slot_envs[slot].info))
             except (Exception, SystemExit) as error:
                 raise SlotError(slot, f"reading the action mask raised {describe_exception(error)}") from error
         return np.stack(masks)
+
+    def instance(self, slot: int) -> SlotEnv:
+        return self.slot_envs.get(slot) or self._env_for_new_episode(slot)
 
     def detach(self, slot: int) -> Detached:
         env = self.slot_envs.pop(slot)
@@ -104,10 +109,10 @@ class GymAdapter(BatchedEnv):
         return list(range(self.slots)) if isinstance(rows, slice) else rows.tolist()
 
     def _env_for_new_episode(self, slot: int) -> SlotEnv:
-        if slot in self.slot_envs and not self._maker.reusable:
+        if slot in self.slot_envs and not self.reuses:
             self._retire(self.slot_envs.pop(slot))
         if slot not in self.slot_envs:
-            self.slot_envs[slot] = self._maker.make()
+            self.slot_envs[slot] = self._maker.make(self.reuses)
         return self.slot_envs[slot]
 
     def _retire(self, env: SlotEnv) -> None:
@@ -116,7 +121,7 @@ class GymAdapter(BatchedEnv):
 
     def _store(self, batch: Tree, row: int, observation: Any, slot: int) -> None:
         try:
-            _write_row(batch, row, observation)
+            write_row(batch, row, observation)
         except (LookupError, TypeError, ValueError) as error:
             space = describe_space(self.observation_space)
             raise SlotError(slot, f"an observation doesn't fit its space, {space} ({error})") from error
@@ -158,26 +163,3 @@ class MujocoAdapter(GymAdapter):
 
     def _simulation(self, slot: int) -> Any:
         return self.slot_envs[slot].env.unwrapped
-
-
-def _write_row(batch: Tree, row: int, observation: Any) -> None:
-    if not isinstance(batch, np.ndarray):
-        map_tree(lambda values, value: _write_row(values, row, value), batch, observation)
-    elif batch.size:
-        values = np.asarray(observation)
-        if values.shape != batch.shape[1:]:
-            if not values.size == batch[row].size == 1:
-                raise ValueError(f"it has shape {values.shape}")
-            values = values.reshape(batch.shape[1:])
-        batch[row] = values
-        if values.dtype != batch.dtype and batch.dtype.kind != "f" and not (batch[row] == values).all():
-            raise ValueError(f"its values are not all {batch.dtype}")
-
-
-def _unbatch(action: Tree) -> Iterable[Any]:
-    # A copy, because some environments change their action in place, and observers have yet to see it.
-    if isinstance(action, np.ndarray):
-        return action.copy()
-    if isinstance(action, dict):
-        return (dict(zip(action, parts, strict=True)) for parts in zip(*map(_unbatch, action.values()), strict=True))
-    return zip(*map(_unbatch, action), strict=True)

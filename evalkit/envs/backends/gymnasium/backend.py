@@ -9,7 +9,6 @@ from evalkit.envs.backends.gymnasium.adapter import GymAdapter, MujocoAdapter
 from evalkit.envs.backends.gymnasium.camera import camera_for
 from evalkit.envs.backends.gymnasium.maker import EnvMaker
 from evalkit.envs.backends.gymnasium.physics import usual_parameters
-from evalkit.envs.backends.gymnasium.probe import probe_seeding
 from evalkit.settings.env import EnvSettings
 
 
@@ -19,7 +18,7 @@ def open_backend(settings: EnvSettings, source: Any) -> Backend:
 
 def backend_of(maker: EnvMaker) -> Backend:
     can_save = (
-        maker.resets_cleanly
+        maker.known_way == "reused"
         and not maker.info["wrappers"]
         and maker.kind.__module__.startswith("gymnasium.envs.mujoco.")
     )
@@ -30,9 +29,10 @@ def backend_of(maker: EnvMaker) -> Backend:
         maker.observation_space,
         maker.action_space,
         batch=partial(MujocoAdapter if can_save else GymAdapter, maker),
-        traits=Traits(one_instance=maker.shared, snapshots="mujoco" if can_save else None),
+        traits=Traits(maker.shared, is_known_safe=bool(maker.known_way), snapshots="mujoco" if can_save else None),
         warnings=maker.warnings,
-        probe=None if maker.resets_cleanly else partial(probe_seeding, maker),
+        normalizers=maker.normalizers,
+        wrappers_reach_the_policy=maker.wrappers_reach_the_policy,
         camera=partial(camera_for, maker),
         physics=partial(_effective_physics, maker),
     )

@@ -33,7 +33,7 @@ def camera_for(maker: EnvMaker) -> Camera:
     is_mujoco = hasattr(plain.env.unwrapped, "mujoco_renderer")
     # An environment that drew before may observe its own pictures, so they must stay as they are.
     draws_plainly = is_mujoco and getattr(plain.env.unwrapped, "render_mode", None) != _MODE
-    plain.release()  # not closed: after a fork it may share a connection or a file with the caller's
+    maker.dispose(plain)
     try:
         env = GymAdapter(_drawing_maker(maker.settings, maker.source), 1)
         env.reset_slots(np.array([0]), np.array([0]))

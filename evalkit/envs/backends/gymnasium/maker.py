@@ -1,8 +1,9 @@
 """Makes the environments that ``env.*`` describes."""
 
 import copy
-from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -15,19 +16,26 @@ from evalkit._util.errors import EvalkitError, InputError, Notice, describe_exce
 from evalkit._util.imports import import_object, importable
 from evalkit.core.spaces import supported_space
 from evalkit.envs.backend import describe_env
-from evalkit.envs.backends.gymnasium.equivalence import TRIAL_STEPS, behave_alike
+from evalkit.envs.backends.gymnasium.equivalence import TRIAL_STEPS, changes_what_passes, wander
+from evalkit.envs.backends.gymnasium.gym_compat import Modernised, as_gymnasium
+from evalkit.envs.backends.gymnasium.layers import PLAIN_WRAPPERS, layers_of
 from evalkit.envs.backends.gymnasium.mujoco_warnings import quiet_construction
+from evalkit.envs.backends.gymnasium.normalizers import hold, normalizers_in
 from evalkit.envs.backends.gymnasium.physics import scale_physics
 from evalkit.envs.backends.gymnasium.single_env import SlotEnv
+from evalkit.envs.backends.gymnasium.stock import known_way
 from evalkit.envs.backends.gymnasium.torchrl_env import TorchRLBridge
 from evalkit.envs.lookup import find_env
+from evalkit.envs.wrapping import wrapped, wrapper_named
 from evalkit.results.result import EnvInfo
 from evalkit.settings.env import EnvSettings
-from evalkit.settings.parsing import require
+from evalkit.tensors.global_rng import GeneratorStates, generators_kept, seed_generators
 
-# A seeded reset of these leaves nothing of the last episode. Box2D's does, and anybody else's may.
-_CLEAN_RESETS = ("gymnasium.envs.classic_control.", "gymnasium.envs.toy_text.", "gymnasium.envs.mujoco.", "ale_py.")
-_CLEAN_WRAPPERS = "evalkit.envs.wrappers."
+WHOLE_GAMES = Notice(
+    "raw_rewards",
+    "AtariPreprocessing was told to end an episode at a lost life, but whole games were played. "
+    "env.raw_rewards=false scores one life.",
+)
 
 
 class EnvMaker:
@@ -38,10 +46,9 @@ class EnvMaker:
 
     Attributes:
         shared: ``source`` is one live environment, so episodes must take turns on it.
-        resets_cleanly: It is known to follow its seed, and to keep nothing across resets.
-        reusable: One instance may play several episodes.
+        known_way: As the function of that name gives it.
         kind: The class of the innermost environment.
-        is_bare: It is a registered id, with no wrapper and no frame skip of ours.
+        is_bare: It is exactly a stock environment, with no wrapper and no frame skip.
         close_failures: A warning for each way in which ``dispose`` has failed, which spoils no episode.
     """
 
@@ -50,11 +57,7 @@ class EnvMaker:
         self._source = find_env(str(settings.id)) if source is None else source
         self.shared = hasattr(self._source, "step") and not isinstance(self._source, type)
         spec = self._source if isinstance(self._source, EnvSpec) else None
-        self._kwargs = {**(spec.kwargs if spec else {}), **settings.kwargs}
-        self._time_limit = self._kwargs.pop("max_episode_steps", spec.max_episode_steps) if spec else None
-        self._wrappers = _wrappers(settings, spec)
-        self._frame_skip = settings.frame_skip or 1
-        self._frozen = ExitStack()
+        self._wrappers = list(map(wrapper_named, settings.wrappers or []))
         self.warnings: list[str] = []
         if self.shared and settings.perturb.physics:
             raise InputError(
@@ -63,24 +66,35 @@ class EnvMaker:
         if self.shared and settings.kwargs:
             raise InputError("env.kwargs cannot reach an environment that is already made", "Pass a function instead.")
         self.close_failures: set[str] = set()
-        self.resets_cleanly = False
+        self.known_way: str | None = None
         first = self._make_first()
         # It is not kept for playing: forked workers would share its files and connections.
         try:
             self.observation_space = supported_space(first.env.observation_space)
             self.action_space = supported_space(first.env.action_space)
             self.info = self._describe(first.env, spec)
-            self.resets_cleanly = self._is_known_clean(first.env)
-            self.kind = type(first.env.unwrapped)
+            self.known_way = known_way(self._source, first.env, self.info["kwargs"])
+            self.normalizers = normalizers_in(first.env)
+            *wrappers, self.kind = map(type, layers_of(first.env))
         finally:
             self.dispose(first)
-        self.is_bare = spec is not None and not self._wrappers and self._frame_skip == 1
-        self.reusable = self.shared or self.resets_cleanly
+        is_plain = all(wrapper in PLAIN_WRAPPERS for wrapper in wrappers) and not self._wrappers
+        self.is_bare = self.known_way == "reused" and is_plain and self.info["frame_skip"] == 1
         self._require_effective_physics()
 
-    def make(self) -> SlotEnv:
-        """An environment that has not been played. Give it back to ``dispose``."""
-        return self._make(self.settings.perturb.physics)
+    def make(self, is_for_many: bool = False) -> SlotEnv:
+        """An environment that has not been played. Give it back to ``dispose``.
+
+        One that ``is_for_many`` episodes goes on with the global generators as its constructor leaves them.
+        """
+        if self.known_way == "reused" or not is_for_many:
+            return self._make(self.settings.perturb.physics)
+        with generators_kept():
+            seed_generators()
+            before = GeneratorStates.now()
+            env = self._make(self.settings.perturb.physics)
+            env.generators = after if (after := GeneratorStates.now()) != before else None
+        return env
 
     @contextmanager
     def trial(self, physics: Mapping[str, float] | None = None) -> Iterator[SlotEnv]:
@@ -93,9 +107,8 @@ class EnvMaker:
 
     def dispose(self, env: SlotEnv) -> None:
         """Close an environment, unless it is the caller's."""
+        env.changes.close()
         if self.shared:
-            env.release()
-            self._frozen.close()
             return
         try:
             env.env.close()
@@ -104,8 +117,15 @@ class EnvMaker:
 
     def has_effect(self, parameter: str, factor: float) -> bool:
         """Whether multiplying this physics parameter, and no other, changes a trial with random actions."""
-        with self.trial({}) as plain, self.trial({parameter: factor}) as changed:
-            return not behave_alike(plain, changed, self.action_space)
+        with self.trial({}) as plain:
+            usual = list(wander(plain, self.action_space))
+        with self.trial({parameter: factor}) as changed:
+            return usual != list(wander(changed, self.action_space))
+
+    def wrappers_reach_the_policy(self) -> bool:
+        """Whether ``env.wrappers`` change an observation or an action, in a few random steps."""
+        with self.trial() as env:
+            return changes_what_passes(env, self.action_space)
 
     def _require_effective_physics(self) -> None:
         for name, factor in self.settings.perturb.physics.items():
@@ -117,35 +137,48 @@ class EnvMaker:
                 )
 
     def _make(self, physics: Mapping[str, float]) -> SlotEnv:
-        base = self._source if self.shared else self._create(copy.deepcopy(self._kwargs))
-        if physics:
-            scale_physics(getattr(base, "unwrapped", base), physics)
-        if isinstance(base, EnvBase):
-            base = TorchRLBridge(base, self.settings.raw_rewards)
-        env = SlotEnv(base, self._time_limit, self._wrappers, self._frame_skip, self.settings.raw_rewards)
-        env.may_use_generators = not self.resets_cleanly
-        if self.shared:
-            self._freeze_normalizers(self._source)
-        return env
+        modernised: list[Modernised] = []
 
-    def _freeze_normalizers(self, env: Any) -> None:
-        """Keep the running statistics in the caller's environment as they are until ``dispose``."""
-        is_torchrl = isinstance(env, EnvBase)
-        parts = env.modules() if is_torchrl else _layers(env)
-        switch, frozen = ("frozen", True) if is_torchrl else ("_update_running_mean", False)
-        for part in parts:
-            if switch in getattr(part, "__dict__", {}):
-                self._frozen.callback(setattr, part, switch, getattr(part, switch))
-                setattr(part, switch, frozen)
+        def made(base: Any, is_wrapped: bool) -> gymnasium.Env:
+            if physics:
+                scale_physics(getattr(base, "unwrapped", base), physics)
+            env = as_gymnasium(TorchRLBridge(base, self.settings.raw_rewards) if isinstance(base, EnvBase) else base)
+            if is_wrapped and not self.known_way:
+                modernised.append(Modernised(env))
+            return env
 
-    def _create(self, kwargs: dict[str, Any]) -> Any:
-        if not isinstance(self._source, EnvSpec):
-            return self._source(**kwargs)
-        entry_point = self._source.entry_point
-        with quiet_construction(self._source):
-            env = (import_object(entry_point) if isinstance(entry_point, str) else entry_point)(**kwargs)  # type: ignore[misc]
-        if isinstance(env, gymnasium.Env):
-            env.unwrapped.spec = self._source
+        if isinstance(self._source, EnvSpec):
+            env = self._registered(self._source, partial(made, is_wrapped=True))
+        else:
+            base = self._source if self.shared else self._source(**copy.deepcopy(self.settings.kwargs))
+            env = made(base, bool(self._wrappers))
+        slot = SlotEnv(
+            wrapped(env, self._wrappers),
+            next(iter(modernised), None),
+            self.settings.frame_skip or 1,
+            self.settings.raw_rewards,
+        )
+        slot.beneath_wrappers, slot.may_use_generators = env, self.known_way != "reused"
+        if self.shared:  # its running statistics stay as they are
+            hold(slot.env, "frozen", True, slot.changes) if isinstance(self._source, EnvBase) else None
+            hold(slot.env, "_update_running_mean", False, slot.changes)
+        if self.settings.raw_rewards and hold(slot.env, "terminal_on_life_loss", False, slot.changes):
+            self.warnings += [WHOLE_GAMES] * (WHOLE_GAMES not in self.warnings)
+        return slot
+
+    def _registered(self, spec: EnvSpec, made: Callable[[Any], gymnasium.Env]) -> gymnasium.Env:
+        entry_point: Any = import_object(spec.entry_point) if isinstance(spec.entry_point, str) else spec.entry_point
+
+        def create(**kwargs: Any) -> gymnasium.Env:
+            return made(entry_point(**kwargs))
+
+        vars(create).update({"metadata": entry_point.metadata} if hasattr(entry_point, "metadata") else {})
+        kwargs = {"disable_env_checker": True} | copy.deepcopy(self.settings.kwargs)
+        if kwargs.get("max_episode_steps", 0) is None:
+            kwargs["max_episode_steps"] = -1
+        with quiet_construction(spec):
+            env = gymnasium.make(replace(spec, entry_point=create), **kwargs)
+        env.unwrapped.spec.entry_point = spec.entry_point  # type: ignore[union-attr]
         return env
 
     def _make_first(self) -> SlotEnv:
@@ -163,43 +196,20 @@ class EnvMaker:
     def _describe(self, env: gymnasium.Env, spec: EnvSpec | None) -> EnvInfo:
         settings = self.settings
         known = spec or getattr(env.unwrapped, "spec", None)
-        limits = [layer._max_episode_steps for layer in _layers(env) if isinstance(layer, gymnasium.wrappers.TimeLimit)]
-        time_limit = min(limits, default=None)
-        if settings.max_steps is not None and time_limit is not None and settings.max_steps > time_limit:
-            self.warnings.append(
-                Notice(
-                    "no_effect",
-                    f"env.max_steps={settings.max_steps} has no effect: the environment stops at {time_limit} steps by "
-                    f"itself. env.kwargs.max_episode_steps={settings.max_steps} raises its limit.",
-                )
+        limits = [each._max_episode_steps for each in layers_of(env) if isinstance(each, gymnasium.wrappers.TimeLimit)]
+        limit = min(limits, default=None)
+        given = [each.get("max_episode_steps") for each in (settings.kwargs, *(settings.wrappers or []))]
+        for asked in (
+            each for each in (settings.max_steps, *given) if isinstance(each, int) and each > (limit or each)
+        ):
+            lift = (
+                f" env.kwargs.max_episode_steps={asked} raises it." if spec and limit == spec.max_episode_steps else ""
             )
-        usual, solved = (
-            getattr(known, "max_episode_steps", None) or time_limit,
-            getattr(known, "reward_threshold", None),
+            text = f"A step limit of {asked} has no effect: the environment's own limit is {limit}.{lift}"
+            self.warnings.append(Notice("no_effect", text))
+        usual, solved = getattr(known, "max_episode_steps", None) or limit, getattr(known, "reward_threshold", None)
+        name = settings.id or (
+            known.id if known else getattr(self._source, "__qualname__", type(self._source).__qualname__)
         )
-        name = getattr(self._source, "__qualname__", type(self._source).__qualname__)
-        return describe_env(
-            settings, settings.id or (known.id if known else name), self._kwargs, time_limit, usual, solved
-        )
-
-    def _is_known_clean(self, env: gymnasium.Env) -> bool:
-        return (
-            isinstance(self._source, EnvSpec)
-            and type(env.unwrapped).__module__.startswith(_CLEAN_RESETS)
-            and str(self._source.entry_point).startswith(_CLEAN_RESETS)
-            and all(f"{wrap.func.__module__}.".startswith(_CLEAN_WRAPPERS) for wrap in self._wrappers)
-        )
-
-
-def _wrappers(settings: EnvSettings, spec: EnvSpec | None) -> list[partial[gymnasium.Env]]:
-    registered = [{"_target_": w.entry_point, **(w.kwargs or {})} for w in spec.additional_wrappers] if spec else []
-    wrappers = []
-    for arguments in map(dict, [*registered, *(settings.wrappers or [])]):
-        target = import_object(name := arguments.pop("_target_"))
-        require(callable(target), "a wrapper's _target_", "a class or a function", name)
-        wrappers.append(partial(target, **arguments))
-    return wrappers
-
-
-def _layers(env: gymnasium.Env) -> list[gymnasium.Env]:
-    return [env, *_layers(env.env)] if isinstance(env, gymnasium.Wrapper) else [env]
+        own = {key: value for key, value in settings.kwargs.items() if not spec or key != "max_episode_steps"}
+        return describe_env(settings, name, {**(spec.kwargs if spec else {}), **own}, limit, usual, solved)

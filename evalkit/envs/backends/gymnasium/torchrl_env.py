@@ -12,7 +12,8 @@ from torchrl.data import Composite, OneHot, TensorSpec
 from torchrl.envs import EnvBase, GymWrapper, TensorDictPrimer, TransformedEnv
 
 from evalkit._util.errors import InputError
-from evalkit.envs.backends.gymnasium.gym_compat import StepResult, step_parts
+from evalkit.envs.backends.gymnasium.gym_compat import StepResult, as_score, step_parts
+from evalkit.envs.backends.gymnasium.layers import Intercept
 from evalkit.envs.specs import space_of
 
 # Entries that transforms add for bookkeeping; they go into the info and not the observation.
@@ -75,18 +76,17 @@ class TorchRLBridge(gymnasium.Env):
         rewards: list[float] = []
         wraps_gym = isinstance(self._base, GymWrapper)
         innermost, name = (self._base._env.unwrapped, "step") if wraps_gym else (self._base, "_step")
-        step = getattr(innermost, name)
 
-        def noting_step(given: Any) -> Any:
+        def noting_step(step: Any, given: Any) -> Any:
             after = step(given)
-            rewards.append(step_parts(after)[1] if wraps_gym else float(after[self._base.reward_key].sum()))
+            rewards.append(as_score(step_parts(after)[1]) if wraps_gym else float(after[self._base.reward_key].sum()))
             return after
 
-        vars(innermost)[name] = noting_step
+        intercept = Intercept(innermost, name, noting_step)
         try:
             yield rewards if self._raw_rewards else []
         finally:
-            del vars(innermost)[name]
+            intercept.remove()
 
 
 def _primed_keys(env: EnvBase) -> list[Any]:

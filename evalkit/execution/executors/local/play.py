@@ -1,5 +1,6 @@
 """Plays a plan on this machine: in this process, or in workers that claim episodes as they go."""
 
+import math
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from ctypes import c_int64
@@ -9,15 +10,20 @@ from time import monotonic
 from types import SimpleNamespace
 from typing import Any
 
+import numpy as np
+
 from evalkit._util.errors import RunError
 from evalkit.execution.loaded import LoadedRun
 from evalkit.execution.parallelism import Parallelism, choose_parallelism
+from evalkit.execution.trial import Trial
+from evalkit.execution.ways import Diagnosis
 from evalkit.execution.worker_task import Message, WorkerStats, WorkerTask
-from evalkit.execution.workers import Worker, process_context
+from evalkit.execution.workers import Worker, cpu_count, process_context
 from evalkit.rollout.plan import Plan
 from evalkit.tensors.global_rng import seed_generators
 
 _POLL_S = 0.1
+_PATIENCE_S = 5.0
 
 
 class Heartbeat:
@@ -55,10 +61,7 @@ def play(
     run: LoadedRun, observers: Sequence[Callable[..., Any]], plan: Plan, receive: Callable[[Message], None]
 ) -> Parallelism:
     parallelism = choose_parallelism(run, len(plan), bool(observers))
-    probe_seed = int(plan.env_seed[0])
-    tasks = [
-        WorkerTask(run, parallelism.slots, observers, None if i else probe_seed) for i in range(parallelism.workers)
-    ]
+    tasks = [WorkerTask(run, parallelism.slots, observers)] * parallelism.workers
     # A call that hangs can only be ended from another process.
     if parallelism.workers == 1 and run.spec.settings.timeout_s is None:
         tasks[0].play(partial(_claim, plan, SimpleNamespace(value=0)), receive)
@@ -74,6 +77,33 @@ def play(
             workers[worker.connection] = (worker, heartbeat)
         _supervise(workers, plan, run.spec.settings.timeout_s, receive)
     return parallelism
+
+
+def try_out(run: LoadedRun, plan: Plan) -> tuple[Diagnosis, bool]:
+    """What a ``Trial`` gives. Where it may, it has a process of its own, and leaves no trace in this one."""
+    settings, context = run.spec.settings, process_context(run.device.type)
+    seeds = [*plan.env_seed.tolist(), *(int(plan.env_seed.max()) + np.arange(1, 3)).tolist()][: max(3, len(plan))]
+    trial = Trial(run, seeds, len(plan), cpu_count() if settings.workers == "auto" else settings.workers)
+    if settings.timeout_s is None and (settings.workers == 1 or context.get_start_method() != "fork"):
+        return trial(lambda seed: None, lambda seconds: None)
+    heartbeat, patience = Heartbeat(context), settings.timeout_s or math.inf
+    worker = Worker(context, partial(_try_out, trial), heartbeat)
+    try:
+        while worker.connection.poll(_POLL_S) or heartbeat.stuck_s() <= patience:
+            if worker.connection.poll():
+                message = worker.receive(lambda cause: (cause, ""))
+                if isinstance(message, tuple):
+                    return message
+                patience = min(patience, _PATIENCE_S + 10 * message)  # a second instance may wait for the first
+    except RunError:
+        pass
+    finally:
+        worker.stop()
+    return "failed", False
+
+
+def _try_out(trial: Trial, connection: Connection, heartbeat: Heartbeat) -> None:
+    connection.send(trial(heartbeat.beat, connection.send))
 
 
 def _claim(plan: Plan, claimed: Any, count: int) -> Plan:

@@ -1,0 +1,32 @@
+"""Between batches and the single observations and actions that a Gymnasium environment has."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from evalkit.core.spaces import Tree, map_tree
+
+
+def write_row(batch: Tree, row: int, value: Any) -> None:
+    """Raises LookupError, TypeError or ValueError if ``value`` does not fit."""
+    if not isinstance(batch, np.ndarray):
+        map_tree(lambda values, part: write_row(values, row, part), batch, value)
+    elif batch.size:
+        values = np.asarray(value)
+        if values.shape != batch.shape[1:]:
+            if not values.size == batch[row].size == 1:
+                raise ValueError(f"it has shape {values.shape}")
+            values = values.reshape(batch.shape[1:])
+        batch[row] = values
+        if values.dtype != batch.dtype and batch.dtype.kind != "f" and not (batch[row] == values).all():
+            raise ValueError(f"its values are not all {batch.dtype}")
+
+
+def unbatch(batch: Tree) -> Iterable[Any]:
+    # A copy, because some environments change their action in place, and observers have yet to see it.
+    if isinstance(batch, np.ndarray):
+        return batch.copy()
+    if isinstance(batch, dict):
+        return (dict(zip(batch, parts, strict=True)) for parts in zip(*map(unbatch, batch.values()), strict=True))
+    return zip(*map(unbatch, batch), strict=True)

@@ -1,0 +1,232 @@
+"""Each watcher notices a change in one object, and can set that change aside and bring it back, in place."""
+
+import operator
+import pickle
+import random
+from collections import deque
+from collections.abc import Callable, Collection, Mapping
+from typing import Any
+
+import numpy as np
+import torch
+
+_ABSENT: Any = object()
+_BYTES_A_UNIT = 256
+
+
+class Watcher:
+    """Remembers the object's own contents, not those of the objects in it.
+
+    Attributes:
+        cost: About how many references ``differs`` compares.
+    """
+
+    cost = 1
+
+    def __init__(self, watched: Any) -> None:
+        self.watched = watched
+        self.rebase()
+
+    def rebase(self) -> None:
+        """Take the object as it is now for its start."""
+        self.start = self.read()
+
+    def take(self) -> Any:
+        """Put the object back to its start. ``write`` brings back what this gives."""
+        now = self.read()
+        self.write(self.start)
+        return now
+
+    def read(self) -> Any:
+        raise NotImplementedError
+
+    def write(self, contents: Any) -> None:
+        raise NotImplementedError
+
+    def differs(self) -> bool:
+        raise NotImplementedError
+
+
+class Container(Watcher):
+    """A list, deque, set, bytearray or dict."""
+
+    def read(self) -> list[Any]:
+        self.cost = len(self.watched)
+        return [*self.watched, *self.watched.values()] if isinstance(self.watched, dict) else list(self.watched)
+
+    def write(self, contents: list[Any]) -> None:
+        self.watched.clear()
+        if isinstance(self.watched, dict):
+            for key, value in zip(contents, contents[len(contents) // 2 :], strict=False):
+                self.watched[key] = value
+        else:
+            (self.watched.extend if isinstance(self.watched, list | deque | bytearray) else self.watched.update)(
+                contents
+            )
+
+    def differs(self) -> bool:
+        now = self.read()
+        return len(now) != len(self.start) or not all(map(operator.is_, now, self.start))
+
+    def has_grown(self) -> bool:
+        return len(self.watched) * (1 + isinstance(self.watched, dict)) != len(self.start)
+
+
+class Names(Watcher):
+    """Variables or attributes. Only those that changed are set aside, since others may be somebody else's to change.
+
+    Args:
+        get: Gives them all as a mapping.
+        put: ``put(name, value)``, and ``put(name)`` deletes one.
+        unread: The names that don't matter.
+    """
+
+    def __init__(self, get: Callable[[], Mapping[str, Any]], put: Callable[..., None], unread: Collection[str]) -> None:
+        self._put, self._unread = put, unread
+        super().__init__(get)
+        self.cost = len(self.start)
+
+    def read(self) -> dict[str, Any]:
+        return dict(self.watched())
+
+    def take(self) -> dict[str, Any]:
+        changes = self._changes()
+        self.write({name: self.start.get(name, _ABSENT) for name in changes})
+        return changes
+
+    def write(self, contents: dict[str, Any]) -> None:
+        for name, value in contents.items():
+            self._put(name) if value is _ABSENT else self._put(name, value)
+
+    def differs(self) -> bool:
+        now = self.watched()
+        if len(now) == len(self.start) and all(map(operator.is_, now.values(), self.start.values())):
+            return False
+        return bool(self._changes())
+
+    def _changes(self) -> dict[str, Any]:
+        now, start = self.watched(), self.start
+        names = (name for name in {*now, *start} if name not in self._unread)
+        return {
+            name: now.get(name, _ABSENT)
+            for name in names
+            if not _same(now.get(name, _ABSENT), start.get(name, _ABSENT))
+        }
+
+    @classmethod
+    def of_dict(
+        cls, variables: dict[str, Any], unread: Collection[str], only: Collection[str] | None = None
+    ) -> "Names":
+        def put(name: str, value: Any = _ABSENT) -> None:
+            variables.pop(name, None) if value is _ABSENT else variables.update({name: value})
+
+        if only is None:
+            return cls(lambda: variables, put, unread)
+        return cls(lambda: {name: variables.get(name, _ABSENT) for name in only}, put, unread)
+
+    @classmethod
+    def of_object(cls, owner: Any, unread: Collection[str], only: Collection[str] | None = None) -> "Names":
+        def get() -> Mapping[str, Any]:
+            return vars(owner) if only is None else {name: attribute(owner, name) for name in only}
+
+        def put(name: str, value: Any = _ABSENT) -> None:
+            delattr(owner, name) if value is _ABSENT else setattr(owner, name, value)
+
+        return cls(get, put, unread)
+
+
+def attribute(owner: Any, name: str) -> Any:
+    try:
+        return getattr(owner, name)
+    except (AttributeError, ValueError):  # an empty slot or cell
+        return _ABSENT
+
+
+def _same(first: Any, second: Any) -> bool:
+    """TorchScript makes a new Python object each time that a number or a list of its own is read."""
+    return first is second or (type(first) is type(second) and type(first) in (int, float) and first == second)
+
+
+class Array(Watcher):
+    def read(self) -> np.ndarray:
+        self.cost = 1 + self.watched.nbytes // _BYTES_A_UNIT
+        return np.array(self.watched)
+
+    def write(self, contents: np.ndarray) -> None:
+        self.watched[...] = contents
+
+    def differs(self) -> bool:
+        return np.asarray(self.watched).tobytes() != self.start.tobytes()
+
+
+class Tensor(Watcher):
+    def read(self) -> torch.Tensor:
+        self.cost = 64 + self.watched.nbytes // _BYTES_A_UNIT
+        return self.watched.detach().clone()
+
+    def write(self, contents: torch.Tensor) -> None:
+        with torch.inference_mode():
+            if self.watched.shape == contents.shape:
+                self.watched.copy_(contents)
+                return
+        self.watched.data = contents.clone()
+
+    def differs(self) -> bool:
+        now = self.watched
+        if now.shape != self.start.shape or now.dtype != self.start.dtype:
+            return True
+        return not torch.equal(now, self.start) and not bool(
+            ((now == self.start) | (now != now) & (self.start != self.start)).all()
+        )
+
+
+class Generator(Watcher):
+    """A source of random numbers.
+
+    Attributes:
+        is_loose: A fresh policy would not draw the same numbers from it again.
+    """
+
+    cost = 100
+    KINDS = (np.random.Generator, np.random.RandomState, random.Random, torch.Generator)
+
+    def __init__(self, generator: Any, outlives_the_policy: bool) -> None:
+        super().__init__(generator)
+        bits = getattr(generator, "_bit_generator", None)
+        entropy = getattr(getattr(bits, "seed_seq", None), "entropy", 0)
+        is_unseeded = isinstance(entropy, int) and entropy >= 2**64  # the system gives 128 bits
+        self.is_loose = (
+            outlives_the_policy or is_unseeded or (isinstance(generator, random.Random) and not _is_seeded(generator))
+        )
+
+    def read(self) -> bytes:
+        own = self.watched
+        if isinstance(own, np.random.Generator):
+            return pickle.dumps(own.bit_generator.state)
+        state: Any = own.getstate() if isinstance(own, random.Random) else own.get_state()
+        return pickle.dumps(state.numpy() if isinstance(own, torch.Generator) else state)
+
+    def write(self, contents: bytes) -> None:
+        own, state = self.watched, pickle.loads(contents)
+        if isinstance(own, np.random.Generator):
+            own.bit_generator.state = state
+        elif isinstance(own, random.Random):
+            own.setstate(state)
+        else:
+            own.set_state(torch.from_numpy(state) if isinstance(own, torch.Generator) else state)
+
+    def differs(self) -> bool:
+        return self.read() != self.start
+
+    def seed(self, seed: int) -> None:
+        own = self.watched
+        if isinstance(own, np.random.Generator):
+            own.bit_generator.state = type(own.bit_generator)(seed).state
+        else:
+            own.manual_seed(seed) if isinstance(own, torch.Generator) else own.seed(seed)
+
+
+def _is_seeded(generator: random.Random) -> bool:
+    """Python's keeps no trace of its seed, so only the seeds that people type are recognised."""
+    state = generator.getstate()
+    return any(random.Random(seed).getstate() == state for seed in (*range(128), 1234, 1337, 12345))
