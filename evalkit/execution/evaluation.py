@@ -179,10 +179,8 @@ class Evaluation:
     def _play_missing(self, plan: Plan, missing: Plan, observers: list[WorkerObserver]) -> None:
         from evalkit.execution import starts
 
-        run, notes = (
-            self.load(),
-            self.provenance.setdefault("notes", {}),
-        )  # bad input surfaces before anything is stored
+        run = self.load()  # bad input surfaces before anything is stored
+        notes = self.provenance.setdefault("notes", {})
         diagnosis: Diagnosis = self._try_out(plan) if self.settings.env.instances == "auto" else "safe"
         # Known episodes are of no use if they were played another way, or if the next ones follow from them.
         starts_over = diagnosis == "in_order" or diagnosis not in ("safe", notes.get("trial"))
@@ -209,10 +207,8 @@ class Evaluation:
         finally:
             self._rollout_s += perf_counter() - started
         self._workers, self._num_envs = parallelism.workers, parallelism.workers * parallelism.slots
-        if (
-            run.backend.traits.one_instance
-            and starts.other_start(run, self._known(missing).select(slice(1))) is not None
-        ):
+        first = self._known(missing).select(slice(1))
+        if run.backend.traits.one_instance and starts.other_start(run, first) is not None:
             self.provenance["warnings"].append(LIVE_CARRIES_STATE)
         self._note_stats(is_first)
 

@@ -65,7 +65,7 @@ class _AgentSlots(Slots):
         lasting = {"network": rules.mem_transfer, "normalizer": has_statistics, "hidden": False}
         if policy.keeps_state and (rules.mem_transfer or rules.env_transfer):
             raise InputError(
-                f"agent {names[0]} keeps state in its own attributes or variables, which no later generation can take on",
+                f"agent {names[0]} keeps state in its own variables, which no later generation can take on",
                 "Keep its memory in an RNN, GRU or LSTM layer, or leave mem_transfer and env_transfer off.",
             )
         carried = lasting | {"normalizer": has_statistics or rules.env_transfer}

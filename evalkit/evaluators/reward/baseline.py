@@ -189,7 +189,7 @@ def _policy_settings(candidate: PolicySettings, given: PolicySettings) -> Policy
     own = {name: value for name, value in vars(given).items() if value != getattr(PolicySettings(given.path), name)}
     if given.weights:  # then its path is a factory
         carried = replace(carried, path=given.path)
-    return replace(carried, **own | {"kwargs": carried.kwargs | given.kwargs})
+    return replace(replace(carried, **own), kwargs=carried.kwargs | given.kwargs)
 
 
 def _carried_over(candidate: PolicySettings, path: str) -> PolicySettings:

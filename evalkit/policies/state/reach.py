@@ -30,17 +30,7 @@ MAX_COPIED_BYTES = 128 * 2**20
 
 _FRAMEWORKS = {"torch", "torchrl", "tensordict", "numpy", "gymnasium", "evalkit", "builtins", "functools"}
 _INERT: tuple[Any, ...] = (
-    *(
-        type(None),
-        type(...),
-        numbers.Number,
-        str,
-        bytes,
-        range,
-        slice,
-        re.Pattern,
-        enum.Enum,
-    ),
+    *(type(None), type(...), numbers.Number, str, bytes, range, slice, re.Pattern, enum.Enum),
     *(os.PathLike, logging.Logger, threading.Thread, type(threading.Lock()), type(threading.RLock())),
     *(np.generic, np.dtype, np.ufunc, type(np.clip), torch.dtype, torch.device, types.CodeType),
     *(types.MemberDescriptorType, types.GetSetDescriptorType, types.MethodDescriptorType, types.WrapperDescriptorType),

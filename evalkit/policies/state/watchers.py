@@ -59,10 +59,10 @@ class Container(Watcher):
         if isinstance(self.watched, dict):
             for key, value in zip(contents, contents[len(contents) // 2 :], strict=False):
                 self.watched[key] = value
+        elif isinstance(self.watched, set):
+            self.watched.update(contents)
         else:
-            (self.watched.extend if isinstance(self.watched, list | deque | bytearray) else self.watched.update)(
-                contents
-            )
+            self.watched.extend(contents)
 
     def differs(self) -> bool:
         now = self.read()
@@ -77,7 +77,7 @@ class Names(Watcher):
 
     Args:
         get: Gives them all as a mapping.
-        put: ``put(name, value)``, and ``put(name)`` deletes one.
+        put: ``put(name, value)``, where ``_ABSENT`` deletes one.
         unread: The names that don't matter.
     """
 
@@ -96,7 +96,7 @@ class Names(Watcher):
 
     def write(self, contents: dict[str, Any]) -> None:
         for name, value in contents.items():
-            self._put(name) if value is _ABSENT else self._put(name, value)
+            self._put(name, value)
 
     def differs(self) -> bool:
         now = self.watched()
@@ -117,8 +117,11 @@ class Names(Watcher):
     def of_dict(
         cls, variables: dict[str, Any], unread: Collection[str], only: Collection[str] | None = None
     ) -> "Names":
-        def put(name: str, value: Any = _ABSENT) -> None:
-            variables.pop(name, None) if value is _ABSENT else variables.update({name: value})
+        def put(name: str, value: Any) -> None:
+            if value is _ABSENT:
+                variables.pop(name, None)
+            else:
+                variables[name] = value
 
         if only is None:
             return cls(lambda: variables, put, unread)
@@ -129,8 +132,11 @@ class Names(Watcher):
         def get() -> Mapping[str, Any]:
             return vars(owner) if only is None else {name: attribute(owner, name) for name in only}
 
-        def put(name: str, value: Any = _ABSENT) -> None:
-            delattr(owner, name) if value is _ABSENT else setattr(owner, name, value)
+        def put(name: str, value: Any) -> None:
+            if value is _ABSENT:
+                delattr(owner, name)
+            else:
+                setattr(owner, name, value)
 
         return cls(get, put, unread)
 
@@ -222,8 +228,10 @@ class Generator(Watcher):
         own = self.watched
         if isinstance(own, np.random.Generator):
             own.bit_generator.state = type(own.bit_generator)(seed).state
+        elif isinstance(own, torch.Generator):
+            own.manual_seed(seed)
         else:
-            own.manual_seed(seed) if isinstance(own, torch.Generator) else own.seed(seed)
+            own.seed(seed)
 
 
 def _is_seeded(generator: random.Random) -> bool:

@@ -160,7 +160,8 @@ class EnvMaker:
         )
         slot.beneath_wrappers, slot.may_use_generators = env, self.known_way != "reused"
         if self.shared:  # its running statistics stay as they are
-            hold(slot.env, "frozen", True, slot.changes) if isinstance(self._source, EnvBase) else None
+            if isinstance(self._source, EnvBase):
+                hold(slot.env, "frozen", True, slot.changes)
             hold(slot.env, "_update_running_mean", False, slot.changes)
         if self.settings.raw_rewards and hold(slot.env, "terminal_on_life_loss", False, slot.changes):
             self.warnings += [WHOLE_GAMES] * (WHOLE_GAMES not in self.warnings)

@@ -41,9 +41,8 @@ class Meter(Listener):
     def step(self, step: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
         result = step(*arguments, **keywords)
         _, reward, terminated, truncated, _ = step_parts(result)
-        self.rewards.append(
-            reward if isinstance(reward, float) else np.array(reward)
-        )  # a wrapper may scale it in place
+        # A copy, since a wrapper may scale it in place.
+        self.rewards.append(reward if isinstance(reward, float) else np.array(reward))
         self.ended = terminated or truncated
         return result
 
