@@ -116,6 +116,15 @@ def play_plainly(env, act, seed):
     return total, length
 
 
+def played(result):
+    """Each episode, as ``play_plainly`` gives it."""
+    return list(zip(result.episodes.returns.tolist(), result.episodes.length.tolist(), strict=True))
+
+
+def codes(result):
+    return {warning.code for warning in result.warnings}
+
+
 def mlp(*sizes, activation="Tanh", seed=0):
     """A seeded ``nn.Sequential``."""
     import torch

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 import evalkit
 from tests.plain_loop.env_habits import CARRIED, CHANCE, ENVIRONMENTS, PLACES, WRAPPERS, env_source
 from tests.plain_loop.policy_habits import POLICIES, policy_source
-from tests.toys import play_plainly
+from tests.toys import play_plainly, played
 
 EPISODES = 8
 TIDY = {
@@ -70,7 +70,7 @@ def evaluated(module_of, habits, policy, is_live=False, **more):
         env__raw_rewards="Doubled" not in habits["inside"] + habits["outside"],
         **more,
     )
-    return list(zip(result.episodes.returns.tolist(), result.episodes.length.tolist(), strict=True))
+    return played(result)
 
 
 @pytest.fixture(autouse=True)
