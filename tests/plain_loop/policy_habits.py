@@ -63,7 +63,9 @@ POLICIES = {
     "window": _object("self.seen = collections.deque(maxlen=3)", "self.seen.append(o)", "self.seen[0][0]"),
     "counter": _object("self.n = collections.Counter()", "self.n[o[0] > 0] += 1", "self.n[True] / 4"),
     "step count": _object("self.t = 0", "self.t += 1", "self.t % 3"),
-    "step count under a lock": _object("self.t, self.lock = 0, threading.Lock()", "with self.lock: self.t += 1", "self.t"),
+    "step count under a lock": _object(
+        "self.t, self.lock = 0, threading.Lock()", "with self.lock: self.t += 1", "self.t"
+    ),
     "latch set late": _object("self.hot = False", "self.hot = self.hot or 0.35 < o[1] < 0.55", "3 * self.hot"),
     "chunks": _object("self.plan = []", "self.plan = self.plan or [o[0], 1, -1]", "self.plan.pop()"),
     "queue": _object("self.q = queue.Queue(); self.q.put(0.0)", "self.q.put(float(o[0]))", "self.q.get()"),

@@ -161,7 +161,9 @@ def test_no_gate_passes_on_the_first_level_of_fresh_instances(cli):
 
 
 def test_a_task_with_one_start_of_its_own_can_pass(cli):
-    assert cli("run", "env=tests.toys:FixedStart", "policy=random", "env.instances=fresh", "gate.min_return=4").code == 0
+    assert (
+        cli("run", "env=tests.toys:FixedStart", "policy=random", "env.instances=fresh", "gate.min_return=4").code == 0
+    )
 
 
 def test_a_map_that_the_constructor_draws_is_said_not_to_repeat():

@@ -6,8 +6,7 @@ import gymnasium
 import numpy as np
 import pytest
 import torch
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 
 import evalkit
 from tests.plain_loop.env_habits import CARRIED, CHANCE, ENVIRONMENTS, PLACES, WRAPPERS, env_source
@@ -106,7 +105,9 @@ def test_each_habit_of_a_policy(module_of, policy):
 
 
 @settings(max_examples=int(os.environ.get("HABIT_DRAWS", 60)))
-@given(ENVIRONMENTS, st.sampled_from(list(POLICIES)), st.booleans(), st.sampled_from([1, 3, 8]), st.sampled_from([1, 2]))
+@given(
+    ENVIRONMENTS, st.sampled_from(list(POLICIES)), st.booleans(), st.sampled_from([1, 3, 8]), st.sampled_from([1, 2])
+)
 def test_habits_together(module_of, habits, policy, is_live, num_envs, workers):
     expected, more = plain_episodes(module_of, habits, policy), {"num_envs": num_envs, "workers": workers}
     if is_live and policy in ("iterator", "coroutine"):

@@ -7,7 +7,7 @@ import torch
 from gymnasium import spaces
 from gymnasium.wrappers import NormalizeObservation, RescaleObservation
 from stable_baselines3 import PPO
-from stable_baselines3.common.vec_env import DummyVecEnv, VecFrameStack, VecNormalize
+from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 from torchrl.envs import GymEnv, ObservationNorm, TransformedEnv
 
 import evalkit
@@ -70,7 +70,8 @@ def test_other_observation_bounds_are_warned_of_until_the_wrapper_is_given(tmp_p
     model.save(tmp_path / "m.zip")
     wrapper = {"_target_": "gymnasium.wrappers.RescaleObservation", "min_obs": 0.0, "max_obs": 1.0}
     bare, whole = (
-        evalkit.evaluate(tmp_path / "m.zip", "mountaincar", episodes=2, policy__wrappers=each) for each in ([], [wrapper])
+        evalkit.evaluate(tmp_path / "m.zip", "mountaincar", episodes=2, policy__wrappers=each)
+        for each in ([], [wrapper])
     )
     assert ["unseen_inputs" in codes(each) for each in (bare, whole)] == [True, False]
     assert played(whole) == as_sb3_plays(model, env, 2)

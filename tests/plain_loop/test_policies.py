@@ -127,7 +127,8 @@ class Mine(nn.Sequential):
 
 
 @pytest.mark.parametrize(
-    ("saved", "setting"), [(mlp(4, 8, 2).state_dict(), "baseline.activation"), (Mine(nn.Linear(4, 2)), "baseline.trust")]
+    ("saved", "setting"),
+    [(mlp(4, 8, 2).state_dict(), "baseline.activation"), (Mine(nn.Linear(4, 2)), "baseline.trust")],
 )
 def test_advice_about_the_baseline_names_its_settings_and_runs(cli, saved, setting):
     torch.save(saved, "old.pth")
@@ -159,7 +160,9 @@ def test_a_baseline_of_another_kind_behind_the_tasks_wrappers_is_warned_of(wrapp
 
 def test_a_live_factory_gets_the_frame_skip_that_the_checkpoint_records(tmp_path):
     evalkit.save_policy(mlp(4, 2), tmp_path / "skips.pt", {"id": "CartPole-v1", "frame_skip": 4})
-    named, live = (evalkit.evaluate(tmp_path / "skips.pt", env) for env in (None, lambda: gymnasium.make("CartPole-v1")))
+    named, live = (
+        evalkit.evaluate(tmp_path / "skips.pt", env) for env in (None, lambda: gymnasium.make("CartPole-v1"))
+    )
     assert played(live) == played(named)
     assert all(score > length for score, length in played(live))
 

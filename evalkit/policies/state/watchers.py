@@ -3,7 +3,6 @@
 import operator
 import pickle
 import random
-from collections import deque
 from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
