@@ -29,7 +29,7 @@ def policy_of(model: Any, task: Task, settings: PolicySettings, make: Callable[[
     # A module is tried out on the CPU, wherever its maker put it.
     if isinstance(model, TensorDictModuleBase):
         return actor_policy(model.cpu(), task, settings.squash)
-    if isinstance(model, nn.Module) and type(model).forward is nn.Module.forward and hasattr(model, "predict"):
+    if isinstance(model, nn.Module) and hasattr(model, "predict") and _lacks_forward(model):
         return function_policy(model.eval(), task, settings.squash)
     if isinstance(model, nn.Module):
         return model_policy(model.cpu(), task, settings.squash, key=settings.key)
@@ -39,6 +39,10 @@ def policy_of(model: Any, task: Task, settings: PolicySettings, make: Callable[[
         f"a {type(model).__name__} is no policy",
         "Give an nn.Module, a TorchRL actor, a function from an observation to an action, or an object with predict().",
     )
+
+
+def _lacks_forward(model: nn.Module) -> bool:
+    return getattr(getattr(model, "forward", None), "__func__", None) is nn.Module.forward
 
 
 def model_checkpoint(format: str, model: nn.Module, settings: PolicySettings, shared: bool = False) -> Checkpoint:

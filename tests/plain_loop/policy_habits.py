@@ -85,6 +85,17 @@ POLICIES = {
     "module attribute": _module("self.h = None", "self.h = o[:, :1] + (0 if self.h is None else self.h)", "self.h"),
     "parameter": _module("self.w = torch.nn.Parameter(torch.zeros(1, 1))", "self.w.data += o[:1, :1]", "self.w"),
     "scripted": _module(_BUFFER, "self.sum = self.sum + o[:, :1]", "self.sum", "torch.jit.script(Net())"),
+    "model loaded on first use": _function(
+        "NET = None",
+        "global NET; NET = NET or torch.nn.Hardtanh()",
+        "float(NET(torch.tensor(o))[1])",
+    ),
+    "model with state, loaded on first use": _function(
+        "NET = None\nclass Net:\n    sum = 0.0\n    def predict(self, o): self.sum += float(o[0]); return self.sum",
+        "global NET; NET = NET or Net()",
+        "NET.predict(o)",
+    ),
+    "first observation": _object("self.goal = None", "self.goal = self.goal or [float(o[0])]", "self.goal[0]"),
     "closure": """
 def make():
     total = 0.0

@@ -1,4 +1,4 @@
-"""Whatever their habits, an environment and a policy give the plain loop's episodes. HABIT_DRAWS sets how many to try."""
+"""Whatever their habits, an environment and a policy give the plain loop's episodes. HABIT_DRAWS says how many."""
 
 import os
 
@@ -6,7 +6,7 @@ import gymnasium
 import numpy as np
 import pytest
 import torch
-from hypothesis import given, settings, strategies as st
+from hypothesis import Phase, given, settings, strategies as st
 
 import evalkit
 from tests.plain_loop.env_habits import CARRIED, CHANCE, ENVIRONMENTS, PLACES, WRAPPERS, env_source
@@ -80,8 +80,13 @@ def registry_is_kept():
         del gymnasium.registry[name]
 
 
-def assert_same(got, expected):
-    np.testing.assert_allclose(got, expected, rtol=1e-12)
+def check(module_of, habits, policy, is_live=False, **more):
+    if policy == "cached helper" or (is_live and policy in ("iterator", "coroutine")):
+        with pytest.raises(evalkit.InputError, match="reset"):
+            evaluated(module_of, habits, policy, is_live, **more)
+    else:
+        expected = plain_episodes(module_of, habits, policy)
+        np.testing.assert_allclose(evaluated(module_of, habits, policy, is_live, **more), expected, rtol=1e-12)
 
 
 @pytest.mark.parametrize(
@@ -95,23 +100,17 @@ def assert_same(got, expected):
     ids=str,
 )
 def test_each_habit_of_an_environment(module_of, habit):
-    habits = TIDY | habit
-    assert_same(evaluated(module_of, habits, "stateless"), plain_episodes(module_of, habits, "stateless"))
+    check(module_of, TIDY | habit, "stateless")
 
 
 @pytest.mark.parametrize("policy", POLICIES)
 def test_each_habit_of_a_policy(module_of, policy):
-    assert_same(evaluated(module_of, TIDY, policy, num_envs=3), plain_episodes(module_of, TIDY, policy))
+    check(module_of, TIDY, policy, num_envs=3)
 
 
-@settings(max_examples=int(os.environ.get("HABIT_DRAWS", 60)))
+@settings(max_examples=int(os.environ.get("HABIT_DRAWS", 60)), phases=[Phase.generate])  # shrinking is slow
 @given(
     ENVIRONMENTS, st.sampled_from(list(POLICIES)), st.booleans(), st.sampled_from([1, 3, 8]), st.sampled_from([1, 2])
 )
 def test_habits_together(module_of, habits, policy, is_live, num_envs, workers):
-    expected, more = plain_episodes(module_of, habits, policy), {"num_envs": num_envs, "workers": workers}
-    if is_live and policy in ("iterator", "coroutine"):
-        with pytest.raises(evalkit.InputError, match="reset"):
-            evaluated(module_of, habits, policy, is_live, **more)
-    else:
-        assert_same(evaluated(module_of, habits, policy, is_live, **more), expected)
+    check(module_of, habits, policy, is_live, num_envs=num_envs, workers=workers)

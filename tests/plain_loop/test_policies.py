@@ -40,6 +40,20 @@ def test_the_factory_is_called_once_and_a_live_policy_is_left_as_it_was():
     assert (len(MADE), live.integral) == (1, 0)
 
 
+def test_a_model_that_is_loaded_on_first_use_is_loaded_once():
+    loads, network = [], None
+
+    def act(observation):
+        nonlocal network
+        if network is None:
+            loads.append(1)
+            network = mlp(3, 1)
+        return network(torch.tensor(observation)).detach().numpy()
+
+    assert played(evalkit.evaluate(act, "pendulum", episodes=6)) == plainly(lambda: act)
+    assert loads == [1]
+
+
 def test_a_module_that_keeps_nothing_still_takes_whole_batches():
     rows = []
 

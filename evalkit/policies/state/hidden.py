@@ -16,7 +16,7 @@ import numpy as np
 
 from evalkit._util.errors import InputError, Notice, RunError
 from evalkit.policies.state.reach import Reach
-from evalkit.policies.state.watchers import Container, Generator, Watcher
+from evalkit.policies.state.watchers import Container, Generator, Names, Watcher
 
 Changes = list[tuple[Watcher, Any]]
 
@@ -72,6 +72,7 @@ class HiddenState:
             spent += watcher.cost * is_cheap
         self._tables = [each for each in self._seldom if isinstance(each, Container) and each.cost > _CHEAP][:_CHEAP]
         self._suspects: list[Watcher] = []
+        self._loaded: list[tuple[Names, dict[str, Any], list[Watcher]]] = []
         self._drawn_from: list[Generator] = []
         self._calls, self._due = 0, 0.0
         self.current: Changes | None = None
@@ -145,6 +146,8 @@ class HiddenState:
                 "episode its own. Have it make that object anew in a reset() method"
             )
         changes = [(watcher, watcher.take()) for watcher in self._often if watcher.differs()]
+        if self._calls <= _FIRST_CALLS:
+            changes = self._keeping_models(changes)
         for generator in [watcher for watcher, _ in changes if isinstance(watcher, Generator)]:
             if not generator.is_loose:
                 self.warnings.add(SAME_DRAWS)
@@ -156,6 +159,20 @@ class HiddenState:
                 self.warnings.add(UNSEEDED_DRAWS)
             elif generator not in self._drawn_from:
                 self._drawn_from.append(generator)
+        return changes
+
+    def _keeping_models(self, changes: Changes) -> Changes:
+        """A model that the first call loads is no state, and stays, unless the next calls change it."""
+        for names, change in list(changes) if self._calls == 1 else ():
+            if isinstance(names, Names) and (reach := Reach.of_models(change)):
+                self._loaded.append((names, names.keep(change), reach.watchers + reach.weights))
+                changes = [each for each in changes if each[0] is not names]
+        for entry in [each for each in self._loaded if any(watcher.differs() for watcher in each[2])]:
+            self._loaded.remove(entry)
+            entry[0].keep(entry[1])
+            self.is_seen = True
+        if self._calls == _FIRST_CALLS:
+            self._seldom += [watcher for *_, watchers in self._loaded for watcher in watchers]
         return changes
 
     def _look_at_the_rest(self) -> None:

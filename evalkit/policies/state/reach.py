@@ -65,6 +65,16 @@ class Reach:
         self._unread = never_read(self.codes)
         self._search(roots, watch=True)
 
+    @classmethod
+    def of_models(cls, changes: dict[str, Any]) -> "Reach | None":
+        """Of the values, if each is a trained model: a module, or an object with ``predict``, or an ONNX session."""
+        models = list(changes.values())
+        is_model = (
+            isinstance(each, nn.Module) or hasattr(type(each), "predict") or hasattr(type(each), "get_providers")
+            for each in models
+        )
+        return cls(models, models[0]) if all(is_model) else None
+
     def _search(self, roots: list[Any], watch: bool) -> None:
         self.watchers: list[Watcher] = []
         self.weights: list[Watcher] = []
@@ -113,6 +123,8 @@ class Reach:
         unread = self._unread if is_users else ()
         slots = [name for cls in type(found).__mro__ for name, part in vars(cls).items() if _is_slot(part, cls)]
         yield type(found)
+        if hasattr(type(found), "cache_info") and self._is_users(getattr(found, "__module__", "functools")):
+            self.opaque.append((found, outlives))
         if isinstance(found, list | deque | set | bytearray | dict | tuple | frozenset):
             self.watchers += [] if isinstance(found, tuple | frozenset) else [watchers.Container(found)]
             yield from found.values() if isinstance(found, dict) else found

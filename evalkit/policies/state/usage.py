@@ -10,7 +10,8 @@ _STORES = {"STORE_ATTR", "STORE_GLOBAL", "STORE_DEREF"}
 
 
 def names_in(code: CodeType) -> set[str]:
-    return {name for part in _with_inner(code) for name in part.co_names}
+    """Strings count too, since ``getattr`` and ``globals()`` take names so."""
+    return {name for part in _with_inner(code) for name in (*part.co_names, *part.co_consts) if isinstance(name, str)}
 
 
 def never_read(codes: Iterable[CodeType]) -> set[str]:

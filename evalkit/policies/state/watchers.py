@@ -93,6 +93,13 @@ class Names(Watcher):
         self.write({name: self.start.get(name, _ABSENT) for name in changes})
         return changes
 
+    def keep(self, changes: dict[str, Any]) -> dict[str, Any]:
+        """Make these part of the start, and give the changes that would undo that."""
+        before = {name: self.start.get(name, _ABSENT) for name in changes}
+        self.write(changes)
+        self.rebase()
+        return before
+
     def write(self, contents: dict[str, Any]) -> None:
         for name, value in contents.items():
             self._put(name, value)
@@ -234,6 +241,8 @@ class Generator(Watcher):
 
 
 def _is_seeded(generator: random.Random) -> bool:
-    """Python's keeps no trace of its seed, so only the seeds that people type are recognised."""
+    """Whether it is as a 32-bit seed leaves it. Python keeps no seed, so this undoes the Mersenne Twister's mixing."""
     state = generator.getstate()
-    return any(random.Random(seed).getstate() == state for seed in (*range(128), 1234, 1337, 12345))
+    words, constant = state[1], int(np.random.RandomState(19650218).get_state()[1][10])  # type: ignore[index]
+    ninth, tenth = (((words[i] + i) ^ (words[i - 1] ^ words[i - 1] >> 30) * 1566083941) % 2**32 for i in (9, 10))
+    return random.Random((tenth - (constant ^ (ninth ^ ninth >> 30) * 1664525)) % 2**32).getstate() == state

@@ -87,6 +87,7 @@ class SlotEnv:
         self._meters = [Meter(layer) for layer in layers[:0:-1]] if raw_rewards else []
         for meter in self._meters:
             self.changes.callback(meter.remove)
+        self._is_atari = hasattr(layers[-1], "ale")
         self._has_lives = bool(self._meters) and any(
             _LIVES.search(" ".join([type(layer).__name__, *vars(layer)])) for layer in layers[:-1]
         )
@@ -94,15 +95,21 @@ class SlotEnv:
     def reset(self, seed: int) -> Any:
         """The first observation of the episode with this seed."""
         if not self.may_use_generators:
-            observation, self.info = self._forms.reset(self.env.reset, seed=seed)
-            return observation
+            return self._reset(seed)
         with generators_kept():
             # An environment that draws without seeding must not repeat another slot's numbers.
             self.generators.restore() if self.generators else seed_generators()
             before = GeneratorStates.now()
-            observation, self.info = self._forms.reset(self.env.reset, seed=seed)
+            observation = self._reset(seed)
             after = GeneratorStates.now()
         self.generators = after if self.generators or after != before else None
+        return observation
+
+    def _reset(self, seed: int) -> Any:
+        observation, self.info = self._forms.reset(self.env.reset, seed=seed)
+        # No loop is paid for the steps of a wrapper's warm-up. But a game's score includes its opening no-ops.
+        for meter in () if self._is_atari else self._meters:
+            meter.rewards.clear()
         return observation
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool]:
