@@ -19,7 +19,6 @@ from evalkit.core.spaces import describe_space
 from evalkit.execution.load import load
 from evalkit.execution.loaded import LoadedRun
 from evalkit.execution.spec import RunSpec
-from evalkit.execution.trial import Trial
 from evalkit.policies.network.policy import NetworkPolicy
 from evalkit.policies.network.running_moments import Welford
 from evalkit.policies.task import MisfitError
@@ -155,13 +154,6 @@ class Agents:
         if run.backend.traits.one_instance:
             raise InputError(
                 "a population cannot share one live environment", "Pass its name, or a function that makes one."
-            )
-        instances = run.spec.settings.env.instances
-        is_open = instances == "auto" and not run.backend.traits.is_known_safe
-        if instances == "alone" or (is_open and Trial(run, (), 1, 1).interferes()):
-            raise InputError(
-                f"agents play side by side, and instances of {run.backend.info['id']} disturb each other",
-                "Give each instance a simulator of its own, or score the agents with evaluator=reward.",
             )
         if self._standardize:
             space = run.backend.observation_space

@@ -14,6 +14,7 @@ from evalkit._util.errors import InputError
 from evalkit.core.counter_rng import stream_keys
 from evalkit.core.episodes import Episodes
 from evalkit.envs.batched import BatchedEnv
+from evalkit.execution.trial import Trial
 from evalkit.population import inheritance
 from evalkit.population.agents import AgentGroup, Agents
 from evalkit.population.budget import Played, Round, play
@@ -61,6 +62,7 @@ class Scorer:
         self._seed, self._device = settings.seed or 0, settings.device.name
         self._env: BatchedEnv | None = None
         self._keeper: Keeper | None = None
+        self._has_passed_trial = False
 
     @torch.no_grad()
     def evaluate(self, agents: Any, generation: int, weights: Any, parents: Any) -> tuple[Generation, Played]:
@@ -136,6 +138,17 @@ class Scorer:
             "the form of paused episodes": self._keeper and self._keeper.method,
         }
 
+    def _require_instances_apart(self) -> None:
+        run = self.agents.run
+        instances = run.spec.settings.env.instances
+        is_open = instances == "auto" and not run.backend.traits.is_known_safe and not self._has_passed_trial
+        if instances == "alone" or (is_open and Trial(run, (), 1, 1).interferes()):
+            raise InputError(
+                f"agents play side by side, and instances of {run.backend.info['id']} disturb each other",
+                "Give each instance a simulator of its own, or score the agents with evaluator=reward.",
+            )
+        self._has_passed_trial = True
+
     def _play(
         self,
         rules: FitnessSettings,
@@ -145,6 +158,8 @@ class Scorer:
         lineages: list[Lineage],
     ) -> Played:
         backend, slots = self.agents.run.backend, max(len(batch.members) for batch in batches)
+        if slots > 1 or (rules.env_transfer and len(names) > 1):
+            self._require_instances_apart()
         if self._env is None or self._env.slots < slots:
             if self._env is not None:
                 self._env.close()

@@ -21,7 +21,7 @@ def check_backend(name: str, env: str, **settings: Any) -> None:
     An episode must depend on its seed, and on nothing else: not on its slot, on what that slot played before, or on
     what the others do meanwhile. Observations must lie in their space.
     """
-    settings["env__backend"] = name
+    settings |= {"env__backend": name, "env__instances": "reused"}  # a trial would work around its faults
     with must_run(f"making {env}"):
         backend = open_env(from_keywords(RunSettings, {"env": env, **settings}).env)
     with must_run("stepping a batch"), closing(backend.batch(_SLOTS)) as batch:

@@ -9,6 +9,7 @@ import pytest
 import torch
 
 import evalkit
+from tests.toys import Failing
 
 RANDOM = ("run", "env=cartpole", "policy=random", "workers=1")
 
@@ -69,12 +70,8 @@ def test_a_gate_that_cannot_be_judged_exits_2_without_a_result(cli, tmp_path, se
 
 
 def test_a_crash_has_no_verdict_even_when_inconclusive_passes():
-    calls = iter(range(400))
-
     with pytest.raises(evalkit.RunError) as raised:
-        evalkit.evaluate(
-            lambda _: next(calls) % 2, "cartpole", num_envs=1, gate={"min_return": 0, "inconclusive": "pass"}
-        )
+        evalkit.evaluate("random", lambda: Failing("raise"), num_envs=1, gate={"min_return": 0, "inconclusive": "pass"})
     assert len(raised.value.result.episodes) > 1
     assert raised.value.result.gate is None
 

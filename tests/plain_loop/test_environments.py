@@ -10,7 +10,7 @@ from gymnasium import spaces
 from gymnasium.wrappers import TimeLimit, TransformObservation
 
 import evalkit
-from tests.toys import Counting, codes, play_plainly, played
+from tests.toys import Counting, codes, mlp, play_plainly, played
 
 HERE = __name__
 
@@ -109,6 +109,11 @@ def test_a_shared_simulator_is_found_and_played_alone(kind, workers):
     result = evalkit.evaluate(centre, kind, episodes=30, workers=workers)
     assert played(result) == plainly(Slider(), centre, 30)
     assert codes(result) & {"one_instance", "in_order", "ignores_seed"} == {"one_instance"}
+
+
+def test_a_population_refuses_a_shared_simulator():
+    with pytest.raises(evalkit.InputError, match="disturb each other"):
+        evalkit.Population(Slider).evaluate([mlp(1, 2, seed=seed) for seed in range(3)], 1)
 
 
 def test_a_way_that_is_stated_is_taken_with_no_trial():

@@ -116,6 +116,7 @@ def test_a_policys_wrappers_reach_the_policy_alone():
     assert played(result) == expected
     assert (result.env, list(result.episodes.first_obs_hash)) == (rule.env, list(rule.episodes.first_obs_hash))
     assert mean_of_baseline(result) == pytest.approx(np.mean(plainly(lambda: Pid(kp=-1)), 0)[0])
+    assert result.details["baseline"]["paired"]
 
 
 def test_the_score_is_taken_beneath_a_policys_wrappers():
@@ -124,7 +125,7 @@ def test_the_score_is_taken_beneath_a_policys_wrappers():
 
 
 def mean_of_baseline(result):
-    return result.details["baseline"]["mean"]
+    return result.summary["return"]["mean"] - result.details["baseline"]["difference"]
 
 
 def test_a_baseline_takes_settings_of_its_own(cli):

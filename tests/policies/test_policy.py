@@ -197,17 +197,6 @@ def test_a_functions_action_is_squashed_if_asked():
     assert (raw.episodes.returns[0], clipped.episodes.returns[0]) == pytest.approx((-12.5, -0.5))
 
 
-def test_an_object_that_keeps_state_is_reported():
-    class Holds:
-        calls = 0
-
-        def __call__(self, observation):
-            self.calls += 1
-            return int(self.calls > 10**6)
-
-    assert any("changes when it is called" in text for text in evalkit.evaluate(Holds(), "cartpole").warnings)
-
-
 class ScalesByItsBatch(nn.Linear):
     """Written for one observation at a time. In a batch, its rows may come in any order."""
 

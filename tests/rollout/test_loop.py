@@ -76,8 +76,9 @@ def test_an_env_whose_episodes_do_not_follow_from_seeds_is_reported(env, warning
     assert not any(warning in text for text in evalkit.evaluate("random", Counting, episodes=3).warnings)
 
 
-def test_a_leaky_env_is_made_afresh_for_each_episode():
-    assert evalkit.evaluate("random", Leaky, episodes=3, num_envs=1).episodes.returns.tolist() == [15, 15, 15]
+@pytest.mark.parametrize(("instances", "returns"), [("auto", [15, 40, 65]), ("fresh", [15, 15, 15])])
+def test_a_leaky_env_leaks_as_in_a_plain_loop_unless_it_is_made_afresh(instances, returns):
+    assert evalkit.evaluate("random", Leaky, episodes=3, env__instances=instances).episodes.returns.tolist() == returns
 
 
 @pytest.mark.parametrize(
