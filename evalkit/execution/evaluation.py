@@ -207,8 +207,8 @@ class Evaluation:
         finally:
             self._rollout_s += perf_counter() - started
         self._workers, self._num_envs = parallelism.workers, parallelism.workers * parallelism.slots
-        first = self._known(missing).select(slice(1))
-        if run.backend.traits.one_instance and starts.other_start(run, first) is not None:
+        last = self._known(missing).select(slice(-1, None))
+        if run.backend.traits.one_instance and starts.other_start(run, last) is not None:
             self.provenance["warnings"].append(LIVE_CARRIES_STATE)
         self._note_stats(is_first)
 

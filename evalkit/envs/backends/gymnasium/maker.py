@@ -67,6 +67,7 @@ class EnvMaker:
             raise InputError("env.kwargs cannot reach an environment that is already made", "Pass a function instead.")
         self.close_failures: set[str] = set()
         self.known_way: str | None = None
+        self._callers_generators = GeneratorStates.now() if self.shared else None
         first = self._make_first()
         # It is not kept for playing: forked workers would share its files and connections.
         try:
@@ -159,6 +160,8 @@ class EnvMaker:
             self.settings.raw_rewards,
         )
         slot.beneath_wrappers, slot.may_use_generators = env, self.known_way != "reused"
+        if self._callers_generators:
+            slot.start_generators = self._callers_generators.restore
         if self.shared:  # its running statistics stay as they are
             if isinstance(self._source, EnvBase):
                 hold(slot.env, "frozen", True, slot.changes)

@@ -68,6 +68,7 @@ class SlotEnv:
         may_use_generators: If its reset seeds or draws from a global generator, as ``np.random.seed(seed)`` does,
             the episode gets those generators to itself. Otherwise the other slots' draws would change it.
         generators: Its own states of them, if it has any.
+        start_generators: Sets them for a reset if it has none. By default to numbers that no other slot gets.
     """
 
     def __init__(self, env: gymnasium.Env, beneath: Modernised | None, frame_skip: int, raw_rewards: bool) -> None:
@@ -76,6 +77,7 @@ class SlotEnv:
         self.changes = ExitStack()
         self.may_use_generators = False
         self.generators: GeneratorStates | None = None
+        self.start_generators: Callable[[], None] = seed_generators
         self._forms, self._beneath, self._frame_skip = ModernForms(env), beneath, frame_skip
         self._rewards_differ = False
         if beneath:
@@ -97,8 +99,7 @@ class SlotEnv:
         if not self.may_use_generators:
             return self._reset(seed)
         with generators_kept():
-            # An environment that draws without seeding must not repeat another slot's numbers.
-            self.generators.restore() if self.generators else seed_generators()
+            self.generators.restore() if self.generators else self.start_generators()
             before = GeneratorStates.now()
             observation = self._reset(seed)
             after = GeneratorStates.now()
