@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from evalkit._util.wording import counted
-from evalkit.report.commands import with_video
+from evalkit.report.commands import stands_alone, with_video
 from evalkit.results.files import EPISODES_FILE, RESULT_FILE
 from evalkit.results.result import Result
 from evalkit.settings.marks import Mark, marked
@@ -39,6 +39,8 @@ def show_result(result: Result, out: str, arguments: Sequence[str]) -> None:
 
 def show_replay(result: Result, arguments: Sequence[str], settings: Sequence[str] = ()) -> None:
     """The command that replays the worst episode. ``settings`` pick the job, if it is one of a sweep's."""
+    if not stands_alone(result):
+        return
     worst = int(result.episodes.returns.argmin())
     sampled = [] if result.config["deterministic"] else ["deterministic=false"]
     left_out = (*_NOT_REPLAYED, "deterministic")

@@ -1,5 +1,6 @@
 """Commands that play a result's episodes again, built from its config alone."""
 
+from evalkit._util.errors import code_of
 from evalkit.results.result import Result
 from evalkit.settings.command import command_for
 from evalkit.settings.marks import CHANGES_RECORDS, Mark
@@ -11,6 +12,11 @@ def can_be_repeated(result: Result) -> bool:
     baseline = result.config["baseline"]
     is_live = str(baseline["path"] if isinstance(baseline, dict) else baseline).startswith("<")
     return result.config["policy"]["path"] is not None and not is_live and entry_of(result.evaluator).repeatable
+
+
+def stands_alone(result: Result) -> bool:
+    """Whether a seed is enough to play one of its episodes again."""
+    return not {"in_order", "ignores_seed"} & set(map(code_of, result.warnings))
 
 
 def repeat_command(result: Result) -> str:

@@ -6,7 +6,7 @@ import numpy as np
 
 from evalkit._util.wording import counted
 from evalkit.core.blocks import Block, Command, Finding, Heading, Table, Video, shown_in
-from evalkit.report.commands import can_be_repeated, repeat_command, replay_command
+from evalkit.report.commands import can_be_repeated, repeat_command, replay_command, stands_alone
 from evalkit.report.sources import SavedRun, file_within
 from evalkit.results.numbers import mean_in_words, number
 from evalkit.results.result import Result
@@ -69,7 +69,7 @@ def _extremes(result: Result, places: int) -> Iterator[Block]:
     ]
     yield Table(["Episode", "Seed", "Return", "Length", "Ending"], rows)
     for end, positions in ends.items():
-        if len(positions) and can_be_repeated(result):
+        if len(positions) and can_be_repeated(result) and stands_alone(result):
             yield Command(f"Replay the {end.lower()}", replay_command(result, episodes.env_seed[positions[0]]))
 
 

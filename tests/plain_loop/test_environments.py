@@ -154,6 +154,7 @@ def test_levels_that_follow_the_constructor_are_played_in_order(cli):
     assert expected[0][0] > 4 > np.mean(expected, 0)[0]
     command = "run", f"env={HERE}:Levels", "policy=random", "gate.min_return=4", "out=o"
     assert [cli(*command, f"episodes={episodes}").code for episodes in (30, 60)] == [1, 1]
+    assert "Replay" not in cli(*command, "episodes=60").out
     result = evalkit.load_result("o")
     assert (played(result), "in_order" in codes(result)) == (expected, True)
 
