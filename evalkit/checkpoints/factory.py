@@ -38,7 +38,13 @@ def read_live(model: Any, settings: PolicySettings) -> Checkpoint:
     if all(hasattr(model, name) for name in ("predict", "policy", "get_vec_normalize_env")):
         from evalkit.checkpoints.formats.sb3 import reader
 
-        return reader.read_live(model, settings)
+        if getattr(model.predict, "__module__", "").startswith(("stable_baselines3.", "sb3_contrib.")):
+            return reader.read_live(model, settings)
+        if model.get_vec_normalize_env() is not None and settings.normalizer is None:
+            raise InputError(
+                "the model has a predict() of its own, to which evalkit would not apply its VecNormalize",
+                "Save those statistics and give the file as policy.normalizer, or set that to none.",
+            )
     return Checkpoint(format="python", build=lambda task: policy_of(copied(model), task, settings))
 
 

@@ -1,8 +1,9 @@
 """What the formats that hold a whole computation share."""
 
 import copy
+import inspect
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 from tensordict.nn import TensorDictModuleBase
 from torch import nn
@@ -11,7 +12,7 @@ from evalkit._util.errors import InputError
 from evalkit._util.wording import counted
 from evalkit.checkpoints.checkpoint import Checkpoint
 from evalkit.checkpoints.traced import Graph
-from evalkit.policies.function import function_policy
+from evalkit.policies.function import function_policy, protocol_of
 from evalkit.policies.network.actors import actor_policy
 from evalkit.policies.network.layers import flat_layers
 from evalkit.policies.network.models import model_policy
@@ -29,10 +30,13 @@ def policy_of(model: Any, task: Task, settings: PolicySettings, make: Callable[[
     # A module is tried out on the CPU, wherever its maker put it.
     if isinstance(model, TensorDictModuleBase):
         return actor_policy(model.cpu(), task, settings.squash)
-    if isinstance(model, nn.Module) and hasattr(model, "predict") and _lacks_forward(model):
-        return function_policy(model.eval(), task, settings.squash)
     if isinstance(model, nn.Module):
-        return model_policy(model.cpu(), task, settings.squash, key=settings.key)
+        has_predict = inspect.ismethod(getattr(model, "predict", None))
+        if has_predict and (_lacks_forward(model) or protocol_of(cast(Any, model).predict)):
+            return function_policy(model.eval(), task, settings.squash)
+        policy = model_policy(model.cpu(), task, settings.squash, key=settings.key)
+        policy.assumptions += ["the module's forward() acts, and not its predict()"] * has_predict
+        return policy
     if callable(model) or hasattr(model, "predict"):
         return function_policy(model, task, settings.squash, make)
     raise InputError(

@@ -32,6 +32,8 @@ class Episode(gymnasium.Wrapper):
         self.reward, self.terminated, self.truncated, self.capped = 0.0, False, False, False
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
+        if options:
+            raise ValueError("options cannot reach an episode that has begun; that wrapper belongs in env.wrappers")
         return map_tree(lambda part: part.copy(), self._observation), dict(self._batch.instance(self._slot).info)
 
     def step(self, action: Any) -> Any:

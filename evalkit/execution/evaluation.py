@@ -186,7 +186,7 @@ class Evaluation:
         starts_over = diagnosis == "in_order" or diagnosis not in ("safe", notes.get("trial"))
         if len(self._stored) and not self._played and not starts_over:
             starts.require_resumable(run, self._stored)
-        run = replace(run, spec=replace(run.spec, settings=played_as(run.spec.settings, diagnosis)))
+        run = replace(run, spec=played_as(run.spec, diagnosis))
         play = self._executor.prepare(run, self.settings.device.name, [observer.make for observer in observers])
         if starts_over:
             self._forget()
@@ -208,7 +208,7 @@ class Evaluation:
             self._rollout_s += perf_counter() - started
         self._workers, self._num_envs = parallelism.workers, parallelism.workers * parallelism.slots
         last = self._known(missing).select(slice(-1, None))
-        if run.backend.traits.one_instance and starts.other_start(run, last) is not None:
+        if run.backend.traits.one_instance and not starts.plays_again(run, last):
             self.provenance["warnings"].append(LIVE_CARRIES_STATE)
         self._note_stats(is_first)
 

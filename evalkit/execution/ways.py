@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any, Literal
 
 from evalkit._util.errors import InputError, Notice
+from evalkit.execution.spec import RunSpec
 from evalkit.settings.run import RunSettings
 
 Diagnosis = Literal["safe", "shared", "in_order", "unseeded", "failed"]
@@ -23,7 +24,7 @@ NOTICES = {
     ),
     "unseeded": Notice(
         "ignores_seed",
-        f"The environment ignores its seed, {_PLAIN}. They will not repeat, and cannot be paired. Draw all its "
+        f"The environment ignores its seed, {_PLAIN}. They may not repeat. Draw all its "
         "randomness from self.np_random after super().reset(seed=seed).",
     ),
     "failed": Notice("one_instance", f"The environment failed in its trial, {_PLAIN}."),
@@ -34,11 +35,13 @@ LIVE_CARRIES_STATE = Notice(
 )
 
 
-def played_as(settings: RunSettings, diagnosis: Diagnosis) -> RunSettings:
-    """The settings under which the run gives what a plain loop does."""
+def played_as(spec: RunSpec, diagnosis: Diagnosis) -> RunSpec:
+    """The way in which the run gives what a plain loop does."""
     if diagnosis == "safe":
-        return settings
-    return replace(settings, env=replace(settings.env, instances="alone"), workers=1)
+        return spec
+    settings = spec.settings
+    alone = replace(settings, env=replace(settings.env, instances="alone"), workers=1)
+    return replace(spec, settings=alone, leaves_traces=diagnosis == "unseeded" and settings.workers != 1)
 
 
 def same_start(settings: RunSettings) -> Notice:

@@ -9,6 +9,7 @@ import torch
 from gymnasium import spaces
 
 from evalkit.core.episodes import Episodes
+from evalkit.envs.rows import CONVERTED
 from evalkit.execution.constant_inputs import constant_inputs
 from evalkit.execution.loaded import LoadedRun
 from evalkit.execution.versions import code_of_run
@@ -85,6 +86,8 @@ class WorkerTask:
                 schedule.flush()
         env.warnings.update(each.warning for each in constants if each.have_varied)
         env.warnings.update(run.policy.noticed())
+        if not run.policy.is_function:
+            env.warnings.discard(CONVERTED)
         unit_outputs = any(seen.within_unit for seen in ranges)
         modules, device = code_of_run(run.spec.settings, run.checkpoint.format)[1], run.provenance["device"]
         send(WorkerStats(slots.policy_s, slots.env_s, sorted(env.warnings), modules, device, unit_outputs))

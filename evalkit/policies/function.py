@@ -17,37 +17,37 @@ from evalkit.policies.task import Task
 from evalkit.settings.policy import Squash
 
 
+def protocol_of(predict: Callable[..., Any]) -> list[str]:
+    """Which of the further arguments of Stable-Baselines3's ``predict`` this one takes."""
+    more = list(inspect.signature(predict).parameters.values())[1:]
+    takes_any = any(each.kind is each.VAR_KEYWORD for each in more)
+    return [name for name in ("state", "episode_start", "deterministic") if takes_any or name in (p.name for p in more)]
+
+
 class _Caller:
     """Calls the policy. ``predict`` gets what Stable-Baselines3's protocol has, as far as it takes that."""
 
     def __init__(self, policy: Any, deterministic: bool) -> None:
         self.policy = policy
-        self.wanted = (
-            None
-            if callable(policy) and not isinstance(policy, nn.Module)
-            else inspect.signature(policy.predict).parameters.keys()
-        )
+        is_called = callable(policy) and not isinstance(policy, nn.Module)
+        self.wanted = None if is_called else protocol_of(policy.predict)
         self.deterministic, self.state, self.has_begun = deterministic, None, False
 
     def __call__(self, observation: Any) -> Any:
-        if self.wanted is None:
-            return self.policy(observation)
-        offered = {
-            "state": self.state,
-            "episode_start": np.array([not self.has_begun]),
-            "deterministic": self.deterministic,
-        }
-        answer = self.policy.predict(
-            observation, **{name: offered[name] for name in [*self.wanted][1:] if name in offered}
-        )
-        self.has_begun = "episode_start" in self.wanted
-        is_pair = isinstance(answer, tuple) and len(answer) == 2 and ("state" in self.wanted or answer[1] is None)
+        wanted, starts = self.wanted, np.array([not self.has_begun])
+        if wanted is None:
+            answer = self.policy(observation)
+        else:
+            offered = {"state": self.state, "episode_start": starts, "deterministic": self.deterministic}
+            answer = self.policy.predict(observation, **{name: offered[name] for name in wanted})
+        is_pair = isinstance(answer, tuple) and len(answer) == 2 and ("state" in (wanted or ()) or answer[1] is None)
         action, self.state = answer if is_pair else (answer, None)
+        self.has_begun = "episode_start" in (wanted or ())
         return action
 
 
 class _Function(nn.Module):
-    """Hands over an observation as the environment has it."""
+    """Hands over one observation, in the form of its space."""
 
     batch_sizes = (1,)
 
@@ -58,8 +58,12 @@ class _Function(nn.Module):
 
     def forward(self, observation: Tree) -> Tensor:
         action = self.caller(map_tree(lambda values: values.cpu().numpy()[0], observation))
-        parts = map_tree(lambda _, part: np.ravel(np.asarray(part, np.float64)), self.action_space, action)
+        parts = map_tree(lambda _, part: _numbers(part), self.action_space, action)
         return torch.from_numpy(np.concatenate(list(leaves(parts))))[None].to(next(leaves(observation)).device)
+
+
+def _numbers(part: Any) -> np.ndarray:
+    return np.ravel(np.asarray(part.detach().cpu() if isinstance(part, Tensor) else part, np.float64))
 
 
 def function_policy(
@@ -73,5 +77,6 @@ def function_policy(
     ]
     caller, head = _Caller(policy, task.deterministic), compose(task.action_space, parts)
     built = NetworkPolicy(task, _Function(caller, task), head, encoder=nn.Identity(), is_user_module=True)
+    built.is_function = True
     built.source = UserPolicy(policy, make and (lambda: setattr(caller, "policy", make())))
     return built

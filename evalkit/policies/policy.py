@@ -43,13 +43,14 @@ class Policy:
         one_at_a_time: It has one state, which cannot be set aside, so it must finish an episode before the next.
         width: The most float32 numbers that a step holds for one row.
         is_user_module: It runs somebody else's module, which may do anything with its data.
+        is_function: It hands each observation to somebody's Python code, to which its type may matter.
     """
 
     task: Task
     assumptions: list[str]
     warnings: list[str]
     needs_mask = scaling_unknown = runs_on_device = is_user_module = False
-    keeps_state = one_at_a_time = False
+    keeps_state = one_at_a_time = is_function = False
     noise_size = width = 0
 
     def __init__(self, task: Task) -> None:

@@ -1,7 +1,7 @@
 """The ways in which people keep a controller's state. Each is the source of a module whose ``make`` gives a policy."""
 
 HEAD = """
-import collections, dataclasses, functools, itertools, queue, random, threading, types
+import collections, ctypes, dataclasses, functools, itertools, queue, random, threading, types
 import numpy as np, torch
 
 
@@ -96,6 +96,21 @@ POLICIES = {
         "NET.predict(o)",
     ),
     "first observation": _object("self.goal = None", "self.goal = self.goal or [float(o[0])]", "self.goal[0]"),
+    "ctypes": _object("self.c = (ctypes.c_double * 2)()", "self.c[1]" + _ADD, "self.c[1]"),
+    "data frame": _object(
+        "import pandas; self.df = pandas.DataFrame({'v': [0.0]})", "self.df.loc[0, 'v']" + _ADD, "self.df.v[0]"
+    ),
+    "data frame that grows": _object(
+        "import pandas; self.df = pandas.DataFrame({'v': [0.0]})", "self.df.loc[len(self.df)] = o[0]", "self.df.v.sum()"
+    ),
+    "jacobian": _function("", "", "float(torch.autograd.functional.jacobian(torch.sin, torch.tensor(o))[0, 0])"),
+    "backward": _function("", "x = torch.tensor(o, requires_grad=True); x.sin().sum().backward()", "float(x.grad[0])"),
+    "predict with any keywords": """
+class Agent:
+    def predict(self, o, *given, **named):
+        return push(o, float(named.get("deterministic", True))), None
+make = Agent
+""",
     "closure": """
 def make():
     total = 0.0

@@ -71,6 +71,49 @@ def test_a_wrapper_sets_an_attribute_of_the_layer_beneath():
     assert played(result) == plainly(TimeLimit(PendulumEnv(g=30.0), 40), swing, 4)
 
 
+class Peek(gymnasium.Wrapper):
+    def step(self, action):
+        state = self.unwrapped.state
+        self.unwrapped.step(-action)
+        self.unwrapped.state = state
+        return self.env.step(action)
+
+
+def test_a_look_ahead_earns_nothing():
+    result = evalkit.evaluate(swing, "pendulum", episodes=3, env__wrappers=[{"_target_": f"{HERE}.Peek"}])
+    assert played(result) == plainly(gymnasium.make("Pendulum-v1"), swing, 3)
+
+
+class Tiring(Counting):
+    """Pays less with each reset of any instance."""
+
+    resets = 0
+
+    def reset(self, **given):
+        Tiring.resets += 1
+        self.reward = -Tiring.resets
+        return super().reset(**given)
+
+
+def test_a_baseline_finds_the_process_as_the_policy_did():
+    result = evalkit.evaluate("random", Tiring, episodes=5, baseline="random", workers="auto")
+    assert result.details["baseline"]["difference"] == 0
+
+
+def test_no_gate_compares_on_a_live_environment_that_has_moved_on():
+    with pytest.raises(evalkit.InputError, match="as the policy left it"):
+        evalkit.evaluate("random", Tiring(), episodes=5, baseline="random", gate__max_drop=1)
+
+
+@pytest.mark.parametrize(("policy", "warns"), [(lambda _: 0, True), (mlp(2, 2), False)])
+def test_a_function_is_warned_that_observations_take_the_form_of_their_space(policy, warns):
+    class Tuples(Counting):
+        def observe(self):
+            return self.steps, 0
+
+    assert ("converted" in codes(evalkit.evaluate(policy, Tuples, episodes=2))) == warns
+
+
 WORLD = {}
 
 

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import torch
 from gymnasium import spaces
+from stable_baselines3 import PPO
 from torch import nn
 
 import evalkit
@@ -80,6 +81,48 @@ class Gait:
 def test_state_that_only_reset_can_reach_is_played_one_episode_at_a_time():
     result = evalkit.evaluate(Gait(), "pendulum", episodes=6, num_envs=4)
     assert (played(result), result.timing["num_envs"]) == (plainly(Gait), 1)
+
+
+class Observer:
+    """Holds a simulator, which either remembers or is scratch space. Its actions seldom show which."""
+
+    def __init__(self, remembers=True):
+        import mujoco
+
+        body = '<body><joint type="slide" damping="1"/><geom size=".1"/></body>'
+        self.model = mujoco.MjModel.from_xml_string(f"<mujoco><worldbody>{body}</worldbody></mujoco>")
+        self.data, self.advance = mujoco.MjData(self.model), mujoco.mj_step if remembers else mujoco.mj_kinematics
+
+    def __call__(self, observation):
+        self.data.qfrc_applied[0] = 100 * observation[2]
+        self.advance(self.model, self.data)
+        return int(observation[2] + 0.3 * observation[3] + self.data.qvel[0] > 0)
+
+
+def test_state_in_a_compiled_object_is_made_anew_or_refused():
+    env = gymnasium.make("CartPole-v1")
+    assert played(evalkit.evaluate(f"{HERE}:Observer", "cartpole", episodes=6)) == plainly(Observer, env)
+    assert played(evalkit.evaluate(Observer(False), "cartpole", episodes=6)) == plainly(lambda: Observer(False), env)
+    with pytest.raises(evalkit.InputError, match="MjData"):
+        evalkit.evaluate(Observer(), "cartpole")
+
+
+class Shielded(PPO):
+    def predict(self, observation, *given, **named):
+        action, state = super().predict(observation, *given, **named)
+        return np.clip(action - observation[2:], -2, 2), state
+
+
+@pytest.mark.parametrize("part", [lambda model: model, lambda model: model.policy], ids=["subclass", "its module"])
+def test_an_objects_own_predict_acts(part):
+    agent = part(Shielded("MlpPolicy", "Pendulum-v1", seed=0))
+    expected = plainly(lambda: lambda observation: agent.predict(observation, deterministic=True)[0], episodes=2)
+    assert played(evalkit.evaluate(agent, "pendulum", episodes=2)) == expected
+
+
+def test_the_same_factory_as_the_baseline_has_its_own_arguments():
+    result = evalkit.evaluate(f"{HERE}:Pid", "pendulum", episodes=6, policy__kwargs={"kp": -3}, baseline=f"{HERE}:Pid")
+    assert mean_of_baseline(result) == pytest.approx(np.mean(plainly(Pid), 0)[0])
 
 
 def test_a_generator_with_no_seed_is_seeded_for_each_episode():

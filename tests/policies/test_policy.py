@@ -178,7 +178,7 @@ class Samples(nn.Module):
 
 def test_a_policy_that_samples_by_itself_is_reported():
     seeded = evalkit.evaluate(Samples(), "cartpole", episodes=2)
-    assert any("samples inside its own graph" in warning for warning in seeded.warnings)
+    assert any("draws random numbers itself" in warning for warning in seeded.warnings)
     unseeded = evalkit.evaluate(lambda observation: np.random.default_rng().integers(2), "cartpole", episodes=2)
     assert any("cannot seed" in warning for warning in unseeded.warnings)
 

@@ -17,6 +17,7 @@ from evalkit._util.files import plain
 from evalkit.checkpoints.formats.known import known_format
 from evalkit.execution.evaluation import Evaluation
 from evalkit.execution.spec import RunSpec
+from evalkit.execution.ways import LIVE_CARRIES_STATE
 from evalkit.results.compare.comparison import require_comparable
 from evalkit.results.compare.scores import Scores
 from evalkit.results.files import RESULT_FILE, load_result
@@ -29,6 +30,10 @@ from evalkit.settings.run import SEED_LIMIT
 
 ACTION_EPISODES = 100
 
+SHARES_WRAPPERS = (
+    "Its file is of the policy's kind, so it was played through policy.wrappers too. baseline.wrappers gives it others, "
+    "and [] none."
+)
 THROUGH_WRAPPERS = (
     "It is another kind of policy, and was played through env.wrappers that change observations or actions. If those "
     "are the policy's own preprocessing, give them as policy.wrappers, or the baseline's score is not its own."
@@ -133,8 +138,18 @@ class _Checkpoint(Baseline):
         with self._blamed():
             self._evaluation = candidate.variant("baseline", RunSpec(own, candidate.spec.baseline, candidate.spec.env))
         self._actions: dict[str, Any] | None = None
+        self._shares_wrappers = bool(policy.wrappers) and settings.baseline_policy.wrappers is None
 
     def scores(self, plan: Plan) -> Scores:
+        if (
+            LIVE_CARRIES_STATE in self._candidate.provenance["warnings"]
+            and self._candidate.settings.gate.max_drop is not None
+        ):
+            raise InputError(
+                "the environment does not play a seed the same way twice, and the baseline would get it as the policy "
+                "left it",
+                "Pass a function that makes the environment.",
+            )
         watched = plan.select(slice(ACTION_EPISODES))
         candidate = [self._candidate.provenance["policy"], asdict(self._candidate.settings.policy)]
         key = hashlib.sha256(json.dumps(plain([candidate, watched.env_seed]), sort_keys=True).encode()).hexdigest()
@@ -142,7 +157,7 @@ class _Checkpoint(Baseline):
             self._actions = self._evaluation.cached(f"actions {key}", lambda: self._watch(watched))
             episodes = self._evaluation.play(plan)
             provenance, theirs = self._evaluation.provenance, self._candidate.provenance["policy"]
-            warnings = list(provenance["warnings"])
+            warnings = [*provenance["warnings"], *[SHARES_WRAPPERS] * self._shares_wrappers]
             is_other_kind = provenance["policy"]["format"] not in (theirs["format"], "random") or (
                 theirs["format"] in ("factory", "python") and provenance["policy"]["path"] != theirs["path"]
             )
@@ -195,7 +210,7 @@ def _policy_settings(candidate: PolicySettings, given: PolicySettings) -> Policy
 def _carried_over(candidate: PolicySettings, path: str) -> PolicySettings:
     """The candidate's settings describe its file, so they carry over only to another file of that kind."""
     suffix = Path(path).suffix
-    if path == candidate.path and candidate.weights is None:
+    if path == candidate.path and candidate.weights is None and not candidate.kwargs:
         return candidate
     if not suffix or ":" in suffix or suffix != Path(candidate.weights or candidate.path or "").suffix:
         return PolicySettings(path, trust=candidate.trust)

@@ -31,8 +31,12 @@ _LARGE_OBSERVATION_SIZE = 1024
 _FEW_ROWS, _SOME_ROWS = 2, 16
 _USES_GLOBAL_RNG = Notice(
     "policy_samples",
-    "The policy samples inside its own graph, so its actions may be random despite deterministic=true. "
-    "Export the mean or argmax to score its most likely actions.",
+    "The policy draws random numbers itself, so its actions may be random despite deterministic=true. "
+    "To score its most likely actions, have it give the mean or argmax.",
+)
+_SAMPLES_HINT = (
+    "It is first tried on random samples of the observation space, and always gets observations in that space's types "
+    "and with its keys. Check the space, and that the environment is the policy's."
 )
 _UNREPEATABLE = Notice(
     "unrepeatable",
@@ -82,7 +86,7 @@ class NetworkPolicy(Policy, TensorDictModuleBase):
         self.out_keys = key_list(action_keys(task.action_space))
         self.compute_device = CPU
         self.batch_sizes: tuple[int, ...] | None = None
-        self.uses_global_rng = False
+        self.uses_global_rng = self._differentiates = False
         self.source = UserPolicy(network)
         self.hidden: HiddenState | None = None
 
@@ -221,8 +225,9 @@ class NetworkPolicy(Policy, TensorDictModuleBase):
             seed_generators(int(inputs["seed"][0] * 2**53), self.compute_device)
         if self.hidden is None:
             return self._call(inputs)
-        with self.hidden.lent():
-            return tuple(output.clone() for output in self._call(inputs))
+        # Somebody's code may differentiate, and in inference mode some of that gives zeros with no error.
+        with torch.inference_mode(False), torch.set_grad_enabled(self._differentiates), self.hidden.lent():
+            return tuple(output.detach().clone() for output in self._call(map_tree(torch.clone, inputs)))
 
     def _call(self, inputs: dict[str, Tree]) -> tuple[Tensor, ...]:
         if "memory" in inputs:
@@ -236,7 +241,9 @@ class NetworkPolicy(Policy, TensorDictModuleBase):
         generators = GeneratorStates.now(self.compute_device)
         samples = self._try_out(batching.sample_count(candidates), fallback)
         if self.hidden:  # only now are the generators of its own known
-            batching.run_batched(self._run_network, take_rows(samples, slice(1)), fallback)
+            self.hidden.look_for_opaque_state(
+                lambda: batching.run_batched(self._run_network, take_rows(samples, slice(1)), fallback)
+            )
         # All that can be done for a network that draws its own random numbers is to seed them for each row.
         self.uses_global_rng = generators != GeneratorStates.now(self.compute_device)
         if self.uses_global_rng:
@@ -273,7 +280,11 @@ class NetworkPolicy(Policy, TensorDictModuleBase):
         except EvalkitError:
             raise
         except Exception as error:
-            raise MisfitError(f"  it fails on the environment's observations: {describe_exception(error)}") from error
+            if self.hidden and not self._differentiates and "require grad" in str(error):
+                self._differentiates = True
+                return self._try_out(rows, sizes)
+            message = f"  it fails on the environment's observations: {describe_exception(error)}"
+            raise MisfitError(message, _SAMPLES_HINT if self.is_function else "") from error
         if output.shape[1:] != (self.head.width,):
             raise MisfitError.between(self.task, "the same", f"outputs of shape {tuple(output.shape[1:])}")
         return samples

@@ -5,6 +5,7 @@ and written back for that slot's next call.
 """
 
 import inspect
+import pickle
 import secrets
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -48,6 +49,13 @@ def reset_of(policy: Any) -> Callable[[], Any] | None:
     return reset
 
 
+def _hash_of_pickle(value: Any) -> int | None:
+    try:
+        return hash(pickle.dumps(value))
+    except Exception:
+        return None
+
+
 class HiddenState:
     """Of ``network``, which is or calls the user's ``policy``.
 
@@ -85,6 +93,20 @@ class HiddenState:
     @property
     def has_reset(self) -> bool:
         return self._reset is not None
+
+    def look_for_opaque_state(self, call: Callable[[], Any]) -> None:
+        """``call`` repeats one observation. That leaves scratch space as it was, and a state's pickle otherwise."""
+        call()
+        before, again = self._pickles(), self._pickles()
+        if any(before):
+            call()
+            if any(
+                first == second != third for first, second, third in zip(before, again, self._pickles(), strict=True)
+            ):
+                self.expect_opaque_state()
+
+    def _pickles(self) -> list[int | None]:
+        return [_hash_of_pickle(each) for each, _ in self._opaque[:_CHEAP]]
 
     def expect_opaque_state(self) -> bool:
         """Turn to the policy's own means of starting afresh. False if it has nothing in which to hide any state.

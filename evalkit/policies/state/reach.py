@@ -1,5 +1,6 @@
 """Finds every object in which a policy could keep something: through attributes, closures, classes and globals."""
 
+import ctypes
 import enum
 import functools
 import logging
@@ -100,6 +101,10 @@ class Reach:
         if isinstance(found, np.ndarray | torch.Tensor):
             self._watch_numbers(found)
             yield from found.flat if isinstance(found, np.ndarray) and found.dtype == object else ()
+        elif isinstance(found, ctypes.Array | ctypes.Structure | ctypes._SimpleCData):
+            self._watch_numbers(np.frombuffer(found, np.uint8))  # type: ignore[call-overload]
+        elif (pandas := sys.modules.get("pandas")) and isinstance(found, pandas.DataFrame | pandas.Series):
+            self.watchers += [watchers.Table(found)] if self._watch else []
         elif isinstance(found, watchers.Generator.KINDS):
             if (
                 self._watch

@@ -171,6 +171,20 @@ class Array(Watcher):
         return np.asarray(self.watched).tobytes() != self.start.tobytes()
 
 
+class Table(Watcher):
+    """A pandas DataFrame or Series."""
+
+    def read(self) -> Any:
+        self.cost = 100 + self.watched.size // 32
+        return self.watched.copy()
+
+    def write(self, contents: Any) -> None:
+        self.watched.__setstate__(contents.copy().__getstate__())
+
+    def differs(self) -> bool:
+        return not self.watched.equals(self.start)
+
+
 class Tensor(Watcher):
     def read(self) -> torch.Tensor:
         self.cost = 64 + self.watched.nbytes // _BYTES_A_UNIT

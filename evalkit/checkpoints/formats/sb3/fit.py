@@ -46,8 +46,14 @@ def check_fit(saved: SavedModel, task: Task, any_bounds: bool) -> None:
         _check_bounds(saved.action_space, task.action_space)
 
 
-def other_bounds(saved: SavedModel, task: Task) -> list[Notice]:
-    """A warning if the observations have other bounds than in training, for which SB3 itself would refuse the env."""
+def other_bounds(saved: SavedModel, task: Task, is_normalised: bool) -> list[Notice]:
+    """A warning if the observations have other bounds than in training, for which SB3 itself would refuse the env.
+
+    To have had no bounds is the sign of a normaliser, so it says nothing of a model that brings its own.
+    """
+
+    def in_words(box: spaces.Box) -> str:
+        return f"Box({_few(box.low)}, {_few(box.high)})"
 
     def bounds(box: spaces.Box) -> np.ndarray:
         # Versions differ in how they write "unbounded", and stacks of frames in the order of their bounds.
@@ -60,12 +66,19 @@ def other_bounds(saved: SavedModel, task: Task) -> list[Notice]:
     return [
         Notice(
             "unseen_inputs",
-            f"The policy was trained on observations with other bounds, {own}, than those of {task.env_id}, {given}. "
+            f"The policy was trained on observations with the bounds {in_words(own)}, and {task.env_id} has "
+            f"{in_words(given)}. "
             "If it was trained behind a wrapper that rescales them, give that in policy.wrappers.",
         )
         for own, given in boxes
         if not np.allclose(bounds(own), bounds(given), rtol=1e-4)
+        and not (is_normalised and np.isinf(bounds(own)).all())
     ][:1]
+
+
+def _few(ends: np.ndarray) -> str:
+    shown = [f"{end:.4g}" for end in ends.flat[:4]]
+    return shown[0] if (ends == ends.flat[0]).all() else f"[{', '.join(shown + ['...'] * (ends.size > 4))}]"
 
 
 def _same_kind(own: Space, given: Space) -> bool:

@@ -102,7 +102,7 @@ class _Model:
             else NetworkPolicy
         )
         policy = make(task, network, head, **self._inputs(task), is_user_module=weights.is_user_module)
-        policy.warnings += other_bounds(saved, task)
+        policy.warnings += other_bounds(saved, task, self.normalization.statistics is not None)
         policy.needs_mask = networks.is_maskable(saved)
         policy.assumptions += self.normalization.assumptions
         policy.warnings += [Notice("normalizer", text) for text in self.normalization.warnings]

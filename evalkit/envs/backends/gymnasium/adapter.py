@@ -13,7 +13,7 @@ from evalkit.envs.backends.gymnasium.info import InfoReader
 from evalkit.envs.backends.gymnasium.maker import EnvMaker
 from evalkit.envs.backends.gymnasium.single_env import SlotEnv, action_mask_of
 from evalkit.envs.batched import BatchedEnv, Detached, Rows, SlotError, Step
-from evalkit.envs.rows import unbatch, write_row
+from evalkit.envs.rows import CONVERTED, changes_form, unbatch, write_row
 
 _SUCCESS_KEYS = ("is_success", "success")
 
@@ -48,6 +48,8 @@ class GymAdapter(BatchedEnv):
             except (Exception, SystemExit) as error:
                 raise SlotError(slot, f"the environment's reset raised {describe_exception(error)}") from error
             self._store(observations, row, observation, slot)
+            if not self._maker.known_way and changes_form(observations, observation):
+                self.warnings.add(CONVERTED)
         self.on_call(None)
         return observations
 

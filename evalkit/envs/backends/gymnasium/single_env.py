@@ -85,11 +85,13 @@ class SlotEnv:
         layers = layers_of(env)
         while len(layers) > 1 and type(layers[0]) in PLAIN_WRAPPERS:
             layers.pop(0)
+        self._is_atari = hasattr(layers[-1], "ale")
+        while len(layers) > 1 and type(layers[-2]) in PLAIN_WRAPPERS:  # then a look ahead on ``unwrapped`` is not heard
+            layers.pop()
         # Which layer is the lowest whose reward is one number shows on the first step.
         self._meters = [Meter(layer) for layer in layers[:0:-1]] if raw_rewards else []
         for meter in self._meters:
             self.changes.callback(meter.remove)
-        self._is_atari = hasattr(layers[-1], "ale")
         self._has_lives = bool(self._meters) and any(
             _LIVES.search(" ".join([type(layer).__name__, *vars(layer)])) for layer in layers[:-1]
         )
