@@ -31,8 +31,8 @@ from evalkit.settings.run import SEED_LIMIT
 ACTION_EPISODES = 100
 
 SHARES_WRAPPERS = (
-    "Its file is of the policy's kind, so it was played through policy.wrappers too. baseline.wrappers gives it others, "
-    "and [] none."
+    "Its file is of the policy's kind, so it was played through policy.wrappers too. baseline.wrappers gives it "
+    "others, and [] none."
 )
 THROUGH_WRAPPERS = (
     "It is another kind of policy, and was played through env.wrappers that change observations or actions. If those "

@@ -4,6 +4,7 @@ Between calls the user's objects are always as they were given. What a call chan
 and written back for that slot's next call.
 """
 
+import gc
 import inspect
 import pickle
 import secrets
@@ -47,6 +48,11 @@ def reset_of(policy: Any) -> Callable[[], Any] | None:
     except ValueError:  # it is compiled
         return reset if len(getattr(getattr(reset, "schema", None), "arguments", ())) <= 1 else None
     return reset
+
+
+def _contents(opaque: Any) -> list[Any]:
+    """A ``functools.cache`` pickles as its name, but shows the garbage collector what it holds."""
+    return gc.get_referents(opaque) if hasattr(type(opaque), "cache_info") else [opaque]
 
 
 def _hash_of_pickle(value: Any) -> int | None:
@@ -101,12 +107,12 @@ class HiddenState:
         if any(before):
             call()
             if any(
-                first == second != third for first, second, third in zip(before, again, self._pickles(), strict=True)
+                first == second != third for first, second, third in zip(before, again, self._pickles(), strict=False)
             ):
                 self.expect_opaque_state()
 
     def _pickles(self) -> list[int | None]:
-        return [_hash_of_pickle(each) for each, _ in self._opaque[:_CHEAP]]
+        return [_hash_of_pickle(part) for each, _ in self._opaque[:_CHEAP] for part in _contents(each)]
 
     def expect_opaque_state(self) -> bool:
         """Turn to the policy's own means of starting afresh. False if it has nothing in which to hide any state.
