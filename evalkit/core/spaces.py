@@ -3,7 +3,7 @@
 A batch is a *tree*: an array whose first axis is the slot, or a dict or tuple of trees, mirroring the space.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -41,6 +41,15 @@ def take_rows(batch: Tree, rows: Any) -> Tree:
 def put_rows(batch: Tree, rows: Any, new: Tree) -> None:
     """Overwrite some rows of a batch."""
     map_tree(lambda values, new_values: values.__setitem__(rows, new_values), batch, new)
+
+
+def unbatch(batch: Tree) -> Iterable[Any]:
+    """Each row. They are copies, since an environment or a policy may change what it is given in place."""
+    if isinstance(batch, np.ndarray):
+        return batch.copy()
+    if isinstance(batch, dict):
+        return (dict(zip(batch, parts, strict=True)) for parts in zip(*map(unbatch, batch.values()), strict=True))
+    return zip(*map(unbatch, batch), strict=True)
 
 
 def leaves(tree: Tree) -> Iterator[Any]:

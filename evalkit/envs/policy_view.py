@@ -10,11 +10,11 @@ import numpy as np
 from gymnasium.spaces import Space
 
 from evalkit._util.errors import describe_exception
-from evalkit.core.spaces import Tree, empty_batch, map_tree, take_rows
+from evalkit.core.spaces import Tree, empty_batch, map_tree, take_rows, unbatch
 from evalkit.envs.backends.gymnasium.gym_compat import step_parts
 from evalkit.envs.backends.gymnasium.single_env import action_mask_of
 from evalkit.envs.batched import BatchedEnv, BatchWrapper, Rows, SlotError, Step
-from evalkit.envs.rows import unbatch, write_row
+from evalkit.envs.rows import write_row
 from evalkit.envs.wrapping import wrapped
 
 

@@ -1,6 +1,5 @@
 """Between batches and the single observations and actions that a Gymnasium environment has."""
 
-from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -38,12 +37,3 @@ def changes_form(batch: Tree, value: Any) -> bool:
         return any(map(changes_form, batch, value))
     is_array = isinstance(value, np.ndarray | np.generic | int | float)
     return not is_array or np.asarray(value).dtype.kind != batch.dtype.kind
-
-
-def unbatch(batch: Tree) -> Iterable[Any]:
-    # A copy, because some environments change their action in place, and observers have yet to see it.
-    if isinstance(batch, np.ndarray):
-        return batch.copy()
-    if isinstance(batch, dict):
-        return (dict(zip(batch, parts, strict=True)) for parts in zip(*map(unbatch, batch.values()), strict=True))
-    return zip(*map(unbatch, batch), strict=True)

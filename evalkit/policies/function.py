@@ -9,7 +9,7 @@ import torch
 from gymnasium import spaces
 from torch import Tensor, nn
 
-from evalkit.core.spaces import Tree, leaves, map_tree
+from evalkit.core.spaces import Tree, leaves, map_tree, unbatch
 from evalkit.policies.network.heads import Direct, Gaussian, compose
 from evalkit.policies.network.models import require_bounds
 from evalkit.policies.network.policy import NetworkPolicy, UserPolicy
@@ -57,13 +57,37 @@ class _Function(nn.Module):
         self.action_space = task.action_space
 
     def forward(self, observation: Tree) -> Tensor:
-        action = self.caller(map_tree(lambda values: values.cpu().numpy()[0], observation))
-        parts = map_tree(lambda _, part: _numbers(part), self.action_space, action)
-        return torch.from_numpy(np.concatenate(list(leaves(parts))))[None].to(next(leaves(observation)).device)
+        numbers = self.numbers(map_tree(lambda values: values.cpu().numpy()[0], observation))
+        return torch.from_numpy(numbers)[None].to(next(leaves(observation)).device)
+
+    def numbers(self, observation: Any) -> np.ndarray:
+        parts = map_tree(lambda _, part: _numbers(part), self.action_space, self.caller(observation))
+        return parts if isinstance(parts, np.ndarray) else np.concatenate(list(leaves(parts)))
+
+
+class _FunctionPolicy(NetworkPolicy):
+    is_function = True
+    network: _Function
+
+    def _run_rows(self, inputs: dict[str, Tree]) -> tuple[Tensor, ...]:
+        """While the function keeps nothing and draws nothing, its rows need no tensors and no setting aside."""
+        assert self.hidden
+        if self.keeps_state or self.uses_global_rng:
+            return super()._run_rows(inputs)
+        observations = map_tree(lambda values: values.cpu().numpy(), inputs["features"])
+        rows, act, has_changed = [], self.network.numbers, self.hidden.has_changed
+        with torch.inference_mode(False), torch.set_grad_enabled(self._differentiates), self.hidden.lent():
+            for observation in unbatch(observations):
+                rows.append(act(observation))
+                if has_changed():
+                    break
+            else:
+                return (self._tensor(np.stack(rows)),)
+        return super()._run_rows(inputs)
 
 
 def _numbers(part: Any) -> np.ndarray:
-    return np.ravel(np.asarray(part.detach().cpu() if isinstance(part, Tensor) else part, np.float64))
+    return np.asarray(part.detach().cpu() if isinstance(part, Tensor) else part, np.float64).flatten()
 
 
 def function_policy(
@@ -76,7 +100,6 @@ def function_policy(
         for leaf in leaves(task.action_space)
     ]
     caller, head = _Caller(policy, task.deterministic), compose(task.action_space, parts)
-    built = NetworkPolicy(task, _Function(caller, task), head, encoder=nn.Identity(), is_user_module=True)
-    built.is_function = True
-    built.source = UserPolicy(policy, make and (lambda: setattr(caller, "policy", make())))
+    built = _FunctionPolicy(task, _Function(caller, task), head, encoder=nn.Identity(), is_user_module=True)
+    built.source = UserPolicy(policy, make and (lambda: setattr(caller, "policy", make())), caller)
     return built

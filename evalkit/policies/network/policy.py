@@ -46,10 +46,11 @@ _UNREPEATABLE = Notice(
 
 
 class UserPolicy(NamedTuple):
-    """The user's own object behind a network, and how to put a new one in its place, if that can be done."""
+    """The user's own object, how to put a new one in its place, and what holds it if the network does not."""
 
     policy: Any
     renew: Callable[[], None] | None = None
+    holder: Any = None
 
 
 class NetworkPolicy(Policy, TensorDictModuleBase):
@@ -120,7 +121,7 @@ class NetworkPolicy(Policy, TensorDictModuleBase):
         self.to(device)
         self.compute_device = device
         if self.is_user_module:
-            self.hidden = HiddenState(self.network, *self.source)
+            self.hidden = HiddenState(self.source.holder or self.network, self.source.policy, self.source.renew)
             self.hidden.is_seen |= self.hidden.has_reset and not isinstance(self.source.policy, nn.Module)
         with torch.no_grad():
             self._choose_batch_sizes(most_rows)
@@ -163,10 +164,7 @@ class NetworkPolicy(Policy, TensorDictModuleBase):
         if self.uses_global_rng:
             assert noise is not None
             inputs["seed"], noise = self._tensor(noise[:, -1]), noise[:, :-1]
-        if self.batch_sizes is None:
-            output, *state = self._run_network(inputs)
-        else:
-            output, *state = batching.run_batched(self._run_network, inputs, self.batch_sizes)
+        output, *state = self._run_rows(inputs)
         if state:
             memory = {**memory, "network": state[0]}
         head_noise = self._tensor(noise) if self.samples else None
@@ -219,6 +217,11 @@ class NetworkPolicy(Policy, TensorDictModuleBase):
         if "network" in memory:
             inputs["memory"] = memory["network"]
         return inputs, memory
+
+    def _run_rows(self, inputs: dict[str, Tree]) -> tuple[Tensor, ...]:
+        if self.batch_sizes is None:
+            return self._run_network(inputs)
+        return batching.run_batched(self._run_network, inputs, self.batch_sizes)
 
     def _run_network(self, inputs: dict[str, Tree]) -> tuple[Tensor, ...]:
         if "seed" in inputs:

@@ -163,6 +163,10 @@ class HiddenState:
             self.is_seen = self.is_seen or bool(changes)
             self.current = changes if self.is_playing else None
 
+    def has_changed(self) -> bool:
+        """Within ``lent``: whether a further call would not find the policy as the last one did."""
+        return any(watcher.differs() for watcher in self._often)
+
     def _changes(self) -> Changes:
         self._calls += 1
         self._watch_closely([table for table in self._tables if table.has_grown()])

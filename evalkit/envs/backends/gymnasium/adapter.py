@@ -8,12 +8,12 @@ from tensordict import TensorDictBase
 
 from evalkit._util.errors import describe_exception
 from evalkit.core.episodes import UNKNOWN_SUCCESS
-from evalkit.core.spaces import Array, Tree, describe_space, empty_batch
+from evalkit.core.spaces import Array, Tree, describe_space, empty_batch, unbatch
 from evalkit.envs.backends.gymnasium.info import InfoReader
 from evalkit.envs.backends.gymnasium.maker import EnvMaker
 from evalkit.envs.backends.gymnasium.single_env import SlotEnv, action_mask_of
 from evalkit.envs.batched import BatchedEnv, Detached, Rows, SlotError, Step
-from evalkit.envs.rows import CONVERTED, changes_form, unbatch, write_row
+from evalkit.envs.rows import CONVERTED, changes_form, write_row
 
 _SUCCESS_KEYS = ("is_success", "success")
 

@@ -35,8 +35,8 @@ def step_parts(result: Any) -> StepResult:
 
 
 def as_score(reward: Any) -> float:
-    if isinstance(reward, float):
-        return reward
+    if isinstance(reward, (float, int, np.number)):
+        return float(reward)
     if np.size(reward) != 1:
         raise TypeError(f"its reward has {np.size(reward)} parts, and no wrapper weighs them into one")
     return float(np.asarray(reward).item())
