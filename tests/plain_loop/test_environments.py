@@ -1,7 +1,9 @@
 """A user's environment is played as they built it. The expected episodes come from a plain Gymnasium loop."""
 
+import itertools
 import os
 import shlex
+import textwrap
 
 import gymnasium
 import numpy as np
@@ -215,7 +217,11 @@ def test_a_task_with_one_start_of_its_own_can_pass(cli):
     )
 
 
-def test_a_map_that_the_constructor_draws_is_said_not_to_repeat():
+def test_a_map_that_the_constructor_draws_is_said_not_to_repeat(monkeypatch):
+    # Chance could draw two maps that play alike, so each of these starts one cell further on.
+    starts = itertools.cycle(range(60))
+    maps = (textwrap.wrap(("F" * start + "S").ljust(63, "F") + "G", 8) for start in starts)
+    monkeypatch.setattr("gymnasium.envs.toy_text.frozen_lake.generate_random_map", lambda: next(maps))
     result = evalkit.evaluate("random", "frozenlake", env__kwargs={"map_name": None}, episodes=200)
     assert "ignores_seed" in codes(result)
 
