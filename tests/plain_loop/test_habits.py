@@ -108,6 +108,7 @@ def test_each_habit_of_a_policy(module_of, policy):
     check(module_of, TIDY, policy, num_envs=3)
 
 
+@pytest.mark.slow
 @settings(max_examples=int(os.environ.get("HABIT_DRAWS", 60)), phases=[Phase.generate])  # shrinking is slow
 @given(
     ENVIRONMENTS, st.sampled_from(list(POLICIES)), st.booleans(), st.sampled_from([1, 3, 8]), st.sampled_from([1, 2])
