@@ -13,7 +13,5 @@ class RunSpec:
     settings: RunSettings
     model: Any = None
     env: Any = None
-    baseline: Any = None
-    leaves_traces: bool = (
-        False  # playing changes the process, which a baseline must find as the policy did  # a live policy or a Result
-    )
+    baseline: Any = None  # a live policy or a Result
+    leaves_traces: bool = False  # playing changes the process, which a baseline must find as the policy did

@@ -1,7 +1,6 @@
 """Checks that seeds still give the episodes that they gave."""
 
 from contextlib import closing
-from typing import Any
 
 import numpy as np
 
@@ -9,24 +8,28 @@ from evalkit._util.errors import RunError, code_of, other_run
 from evalkit.core.episodes import Episodes
 from evalkit.envs.batched import SlotError
 from evalkit.execution.loaded import LoadedRun
-from evalkit.execution.worker_task import WorkerTask
 from evalkit.rollout.isolation import isolated
+from evalkit.rollout.loop import run_loop
 from evalkit.rollout.plan import Plan
+from evalkit.rollout.schedules import EpisodeList, all_at_once
+from evalkit.rollout.slots import Slots
 
 _STARTS_CHECKED = 3
 
 
-def plays_again(run: LoadedRun, episodes: Episodes) -> bool:
-    """Whether they start and score as they did."""
-    plan, again = Plan(episodes.index, episodes.env_seed), list[Any]()
-    claims = iter([plan])
+def plays_again(run: LoadedRun, episode: Episodes) -> bool:
+    """Whether this one episode starts and scores as it did."""
+    finished: list[Episodes] = []
+    schedule = EpisodeList(all_at_once(Plan(episode.index, episode.env_seed)), finished.append)
     try:
-        WorkerTask(run, 1).play(lambda _: next(claims, plan.select(slice(0))), again.append)
+        with isolated(run.device.type), closing(run.backend.batch(1)) as env:
+            run_loop(Slots(env, run.policy, run.backend.info["max_steps"]), schedule)
     except RunError:
         return False
-    played = Episodes.concatenate([each for each in again if isinstance(each, Episodes)])
-    same_score = "unrepeatable" in map(code_of, run.policy.warnings) or np.array_equal(played.returns, episodes.returns)
-    return same_score and np.array_equal(played.first_obs_hash, episodes.first_obs_hash)
+    schedule.flush()
+    [again] = finished
+    same_score = "unrepeatable" in map(code_of, run.policy.warnings) or np.array_equal(again.returns, episode.returns)
+    return same_score and np.array_equal(again.first_obs_hash, episode.first_obs_hash)
 
 
 def _other_start(run: LoadedRun, episodes: Episodes) -> int | None:

@@ -29,20 +29,20 @@ class _Caller:
 
     def __init__(self, policy: Any, deterministic: bool) -> None:
         self.policy = policy
-        is_called = callable(policy) and not isinstance(policy, nn.Module)
-        self.wanted = None if is_called else protocol_of(policy.predict)
+        self.is_called = callable(policy) and not isinstance(policy, nn.Module)
+        self.wanted = () if self.is_called else tuple(protocol_of(policy.predict))
         self.deterministic, self.state, self.has_begun = deterministic, None, False
 
     def __call__(self, observation: Any) -> Any:
-        wanted, starts = self.wanted, np.array([not self.has_begun])
-        if wanted is None:
+        if self.is_called:
             answer = self.policy(observation)
         else:
+            starts = np.array([not self.has_begun])
             offered = {"state": self.state, "episode_start": starts, "deterministic": self.deterministic}
-            answer = self.policy.predict(observation, **{name: offered[name] for name in wanted})
-        is_pair = isinstance(answer, tuple) and len(answer) == 2 and ("state" in (wanted or ()) or answer[1] is None)
+            answer = self.policy.predict(observation, **{name: offered[name] for name in self.wanted})
+        is_pair = isinstance(answer, tuple) and len(answer) == 2 and ("state" in self.wanted or answer[1] is None)
         action, self.state = answer if is_pair else (answer, None)
-        self.has_begun = "episode_start" in (wanted or ())
+        self.has_begun = "episode_start" in self.wanted
         return action
 
 
@@ -76,7 +76,7 @@ class _FunctionPolicy(NetworkPolicy):
             return super()._run_rows(inputs)
         observations = map_tree(lambda values: values.cpu().numpy(), inputs["features"])
         rows, act, has_changed = [], self.network.numbers, self.hidden.has_changed
-        with torch.inference_mode(False), torch.set_grad_enabled(self._differentiates), self.hidden.lent():
+        with self._users_turn(self.hidden):
             for observation in unbatch(observations):
                 rows.append(act(observation))
                 if has_changed():

@@ -12,6 +12,12 @@ from evalkit.rollout.slots import Slots
 _DELIVERY_INTERVAL_S = 0.1
 
 
+def all_at_once(plan: Plan) -> Callable[[int], Plan]:
+    """The ``claim`` for a plan that has no more episodes than there are slots."""
+    plans = iter([plan])
+    return lambda count: next(plans, plan.select(slice(0)))
+
+
 class EpisodeList:
     """Plays every episode that ``claim`` hands out, however long it takes, so that short ones can't crowd the sample.
 

@@ -1,6 +1,7 @@
 """The policy that every checkpoint becomes."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import cached_property
 from typing import Any, NamedTuple, Self
 
@@ -228,9 +229,14 @@ class NetworkPolicy(Policy, TensorDictModuleBase):
             seed_generators(int(inputs["seed"][0] * 2**53), self.compute_device)
         if self.hidden is None:
             return self._call(inputs)
-        # Somebody's code may differentiate, and in inference mode some of that gives zeros with no error.
-        with torch.inference_mode(False), torch.set_grad_enabled(self._differentiates), self.hidden.lent():
+        with self._users_turn(self.hidden):
             return tuple(output.detach().clone() for output in self._call(map_tree(torch.clone, inputs)))
+
+    @contextmanager
+    def _users_turn(self, hidden: HiddenState) -> Iterator[None]:
+        """Around the user's code. It may differentiate, and in inference mode some of that gives zeros silently."""
+        with torch.inference_mode(False), torch.set_grad_enabled(self._differentiates), hidden.lent():
+            yield
 
     def _call(self, inputs: dict[str, Tree]) -> tuple[Tensor, ...]:
         if "memory" in inputs:
@@ -274,7 +280,7 @@ class NetworkPolicy(Policy, TensorDictModuleBase):
         weights = sum(tensor.numel() for tensor in (*self.network.parameters(), *self.network.buffers()))
         return observation_size > _LARGE_OBSERVATION_SIZE or weights > _LARGE_WEIGHT_COUNT
 
-    def _try_out(self, rows: int, sizes: tuple[int, ...]) -> dict[str, Tree]:
+    def _try_out(self, rows: int, sizes: tuple[int, ...], first_failure: str = "") -> dict[str, Tree]:
         """Sample inputs for the network, which has been shown to turn them into outputs that suit the head."""
         observations = map_tree(self._tensor, sample_observations(self.task.observation_space, rows))
         try:
@@ -283,10 +289,13 @@ class NetworkPolicy(Policy, TensorDictModuleBase):
         except EvalkitError:
             raise
         except Exception as error:
-            if self.hidden and not self._differentiates and "require grad" in str(error):
+            failure = describe_exception(error)
+            if self.hidden and not self._differentiates:  # it may need gradients
                 self._differentiates = True
-                return self._try_out(rows, sizes)
-            message = f"  it fails on the environment's observations: {describe_exception(error)}"
+                return self._try_out(rows, sizes, failure)
+            if first_failure not in ("", failure):
+                failure = f"{first_failure}; with gradients on, {failure}"
+            message = f"  it fails on the environment's observations: {failure}"
             raise MisfitError(message, _SAMPLES_HINT if self.is_function else "") from error
         if output.shape[1:] != (self.head.width,):
             raise MisfitError.between(self.task, "the same", f"outputs of shape {tuple(output.shape[1:])}")

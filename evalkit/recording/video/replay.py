@@ -20,7 +20,7 @@ from evalkit.recording.video.encoder import video_writer
 from evalkit.rollout.isolation import isolated
 from evalkit.rollout.loop import run_loop
 from evalkit.rollout.plan import Plan
-from evalkit.rollout.schedules import EpisodeList
+from evalkit.rollout.schedules import EpisodeList, all_at_once
 from evalkit.rollout.slots import Slots
 
 
@@ -68,9 +68,8 @@ class _Filmed(EpisodeList):
     """Plays one episode. The loop refills before each step and once after the last, so every state gets its frame."""
 
     def __init__(self, episode: Plan, shoot: Callable[[], None]) -> None:
-        plans = iter([episode])
         self.played: list[Episodes] = []
-        super().__init__(lambda count: next(plans, episode.select(np.array([], int))), self.played.append)
+        super().__init__(all_at_once(episode), self.played.append)
         self._shoot = shoot
 
     def refill(self, slots: Slots) -> None:

@@ -62,9 +62,9 @@ def play(
 ) -> Parallelism:
     parallelism = choose_parallelism(run, len(plan), bool(observers))
     tasks = [WorkerTask(run, parallelism.slots, observers)] * parallelism.workers
-    # A call that hangs can only be ended from another process.
     context = process_context(run.device.type)
     is_apart = run.spec.leaves_traces and context.get_start_method() == "fork"
+    # A call that hangs can only be ended from another process.
     if parallelism.workers == 1 and run.spec.settings.timeout_s is None and not is_apart:
         tasks[0].play(partial(_claim, plan, SimpleNamespace(value=0)), receive)
         return parallelism
