@@ -9,7 +9,7 @@ from typing import Annotated, Any
 import typer
 
 import evalkit
-from evalkit._util.errors import EvalkitError, InputError
+from evalkit._util.errors import EvalkitError, InputError, describe_exception
 from evalkit_cli.commands import compare, inspect, presets, report, run, train
 from evalkit_cli.exits import Exit
 
@@ -44,17 +44,26 @@ def _register(name: str, command: Callable[..., int], epilog: str | None = None)
     def reporting(context: typer.Context, **options: Any) -> None:
         from evalkit_cli.render.messages import show_error
 
+        arguments, verdicts = context.obj
+
+        def ended(code: Exit, why: str, error: BaseException) -> typer.Exit:
+            if not verdicts.is_told or getattr(error, "result", None) is None:
+                verdicts.tell_of_error(why)
+            return typer.Exit(code)
+
         try:
             code = command(context=context, **options)
         except EvalkitError as error:
-            show_error(error, context.obj)
-            code = Exit.BAD_INPUT if isinstance(error, InputError) else Exit.FAILED
-        except KeyboardInterrupt:
+            show_error(error, arguments)
+            raise ended(
+                Exit.BAD_INPUT if isinstance(error, InputError) else Exit.FAILED, error.message, error
+            ) from None
+        except KeyboardInterrupt as error:
             print("Interrupted.", file=sys.stderr)
-            code = Exit.INTERRUPTED
-        except (Exception, SystemExit):  # a bug keeps its traceback, and never passes for a verdict
+            raise ended(Exit.INTERRUPTED, "The command was interrupted.", error) from None
+        except (Exception, SystemExit) as error:  # a bug keeps its traceback, and never passes for a verdict
             traceback.print_exc()
-            code = Exit.FAILED
+            raise ended(Exit.FAILED, describe_exception(error), error) from None
         raise typer.Exit(code)
 
     app.command(name, epilog=epilog)(reporting)

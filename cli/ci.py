@@ -1,46 +1,100 @@
-"""Hands verdicts to CI systems."""
+"""Hands verdicts to CI systems, and sees to it that none stands in ``out`` unless this command gave it."""
 
 import os
+import re
 from collections.abc import Sequence
 from contextlib import suppress
+from itertools import pairwise
 from pathlib import Path
+from typing import Any, NamedTuple
 
 from evalkit._util.errors import InputError
-from evalkit._util.files import write_text
+from evalkit._util.files import expanded, write_text
+from evalkit._util.yaml_files import read_yaml
 from evalkit.jobs.folders import claimed
-from evalkit.results.files import JUNIT_FILE
 from evalkit.results.gates.verdicts import Outcome, junit_xml, verdicts_markdown
-from evalkit_cli.render.messages import show_warnings
+from evalkit.results.own_files import JUNIT_FILE, is_own, remove_own, require_room
+from evalkit.results.withdrawal import may_hold_verdicts, withdraw_verdicts
+
+STEP_SUMMARY_BYTES = 2**20  # GitHub drops a larger one whole
+
+_UNFINISHED = "The command did not finish."
+_WITHOUT_VERDICTS = ("report", "train", "inspect", "list")
+_ONLY_PRINT = {"--cfg", "--help", "-h", "--version"}
 
 
-def tell_ci(outcomes: Sequence[Outcome], out: str, gated: bool) -> None:
-    """Write the verdicts of a gated run to its folder as JUnit XML, and to the job's summary."""
-    junit = Path(out).expanduser() / JUNIT_FILE
-    try:
-        if not gated:
-            junit.unlink(missing_ok=True)  # an earlier run's verdict no longer holds
-            return
-        write_text(junit, junit_xml(outcomes))
-    except OSError as error:
-        show_warnings([f"Cannot write {junit}: {error.strerror}."])
-    append_step_summary(outcomes)
+class Verdicts:
+    """Where one command's verdicts go.
+
+    Until its settings are composed, which they may never be, ``out`` and ``gated`` are what its arguments show.
+    """
+
+    def __init__(self, arguments: Sequence[str]) -> None:
+        given = {} if _ONLY_PRINT & {*arguments} or {*arguments[:1]} & {*_WITHOUT_VERDICTS} else _glimpse(arguments)
+        self.out = str(given["out"]) if given.get("out") else None
+        self.gated = any(str(key).partition(".")[0] == "gate" for key in given)
+        self.is_told = False
+
+    def withdraw(self, why: str = _UNFINISHED) -> None:
+        """Leave no verdict in ``out``, and an error in its junit.xml, unless another run is at work there."""
+        if self.out and may_hold_verdicts(expanded(self.out)):
+            with suppress(InputError, OSError), claimed(self.out) as folder:
+                had_junit = is_own(folder / JUNIT_FILE)
+                withdraw_verdicts(folder)
+                if had_junit:
+                    write_text(folder / JUNIT_FILE, junit_xml([("evalkit", None, why)]))
+
+    def expect(self, out: str | None, gated: bool) -> None:
+        """Take the composed settings. Raises InputError if the verdict could not be written."""
+        is_other, self.out, self.gated = out != self.out, out, gated
+        if is_other:
+            self.withdraw()
+        if out and gated:
+            require_room([expanded(out) / JUNIT_FILE])
+
+    def tell(self, outcomes: Sequence[Outcome]) -> list[str]:
+        """Write the verdicts of a gated run as JUnit XML, and to the job's summary. Gives warnings."""
+        self.is_told, warnings = True, self._append_step_summary(outcomes)
+        if self.out:
+            junit = expanded(self.out) / JUNIT_FILE
+            try:
+                write_text(junit, junit_xml(outcomes)) if self.gated else remove_own([junit])
+            except OSError as error:
+                warnings.append(f"Cannot write {junit}: {error.strerror}.")
+        return warnings
+
+    def tell_of_error(self, why: str) -> None:
+        """For a command that ends with no outcome of its own."""
+        self.withdraw(why)
+        self._append_step_summary([("evalkit", None, why)])
+
+    def _append_step_summary(self, outcomes: Sequence[Outcome]) -> list[str]:
+        if self.gated and (path := os.environ.get("GITHUB_STEP_SUMMARY")):
+            try:
+                with Path(path).open("ab") as file:
+                    # Half of what is left, as the step may have more to say.
+                    room = (STEP_SUMMARY_BYTES - os.fstat(file.fileno()).st_size) // 2
+                    file.write(verdicts_markdown(outcomes, room).encode())
+            except OSError as error:
+                return [f"Cannot append to $GITHUB_STEP_SUMMARY ({path}): {error.strerror}."]
+        return []
 
 
-def tell_ci_of_refusal(error: InputError, out: str) -> None:
-    """A gated run that was refused must not leave an earlier verdict standing in ``out``."""
-    outcomes = [("evalkit run", None, error.message)]
-    if (Path(out).expanduser() / JUNIT_FILE).exists():
-        with suppress(InputError), claimed(out):  # unless another run is at work there
-            tell_ci(outcomes, out, gated=True)
-            return
-    append_step_summary(outcomes)
+class Invocation(NamedTuple):
+    """What each command finds as its context's ``obj``."""
+
+    arguments: list[str]
+    verdicts: Verdicts
 
 
-def append_step_summary(outcomes: Sequence[Outcome]) -> None:
-    """Show the verdicts on the page of a GitHub Actions job, if this is one."""
-    if path := os.environ.get("GITHUB_STEP_SUMMARY"):
-        try:
-            with Path(path).open("a", encoding="utf-8") as file:
-                file.write(verdicts_markdown(outcomes))
-        except OSError as error:
-            show_warnings([f"Cannot append to $GITHUB_STEP_SUMMARY ({path}): {error.strerror}."])
+def _glimpse(arguments: Sequence[str]) -> dict[str, Any]:
+    """The settings at the top of the config files and in the arguments, however wrong the rest may be."""
+    given: dict[str, Any] = {}
+    for before, argument in pairwise(["", *arguments]):
+        if before == "--config" or argument.startswith("--config="):
+            # A pipe can be read only once.
+            with suppress(InputError, TypeError, ValueError, OSError):
+                path = expanded(argument.removeprefix("--config="))
+                given |= read_yaml(path) if path.is_file() else {}
+    assignments = (re.fullmatch(r"\+{0,2}([\w.]+)=(['\"]?)(.*)\2", argument, re.DOTALL) for argument in arguments)
+    return given | {match[1]: match[3] for match in assignments if match}

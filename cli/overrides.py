@@ -8,15 +8,17 @@ from itertools import islice
 from typing import Any
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
-from hydra.core.override_parser.types import Glob, Override, QuotedString
+from hydra.core.override_parser.types import ChoiceSweep, Glob, Override, QuotedString
 from hydra.errors import HydraException
 
 from evalkit._util.errors import InputError
 from evalkit._util.files import existing
 from evalkit.jobs.limits import MAX_JOBS
 from evalkit.settings.command import is_path
+from evalkit.settings.files import given_twice, require_unambiguous
 
-_WORDS_FOR_VALUES = {"yes": "true", "on": "true", "no": "false", "off": "false", "none": "null"}
+# Quoted text, an interpolation, a bracket, or a key of a mapping.
+_PIECE = re.compile(r"""'(?:\\.|[^'])*'|"(?:\\.|[^"])*"|\$\{[^}]*\}|[][{}]|(?<=[{,])\s*([^][{}:,'"\s]+)\s*:""")
 _ASSIGNMENT = re.compile(r"\+{0,2}([A-Za-z_][\w.-]*)=(.*)", re.DOTALL)
 
 
@@ -50,8 +52,15 @@ def read_overrides(arguments: Sequence[str], multirun: bool, presets: Callable[[
             axis = _axis(key, argument.partition("=")[2], multirun, presets)
         if axis.key == "policy" and "policy" in axes:
             axis = Axis("policy", axes["policy"].values + axis.values, swept=True)
+        elif axis.key in axes and axes[axis.key].swept:
+            raise replaced_sweep(axis.key, axis.key)
         axes[axis.key] = axis
     return list(axes.values())
+
+
+def replaced_sweep(swept: str, by: str) -> InputError:
+    other = "is then given again" if by == swept else f"{by} replaces it"
+    return InputError(f"{swept} is swept, but {other}, so the jobs would not play its values", "Leave one of them out.")
 
 
 def _bare_policy(argument: str, presets: Callable[[str], list[str]]) -> str:
@@ -64,9 +73,6 @@ def _bare_policy(argument: str, presets: Callable[[str], list[str]]) -> str:
 def _axis(key: str, text: str, multirun: bool, presets: Callable[[str], list[str]]) -> Axis:
     if is_path(key):
         return _path_axis(key, text, multirun, presets)
-    if ".kwargs." in key and (meant := _WORDS_FOR_VALUES.get(text.lower())):
-        hint = f"It would be passed on as text, which counts as true. For the text, write \"{key}='{text}'\". Or:"
-        raise InputError(f"{key}={text} is ambiguous", hint, [f"{key}={meant}"])
     override = _parse(text)
     if override is None:
         if text.startswith(("[", "{", "'", '"')) or re.match(r"\w+\(", text):
@@ -75,6 +81,8 @@ def _axis(key: str, text: str, multirun: bool, presets: Callable[[str], list[str
                 "Lists look like [1,2], mappings like {a:1,b:2} and ranges like range(0,5). Quote them for the shell.",
             )
         return Axis(key, [text])
+    _require_plain(key, override._value, is_whole=True)
+    _require_each_key_once(key, text)
     if not override.is_sweep_override():
         return Axis(key, [override.value()])
     if not multirun:
@@ -83,6 +91,32 @@ def _axis(key: str, text: str, multirun: bool, presets: Callable[[str], list[str
             "Add -m to run each value. A list goes in [brackets], and a number has no commas.",
         )
     return Axis(key, _sweep_values(key, override, presets), swept=True)
+
+
+def _require_plain(key: str, value: Any, is_whole: bool = False) -> None:
+    """``value`` is as Hydra's parser gives it, in which quoted text is no ``str``."""
+    if isinstance(value, dict | list):
+        for name, item in value.items() if isinstance(value, dict) else enumerate(value):
+            _require_plain(f"{key}.{name}", item)
+    elif isinstance(value, ChoiceSweep):
+        for item in value.list:
+            _require_plain(key, item)
+    elif isinstance(value, str):
+        require_unambiguous(key, value, can_retry=is_whole)
+
+
+def _require_each_key_once(key: str, text: str) -> None:
+    """Hydra's parser keeps the last."""
+    opened: list[set[str] | None] = []
+    for piece in _PIECE.finditer(text):
+        if piece[0] in ("[", "{"):
+            opened.append(set() if piece[0] == "{" else None)
+        elif piece[0] in ("]", "}"):
+            del opened[-1:]
+        elif piece[1] and opened and (names := opened[-1]) is not None:
+            if piece[1] in names:
+                raise given_twice(f"{piece[1]} in {key}")
+            names.add(piece[1])
 
 
 def _path_axis(key: str, text: str, multirun: bool, presets: Callable[[str], list[str]]) -> Axis:
@@ -119,5 +153,5 @@ def _sweep_values(key: str, override: Override, presets: Callable[[str], list[st
 def _parse(text: str) -> Override | None:
     try:
         return OverridesParser.create().parse_overrides([f"key={text}"])[0]
-    except HydraException:
+    except (HydraException, RecursionError):
         return None

@@ -1,12 +1,11 @@
 """Runs what ``evalkit run`` composed, and hands the outcome to the terminal and to CI."""
 
 import sys
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, redirect_stdout
+from collections.abc import Callable, Sequence
+from contextlib import redirect_stdout
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
-from evalkit._util.errors import InputError
 from evalkit.execution.evaluation import Progress
 from evalkit.execution.spec import RunSpec
 from evalkit.jobs.evaluator import Job
@@ -17,7 +16,8 @@ from evalkit.results.files import result_json
 from evalkit.results.result import Result
 from evalkit.results.sweep import Sweep, row_name, sweep_json
 from evalkit.settings.run import RunSettings
-from evalkit_cli.ci import tell_ci, tell_ci_of_refusal
+from evalkit_cli import process
+from evalkit_cli.ci import Verdicts
 from evalkit_cli.exits import Exit, worst
 from evalkit_cli.render.messages import show_warnings
 from evalkit_cli.render.progress import progress_bar
@@ -32,48 +32,54 @@ class Output:
     """How the user wants to be answered, and what they typed."""
 
     arguments: Sequence[str]
+    verdicts: Verdicts
     as_json: bool
     quiet: bool
 
 
 def run_one(settings: RunSettings, output: Output) -> int:
     """Evaluate one policy, and return the exit code."""
-    out, gated = settings.out or new_folder(), settings.gate.has_bar
+    out = _begin([settings], output)
 
     def publish(result: Result) -> None:
-        show_warnings(result.warnings)
+        told = output.verdicts.tell([(f"{result.policy['path']} on {result.env['id']}", result.gate, result.error)])
+        show_warnings([*result.warnings, *told])
         if output.as_json:
             sys.stdout.writelines(result_json(result))
         elif not output.quiet:
             show_result(result, out, output.arguments)
-        tell_ci([(f"{result.policy['path']} on {result.env['id']}", result.gate, result.error)], out, gated)
 
     spec = RunSpec(replace(settings, out=out))
-    with _refusal_told(out, gated):
-        result = _run(lambda progress: run_job(spec, progress), "episodes", publish, output)
+    result = _run(lambda progress: run_job(spec, progress), "episodes", publish, output)
     return _exit_code(result.status, result.gate)
 
 
 def run_many(jobs: list[Job], output: Output) -> int:
     """Run a sweep or a study, and return the exit code."""
-    out, gated = jobs[0].settings.out or new_folder(), any(job.settings.gate.has_bar for job in jobs)
+    out = _begin([job.settings for job in jobs], output)
 
     def publish(sweep: Sweep) -> None:
-        show_problems(sweep, output.arguments)
-        if output.as_json:
-            sys.stdout.write(sweep_json(sweep))
-        elif not output.quiet:
-            show_sweep(sweep, out, output.arguments)
         unfinished = ("failed", "interrupted")
         outcomes = [
             (row_name(row), row["gate"], row["error"] or row["status"] if row["status"] in unfinished else None)
             for row in sweep.rows
         ]
-        tell_ci(outcomes, out, gated)
+        show_warnings(output.verdicts.tell(outcomes))
+        show_problems(sweep, output.arguments)
+        if output.as_json:
+            sys.stdout.write(sweep_json(sweep))
+        elif not output.quiet:
+            show_sweep(sweep, out, output.arguments)
 
-    with _refusal_told(out, gated):
-        sweep = _run(lambda progress: run_sweep(jobs, out, progress), "jobs", publish, output)
+    sweep = _run(lambda progress: run_sweep(jobs, out, progress), "jobs", publish, output)
     return worst(_exit_code(row["status"], row["gate"]) for row in sweep.rows)
+
+
+def _begin(runs: Sequence[RunSettings], output: Output) -> str:
+    """The output folder."""
+    out, process.timeout_s = runs[0].out or new_folder(), runs[0].timeout_s
+    output.verdicts.expect(out, any(settings.gate.has_bar for settings in runs))
+    return out
 
 
 def _run(work: Callable[[Progress], T], unit: str, publish: Callable[[T], None], output: Output) -> T:
@@ -88,16 +94,6 @@ def _run(work: Callable[[Progress], T], unit: str, publish: Callable[[T], None],
         raise
     publish(outcome)
     return outcome
-
-
-@contextmanager
-def _refusal_told(out: str, gated: bool) -> Iterator[None]:
-    try:
-        yield
-    except InputError as error:
-        if gated:
-            tell_ci_of_refusal(error, out)
-        raise
 
 
 def _exit_code(status: str, gate: dict[str, Any] | None) -> int:

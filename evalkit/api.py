@@ -10,6 +10,7 @@ from evalkit._util.errors import InputError
 from evalkit.execution.spec import RunSpec
 from evalkit.jobs.evaluator import Job
 from evalkit.jobs.expand import expand_policies, names_many, with_policy
+from evalkit.jobs.folders import withdraw_from
 from evalkit.jobs.job import run_job
 from evalkit.jobs.suite import expand_suites
 from evalkit.jobs.sweep import run_sweep
@@ -37,6 +38,7 @@ def evaluate(policy: Any, env: Any = None, *, recorder: Any = None, **settings: 
         InputError: Bad input; nothing was played.
         RunError: An episode failed. Its ``result`` holds those that finished.
     """
+    _withdraw(settings)
     model, source = (None if _is_named(value) else value for value in (policy, env))
     named = {"policy": policy if model is None else None, "env": env if source is None else None}
     if (baseline := None if _is_named(settings.get("baseline")) else settings["baseline"]) is not None:
@@ -59,6 +61,7 @@ def sweep(policy: Any, env: Any = None, **settings: Any) -> Sweep:
     Raises:
         InputError: A setting is bad; nothing was played. A bad checkpoint is a row with the status "failed".
     """
+    _withdraw(settings)
     several = isinstance(policy, Sequence) and not isinstance(policy, str)
     if not all(map(_is_named, [*(policy if several else [policy]), env, settings.get("baseline")])):
         raise InputError("a sweep takes names and paths, not live objects", "Save the policy, or use module:factory.")
@@ -72,6 +75,11 @@ def sweep(policy: Any, env: Any = None, **settings: Any) -> Sweep:
         raise InputError("record.steps and record.video write files, and out is not set", "Give a folder as out.")
     with TemporaryDirectory() as out:
         return run_sweep(jobs, out)
+
+
+def _withdraw(keywords: dict[str, Any]) -> None:
+    if isinstance(out := keywords.get("out"), str | PathLike):
+        withdraw_from(fspath(out))
 
 
 def _parse(keywords: dict[str, Any]) -> RunSettings:

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
-from evalkit.execution import workers
+from evalkit._util import processes
 from evalkit_cli.main import run_cli
 
 ROOT = Path(__file__).parent.parent
@@ -30,8 +30,8 @@ class Ran:
 @pytest.fixture(autouse=True)
 def forks_as_a_fresh_process_would(monkeypatch):
     """Earlier tests leave idle threads behind, such as tqdm's monitor, which would make workers spawn."""
-    other_threads, left_behind = workers.other_threads, workers.other_threads()
-    monkeypatch.setattr(workers, "other_threads", lambda: other_threads() - left_behind)
+    other_threads, left_behind = processes.other_threads, processes.other_threads()
+    monkeypatch.setattr(processes, "other_threads", lambda: other_threads() - left_behind)
 
 
 @pytest.fixture(scope="session")

@@ -16,7 +16,8 @@ if TYPE_CHECKING:
 EPILOG = """\b
 Settings:
   gate.max_drop=X         fail if worse than the first by over X, or X%
-  gate.statistic=mean     judge the plain mean, not its interval
+  gate.statistic=mean     judge the plain mean, not its interval; or guaranteed,
+                          with gate.floor and gate.ceiling if they aren't known
   gate.inconclusive=pass  or fail: exit 0 or 1 when it is too close to call
   out=DIR                 write comparison.json and a gate's junit.xml
 
@@ -27,7 +28,7 @@ Examples:
   evalkit compare old/monitor.csv new/monitor.csv
 """
 
-_SETTINGS = ("gate.max_drop", "gate.statistic", "gate.inconclusive", "out")
+_SETTINGS = ("gate.max_drop", "gate.statistic", "gate.inconclusive", "gate.floor", "gate.ceiling", "out")
 
 
 def compare(
@@ -48,20 +49,17 @@ def compare(
     """Compare saved results with the first of them."""
     from evalkit.results.compare_files import compare_files
     from evalkit.views.comparison import comparison_blocks
-    from evalkit_cli.ci import append_step_summary, tell_ci
     from evalkit_cli.render.blocks import show_blocks
     from evalkit_cli.render.messages import show_warnings
 
     paths, gate, out = _read_arguments(arguments)
+    context.obj.verdicts.expect(out, gate.has_bar)
     report = compare_files(paths, gate, column)
     text = json.dumps(report, indent=2, allow_nan=False) + "\n"
     outcomes = [(f"{row['candidate']} against {row['baseline']}", row["gate"], None) for row in report["comparisons"]]
     if out is not None:
         _save(text, out)
-        tell_ci(outcomes, out, gate.has_bar)
-    elif gate.has_bar:
-        append_step_summary(outcomes)
-    show_warnings(report["warnings"])
+    show_warnings([*report["warnings"], *context.obj.verdicts.tell(outcomes)])
     if as_json:
         print(text, end="")
     else:
@@ -89,12 +87,11 @@ def _read_arguments(arguments: Sequence[str]) -> tuple[list[str], "GateSettings"
 def _save(text: str, out: str) -> None:
     from evalkit._util.files import write_text, writing
     from evalkit.jobs.folders import claimed
-    from evalkit.jobs.store import holds_a_run
-    from evalkit.results.compare_files import COMPARISON_FILE
-    from evalkit.results.sweep import SUMMARY_FILE
+    from evalkit.results.own_files import COMPARISON_FILE, SUMMARY_FILE, holds_a_run, is_own, require_room
 
     with claimed(out) as folder:
-        if holds_a_run(folder) or (folder / SUMMARY_FILE).exists():
-            raise InputError(f"{out} holds a run, whose own verdict would be replaced", "Choose another out.")
+        if holds_a_run(folder) or is_own(folder / SUMMARY_FILE):
+            raise InputError(f"{out} holds a run, and its junit.xml is that run's", "Choose another out.")
+        require_room([folder / COMPARISON_FILE])
         with writing(out):
             write_text(folder / COMPARISON_FILE, text)

@@ -1,5 +1,7 @@
 """``evalkit inspect``."""
 
+import sys
+from contextlib import redirect_stdout
 from typing import Annotated
 
 import typer
@@ -33,7 +35,8 @@ def inspect(
     from evalkit_cli.render.inspect import facts_of, show_facts
     from evalkit_cli.render.messages import show_warnings
 
-    facts = facts_of(load_checkpoint(run.policy, run.env.id), run, arguments)
+    with redirect_stdout(sys.stderr):
+        facts = facts_of(load_checkpoint(run.policy, run.env.id), run, arguments)
     show_warnings(plugins.failures())
     show_facts(facts, as_json)
     return Exit.OK

@@ -7,7 +7,9 @@ import typer
 Settings = Annotated[
     list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="Settings; see below.", show_default=False)
 ]
-Config = Annotated[str | None, typer.Option("--config", metavar="FILE", help="Read settings from a YAML file.")]
+Config = Annotated[
+    list[str] | None, typer.Option("--config", metavar="FILE", help="Read settings from a YAML file. May be repeated.")
+]
 ConfigDirs = Annotated[
     list[str] | None,
     typer.Option("--config-dir", metavar="DIR", help="Add your own presets, such as DIR/env/mine.yaml."),

@@ -1,13 +1,12 @@
 """``evalkit report``."""
 
-import os
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from evalkit._util.errors import InputError, did_you_mean
+from evalkit._util.files import expanded
 from evalkit_cli.exits import Exit
 
 EPILOG = """\b
@@ -42,7 +41,7 @@ def report(
     from evalkit_cli.render.console import show
 
     results, settings = _read_arguments(arguments)
-    out, figures = (Path(os.path.expanduser(settings[key])) for key in _DEFAULTS)  # noqa: PTH111 - as for a run's out
+    out, figures = (expanded(settings[key]) for key in _DEFAULTS)
     prints = settings["out"] == "-"
     text, files = write_report(results, None if prints else out, figures if settings["figures"] else None)
     if prints:

@@ -57,10 +57,10 @@ def run(
     from evalkit.jobs.suite import expand_suites
     from evalkit.settings.run import RunSettings
     from evalkit_cli.compose import Composer
-    from evalkit_cli.render.messages import show_settings
+    from evalkit_cli.render.messages import show_settings, show_warnings
     from evalkit_cli.running import Output, run_many, run_one
 
-    composer = Composer(config, config_dirs or [])
+    composer = Composer(config or [], config_dirs or [])
     composed = (Job(*pair) for pair in composer.expand(RunSettings, settings or [], multirun))
     jobs = expand_policies(
         expand_suites(composed, lambda name: next(composer.expand(RunSettings, [f"env={name}"]))[0].env)
@@ -68,7 +68,8 @@ def run(
     if show_config:
         show_settings([job.settings for job in jobs])
         return Exit.OK
-    output = Output(context.obj, as_json, quiet)
+    show_warnings(composer.warnings)
+    output = Output(context.obj.arguments, context.obj.verdicts, as_json, quiet)
     if multirun or jobs[0].swept or jobs[0].settings.evaluator.is_study:
         return run_many(jobs, output)
     return run_one(jobs[0].settings, output)

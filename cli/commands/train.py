@@ -53,7 +53,7 @@ def train(
     from evalkit_cli.render.messages import show_settings, show_warnings
     from evalkit_cli.render.progress import progress_bar
 
-    given, _ = next(Composer(config, config_dirs or []).expand(dict, settings or []))
+    given, _ = next(Composer(config or [], config_dirs or []).expand(dict, settings or []))
     tuned = tuned_settings(given)
     if show_config:
         show_settings([tuned])
@@ -73,11 +73,11 @@ def train(
                     replace(tuned, out=out), progress=partial(render.show_status, bar, tuned.train.steps)
                 )
         except KeyboardInterrupt:
-            render.show_interrupted(folder, context.obj)
+            render.show_interrupted(folder, context.obj.arguments)
             raise
     show_warnings(training.warnings)
     if as_json:
         print(render.training_json(training))
     elif not quiet:
-        render.show_training(training, tuned, context.obj)
+        render.show_training(training, tuned, context.obj.arguments)
     return Exit.OK

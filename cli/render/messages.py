@@ -54,11 +54,11 @@ def show_warnings(warnings: Iterable[str]) -> None:
 
 def show_settings(runs: Sequence[Any]) -> None:
     """Print each run's settings as YAML that ``--config`` reads back."""
-    from omegaconf import OmegaConf
+    from evalkit.settings.files import settings_yaml
 
     def literal(value: Any) -> Any:
         if isinstance(value, dict):
             return {key: literal(item) for key, item in value.items()}
         return value.replace("${", "\\${") if isinstance(value, str) else value
 
-    print("---\n".join(OmegaConf.to_yaml(literal(asdict(settings))) for settings in runs), end="")
+    print("---\n".join(settings_yaml(literal(asdict(settings))) for settings in runs), end="")

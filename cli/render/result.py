@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from evalkit._util.wording import counted
-from evalkit.report.commands import stands_alone, with_video
-from evalkit.results.files import EPISODES_FILE, RESULT_FILE
+from evalkit.report.commands import replay_command, stands_alone, with_video
+from evalkit.results.own_files import EPISODES_FILE, RESULT_FILE
 from evalkit.results.result import Result
 from evalkit.settings.marks import Mark, marked
 from evalkit.settings.run import RunSettings
@@ -47,7 +47,10 @@ def show_replay(result: Result, arguments: Sequence[str], settings: Sequence[str
     add = [*(setting for setting in settings if re.split("[.=]", setting)[0] not in left_out), *sampled]
     add += [f"env_seeds=[{result.episodes.env_seed[worst]}]", *with_video(result)]
     show(f"Replay the worst episode (return {result.episodes.returns[worst]:.6g}):")
-    show(f"  {command_with(arguments, add, _NOT_REPLAYED)}")
+    # What a config file sets cannot be left out, so then the command is spelled out.
+    from_file = any(argument.partition("=")[0] == "--config" for argument in arguments)
+    seed = int(result.episodes.env_seed[worst])
+    show(f"  {replay_command(result, seed) if from_file else command_with(arguments, add, _NOT_REPLAYED)}")
 
 
 def _show_recordings(result: Result, out: str) -> None:

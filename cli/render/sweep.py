@@ -8,11 +8,13 @@ from pathlib import Path
 
 from rich.text import Text
 
+from evalkit._util.files import expanded
 from evalkit._util.wording import counted, listed
 from evalkit.core.blocks import Finding
 from evalkit.results.compare.ranking import leaderboards
 from evalkit.results.files import load_result
-from evalkit.results.sweep import SUMMARY_CSV, SUMMARY_FILE, Row, Sweep, row_name
+from evalkit.results.own_files import SUMMARY_CSV, SUMMARY_FILE
+from evalkit.results.sweep import Row, Sweep, row_name
 from evalkit.settings.command import assignment
 from evalkit.settings.run import RunSettings
 from evalkit.views.sweep import MOST_ROWS, sweep_blocks
@@ -62,7 +64,7 @@ def _show_errors(rows: list[Row], arguments: Sequence[str]) -> None:
 
 def show_sweep(sweep: Sweep, out: str, arguments: Sequence[str]) -> None:
     """The leaderboards, or a study's own view, then the verdicts and where it all went."""
-    folder = Path(out).expanduser()
+    folder = expanded(out)
     gates = [(row_name(row), gate) for row in sweep.rows if (gate := row["gate"]) and gate["verdict"] != "pass"]
     verdicts = [Finding(f"{name}: {gate['sentence']}", gate["verdict"]) for name, gate in gates[:MOST_ROWS]]
     closers = show_blocks([*sweep_blocks(sweep, lambda name: load_result(folder / name)), *verdicts])

@@ -1,17 +1,15 @@
 """Imports that may fail: optional extras, and modules that a user names in a setting."""
 
-import os
 import sys
-import sysconfig
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from functools import cache
+from collections.abc import Callable
 from importlib import import_module, invalidate_caches
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from evalkit._util import heartbeat
 from evalkit._util.errors import EvalkitError, InputError, describe_exception, did_you_mean
+from evalkit._util.import_folders import importable
 
 
 def missing_extra(extra: str, purpose: str) -> InputError:
@@ -36,17 +34,6 @@ def import_extra(module: str, extra: str, purpose: str) -> ModuleType:
         raise missing_extra(extra, purpose) from error
 
 
-@contextmanager
-def importable(folder: Path) -> Iterator[None]:
-    """Let imports find the modules in ``folder``, after the installed ones."""
-    sys.path.append(str(folder))
-    invalidate_caches()
-    try:
-        yield
-    finally:
-        sys.path.remove(str(folder))
-
-
 def on_use(target: str) -> Callable[..., Any]:
     """The function ``module:name``, imported only when it is called."""
     return lambda *arguments: import_object(target)(*arguments)
@@ -57,7 +44,8 @@ def import_user_module(name: str) -> ModuleType:
     if name in sys.modules:
         return sys.modules[name]
     try:
-        with importable(Path.cwd()):
+        invalidate_caches()
+        with importable(Path.cwd(), named=True), heartbeat.inside(heartbeat.Call.LOADING):
             return import_module(name)
     except EvalkitError:
         raise
@@ -82,14 +70,3 @@ def import_object(target: str) -> Any:
             raise InputError(f"{module_name} has no {path!r}", did_you_mean(name, dir(found)))
         found = getattr(found, name)
     return found
-
-
-def is_installed(file: str) -> bool:
-    """Whether a module's file is Python's own or an installed package's, and not the user's."""
-    return file.startswith(_installed_folders(tuple(sys.path)))
-
-
-@cache
-def _installed_folders(path: tuple[str, ...]) -> tuple[str, ...]:
-    with_packages = (folder for folder in path if folder and any(Path(folder).glob("*.dist-info")))
-    return tuple(folder + os.sep for folder in (sysconfig.get_path("stdlib"), *with_packages))

@@ -16,9 +16,7 @@ MAX_YAML_NESTING = 100
 def read_yaml(path: Path, hint: str = "", loader: Any = yaml.SafeLoader) -> Any:
     """The file's contents. ``hint`` says how to mend it, and ``loader`` what its values become."""
     too_large = InputError(f"{path} is past the limit of {MAX_YAML_BYTES:,} bytes, its aliases written out", hint)
-    if path.stat().st_size > MAX_YAML_BYTES:
-        raise too_large
-    text = read_text(path)
+    text = read_text(path, MAX_YAML_BYTES, too_large)
     # Aliases of aliases multiply, so a short file could stand for a huge value, or for one that holds itself.
     size, sizes, opened = 0.0, dict[str, float](), list[tuple[str, float]]()
     try:
@@ -35,6 +33,9 @@ def read_yaml(path: Path, hint: str = "", loader: Any = yaml.SafeLoader) -> Any:
                 raise too_large
             if len(opened) > MAX_YAML_NESTING:
                 raise InputError(f"{path} is nested past the limit of {MAX_YAML_NESTING} levels", hint)
-        return yaml.load(text, loader)
+        try:
+            return yaml.load(text, loader)
+        except InputError as error:
+            raise InputError(f"{path}: {error.message}", error.hint) from error
     except (yaml.YAMLError, AttributeError, LookupError, TypeError, ValueError, RecursionError) as error:
         raise InputError(f"{path} is not valid YAML: {' '.join(str(error).split())}", hint) from error

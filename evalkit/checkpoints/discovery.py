@@ -1,15 +1,16 @@
 """Finds the checkpoints in a folder, and the files that belong with one. Imports no torch."""
 
-import glob
 import os
 import re
 from pathlib import Path
+from typing import NamedTuple
 
 from evalkit._util.errors import InputError
+from evalkit._util.files import by_folder
 from evalkit.checkpoints.formats.known import FORMATS, built_in, known_format
 from evalkit.checkpoints.names import natural_order, words
 from evalkit.checkpoints.safe_io.detection import PICKLE, Glimpse, is_torchrl_folder
-from evalkit.results.files import EPISODES_FILE, RESULT_FILE
+from evalkit.results.own_files import EPISODES_FILE, RESULT_FILE
 
 PRT_RL_POLICY = "policy.pt"
 _PRT_RL_AGENT = "agent.pt"
@@ -18,7 +19,13 @@ _SUFFIXES = set(built_in("suffixes"))
 _TEXT_SUFFIXES = {".yaml", ".yml", ".py"}
 _SIDE_SUFFIXES = {*_TEXT_SUFFIXES, *built_in("side_suffixes")}
 _STATISTICS = r"vec_?norm(alize)?|obs_(rms|stats|norm)|normali[sz]er|(state|observation)_preprocessor"
-_TRAINING_STATE = r"optimizers?|scheduler|replay_buffer|rng_state|value_preprocessor|critic(_?\d)?"
+_TRAINING_STATE = r"optimizers?|scheduler|replay_buffer|rng_state|value_preprocessor"
+_CRITIC = r"critic(_?\d)?"
+_TOOL_FOLDERS = {".git", ".venv", ".hydra", ".cache", "__pycache__", "__MACOSX"}
+_NO_CHECKPOINT = (
+    r".*\.(ya?ml|json|py|pyc|csv|mp4|gif|png|jpe?g|pdf|webm|parquet|xlsx|wandb|onnx[._]data)"
+    r"|.*tfevents.*|.*replay_buffer.*|evaluations\.npz|episodes\.bin|\.ds_store|\._.*|thumbs\.db"
+)
 _FILLER = r"\d+|best|last|latest|final|checkpoint|ckpt|steps?|epoch|rl|model|target"
 
 
@@ -32,15 +39,45 @@ def is_prt_rl_folder(path: Path) -> bool:
     return _is_prt_rl_agent(path / _PRT_RL_AGENT)
 
 
-def checkpoints_in(folder: Path) -> list[Path]:
-    """The checkpoints in and below ``folder``, in natural order. Damaged ones are kept, to be reported."""
-    found: list[Path] = []
-    for parent, folders, files in os.walk(folder):
-        inside = [Path(parent, name) for name in folders if not name.startswith((".", "__"))]
-        found += filter(is_checkpoint_folder, inside)
-        folders[:] = [path.name for path in inside if not is_checkpoint_folder(path) and not _is_output(path)]
-        found += filter(_is_checkpoint_file, (Path(parent, name) for name in files))
-    return sorted(found, key=lambda path: natural_order(path.relative_to(folder).as_posix()))
+class Found(NamedTuple):
+    """Checkpoints, damaged ones included, and whatever else could be one or hold one."""
+
+    checkpoints: list[Path]
+    left_out: list[Path]
+
+
+def checkpoints_in(folder: Path) -> Found:
+    """What is in and below ``folder``, in natural order."""
+    found = Found([], [])
+    for parent, folders, files in os.walk(folder, onerror=lambda error: found.left_out.append(Path(error.filename))):
+        inside, folders[:] = [Path(parent, name) for name in folders if name not in _TOOL_FOLDERS], []
+        for path in inside:
+            if path.name.startswith((".", "__")) or _is_output(path):
+                found.left_out.extend([path] if checkpoints_in(path).checkpoints else [])
+            elif is_checkpoint_folder(path):
+                found.checkpoints.append(path)
+            elif path.is_symlink():
+                found.left_out.extend([] if path.resolve().is_relative_to(folder.resolve()) else [path])
+            else:
+                folders.append(path.name)
+        for path in (Path(parent, name) for name in files):
+            if _is_checkpoint_file(path):
+                found.checkpoints.append(path)
+            elif could_be_checkpoint(path):
+                found.left_out.append(path)
+    return Found(
+        *(sorted(paths, key=lambda path: natural_order(path.relative_to(folder).as_posix())) for paths in found)
+    )
+
+
+def could_be_checkpoint(path: Path) -> bool:
+    """Whether neither its name nor its start rules that out, for a file that is not taken for one."""
+    if re.fullmatch(_NO_CHECKPOINT, path.name.lower()) or _is_prt_rl_agent(path):
+        return False
+    if re.fullmatch(f"{_STATISTICS}|{_TRAINING_STATE}", _meaning(path)) or b"VecNormalize" in (head := _head(path)):
+        return False
+    is_text = re.fullmatch(rb"[^\x00-\x08\x0e-\x1a]*", head) and not head.startswith(b"version https://git-lfs")
+    return not is_text or not os.access(path, os.R_OK)
 
 
 def is_side_file(path: Path) -> bool:
@@ -58,9 +95,12 @@ def _looks_like_a_side_file(path: Path) -> bool:
         and (b"torch" not in head or b"VecNormalize" in head)
     ):
         return True
-    # Only a name that says nothing else counts: "ppo_obs_norm.pt" and "actor_critic.pt" are checkpoints.
-    meaning = "_".join(word for word in words(path.stem) if not re.fullmatch(_FILLER, word))
-    return re.fullmatch(f"{_STATISTICS}|{_TRAINING_STATE}", meaning) is not None
+    return re.fullmatch(f"{_STATISTICS}|{_TRAINING_STATE}|{_CRITIC}", _meaning(path)) is not None
+
+
+def _meaning(path: Path) -> str:
+    """Only a name that says nothing else counts: "ppo_obs_norm.pt" and "actor_critic.pt" are checkpoints."""
+    return "_".join(word for word in words(path.stem) if not re.fullmatch(_FILLER, word))
 
 
 def sidecar_path(path: Path) -> Path:
@@ -71,11 +111,13 @@ def sidecar_path(path: Path) -> Path:
 
 def statistics_beside(path: Path) -> list[Path]:
     """The files next to a checkpoint whose names suggest observation statistics."""
-    names = glob.glob("*", root_dir=path.parent)  # noqa: PTH207 (a sweep asks for each file, and Paths are slow)
-    if not re.search(_STATISTICS, "/".join(names).lower()):
-        return []
-    named = [path.parent / name for name in sorted(names) if re.search(_STATISTICS, name.lower())]
-    return [other for other in named if other != path and other.suffix not in _TEXT_SUFFIXES and is_side_file(other)]
+    return [other for other in _statistics_in(path.parent) if other != path]
+
+
+@by_folder
+def _statistics_in(folder: Path) -> list[Path]:
+    named = [path for path in sorted(folder.glob("[!.]*")) if re.search(_STATISTICS, path.name.lower())]
+    return [path for path in named if path.suffix not in _TEXT_SUFFIXES and is_side_file(path)]
 
 
 def side_file_candidates(path: Path, name: str | None) -> list[Path]:

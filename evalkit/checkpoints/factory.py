@@ -14,7 +14,8 @@ from torch import Tensor, nn
 
 from evalkit._util.errors import EvalkitError, InputError, describe_exception
 from evalkit._util.files import require_exists
-from evalkit._util.imports import import_object, importable
+from evalkit._util.import_folders import importable
+from evalkit._util.imports import import_object
 from evalkit._util.wording import listed
 from evalkit.checkpoints.checkpoint import Checkpoint
 from evalkit.checkpoints.names import contains, joined, role_of, sounds_like_actor, unwrapped

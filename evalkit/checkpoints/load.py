@@ -46,19 +46,19 @@ def load_checkpoint(settings: PolicySettings, env_id: str | None = None, model: 
     elif name == "random" and not Path(name).is_file():
         checkpoint = Checkpoint(format="random", build=random_policy)
     else:
-        checkpoint, settings = _read_with_sidecar(_locate(name, env_id), settings)
+        checkpoint, settings = _read_with_sidecar(_locate(name, env_id, settings.commit), settings)
     if model is None and not settings.trust:
         checkpoint = _without_code(checkpoint)
     return _with_chosen_normalizer(checkpoint, settings)
 
 
-def _locate(name: str, env_id: str | None) -> Path:
+def _locate(name: str, env_id: str | None, commit: str | None) -> Path:
     if not name:
         raise InputError("no policy is given", "Set policy to a checkpoint, random, demo or module:factory.")
     if name == "demo" and not Path(name).is_file():
         return _demo(env_id or _DEFAULT_DEMO)
-    if name.startswith("hf://") and not existing(name):
-        return hub.fetch(name)
+    if hub.is_remote(name):
+        return hub.fetch(name, commit)
     return require_exists(name, ["random", "demo"])
 
 

@@ -5,9 +5,9 @@ from pathlib import Path
 from typing import Any
 
 from evalkit._util.errors import InputError, did_you_mean
-from evalkit._util.yaml_files import read_yaml
 from evalkit.checkpoints.discovery import sidecar_path
 from evalkit.settings.env import EnvSettings
+from evalkit.settings.files import read_settings
 from evalkit.settings.marks import Mark, marked
 from evalkit.settings.parsing import parse
 from evalkit.settings.policy import PolicySettings
@@ -31,7 +31,7 @@ def read_sidecar(checkpoint: Path, typed: PolicySettings) -> Sidecar:
     path = sidecar_path(checkpoint)
     if not path.is_file():
         return Sidecar(typed)
-    data = read_yaml(path, _EXAMPLE) or {}
+    data = read_settings(path, _EXAMPLE) or {}
     try:
         policy, env = _sections(data, typed.trust)
         policy = {key: value for key, value in policy.items() if value is not None and getattr(typed, key) is None}

@@ -7,6 +7,8 @@ from typing import Any, Self
 import numpy as np
 
 UNKNOWN_SUCCESS = -1
+# Only a simulator that has diverged gives more, and the squares that statistics need would overflow.
+LARGEST_VALUE = 1e150
 
 # The columns that every episode has: each one's name in files, and its attribute and type in memory.
 COLUMNS: dict[str, tuple[str, Any]] = {

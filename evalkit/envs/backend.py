@@ -59,6 +59,7 @@ class Backend:
         batch: ``batch(slots)``, or ``batch(slots, device)`` if it runs on one. Close what it gives.
         wrappers_reach_the_policy: Tells whether ``env.wrappers`` change an observation or an action.
         camera: Changes the process for good, so call it in one of its own. None if nothing can be drawn.
+        modules: Those that define the environment and its wrappers.
         physics: Gives the usual parameters that change something at each of these factors.
     """
 
@@ -73,6 +74,7 @@ class Backend:
     normalizers: Sequence[EnvNormalizer] = ()
     wrappers_reach_the_policy: Callable[[], bool] = lambda: False
     camera: Callable[[], Camera] | None = None
+    modules: Sequence[str] = ()
     physics: Callable[[Sequence[float]], list[str]] = lambda factors: []
 
 

@@ -60,8 +60,6 @@ class BatchedEnv(EnvBase):
         reuses: A slot's episodes are all played on one instance of the environment, if it has instances.
         metrics: What each step measures besides its reward, and the name of each one's reducer.
         warnings: What it noticed about the environment so far.
-        on_call: Told the episode's seed before each call of somebody else's reset or step, and None after the last
-            of a batch, so that a hang or a crash can be traced to its episode.
     """
 
     flat_cost = reuses = False
@@ -76,7 +74,6 @@ class BatchedEnv(EnvBase):
         self.array_device = array_device
         self.metrics: dict[str, str] = {}
         self.warnings: set[str] = set()
-        self.on_call: Callable[[int | None], None] = lambda seed: None
         self._observation_places = observation_keys(observation_space)
         self._action_places = action_keys(action_space)
         self._queued_seeds: deque[int] = deque()
@@ -203,7 +200,6 @@ class BatchWrapper(BatchedEnv):
         super().__init__(observation_space, action_space, inner.slots)
         self.inner = inner
         self.flat_cost, self.metrics, self.warnings = inner.flat_cost, inner.metrics, inner.warnings
-        inner.on_call = lambda seed: self.on_call(seed)
 
     @property
     def reuses(self) -> bool:

@@ -11,18 +11,20 @@ import numpy as np
 
 from evalkit._util.errors import Notice, code_of
 from evalkit._util.files import plain
+from evalkit.checkpoints import hub
 from evalkit.core import plugins
 from evalkit.core.episodes import Episodes
 from evalkit.core.registry import EVALUATORS
 from evalkit.execution.executor import Executor
 from evalkit.execution.executors.local.executor import LocalExecutor
+from evalkit.execution.inputs import change_warnings
 from evalkit.execution.load import load
 from evalkit.execution.spec import RunSpec
 from evalkit.execution.store import Store
 from evalkit.execution.versions import code_of_run
 from evalkit.execution.ways import LIVE_CARRIES_STATE, NOTICES, Diagnosis, played_as, running_statistics, same_start
 from evalkit.metrics.summary import all_equal, sample_warnings, summarise
-from evalkit.results.result import Provenance, Result, Status, Timing
+from evalkit.results.result import PolicyInfo, Provenance, Result, Status, Timing
 from evalkit.rollout.observers import WorkerObserver
 from evalkit.rollout.plan import Plan
 from evalkit.settings.run import DEFAULT_EPISODES, DeviceSettings
@@ -79,7 +81,8 @@ class Evaluation:
         """The run, loaded on the first call. Raises InputError if it cannot be."""
         if self._loaded is None:
             device = DeviceSettings(self._executor.own_device(self.settings.device.name))
-            self._loaded = load(replace(self.spec, settings=replace(self.settings, device=device)))
+            files = self._store.files if self._store else None
+            self._loaded = load(replace(self.spec, settings=replace(self.settings, device=device), files=files))
         return self._loaded
 
     @property
@@ -88,6 +91,12 @@ class Evaluation:
         if self._provenance is None:
             self._provenance = self.load().provenance
         return self._provenance
+
+    @property
+    def policy_info(self) -> PolicyInfo:
+        """The stored episodes may be of the same bytes at another commit."""
+        commit: Any = {"commit": self.settings.policy.commit} if self.settings.policy.commit else {}
+        return self.provenance["policy"] | commit
 
     @property
     def has_begun(self) -> bool:
@@ -146,7 +155,11 @@ class Evaluation:
             provenance["versions"] |= code_of_run(settings)[0]
             self._save()
         doubts = [*provenance["warnings"], *self._episode_warnings(episodes), *sample_warnings(episodes), *warnings]
-        doubts += plugins.failures()
+        doubts += [
+            *plugins.failures(),
+            *hub.cache_warnings(settings.policy),
+            *hub.cache_warnings(settings.baseline_policy),
+        ]
         return Result(
             status="complete",
             error=None,
@@ -158,7 +171,8 @@ class Evaluation:
             gate=gate,
             episodes_planned=len(episodes),
             env=provenance["env"],
-            policy=provenance["policy"],
+            policy=self.policy_info,
+            sources=provenance.get("sources", {}),
             summary=summarise(episodes),
             timing=self._timing(episodes),
             episodes=episodes,
@@ -186,7 +200,9 @@ class Evaluation:
         starts_over = diagnosis == "in_order" or diagnosis not in ("safe", notes.get("trial"))
         if len(self._stored) and not self._played and not starts_over:
             starts.require_resumable(run, self._stored)
-        run = replace(run, spec=played_as(run.spec, diagnosis))
+        run = replace(
+            run, spec=played_as(run.spec, diagnosis, run.runs_users_code and not run.backend.traits.one_instance)
+        )
         play = self._executor.prepare(run, self.settings.device.name, [observer.make for observer in observers])
         if starts_over:
             self._forget()
@@ -260,13 +276,15 @@ class Evaluation:
         self._policy_s += sum(each.policy_s for each in stats) / self._workers
         self._env_s += sum(each.env_s for each in stats) / self._workers
         warnings = [*provenance["warnings"], *(warning for each in stats for warning in each.warnings)]
+        named = {name: sha for files in provenance.get("sources", {}).values() for name, sha in files.items()}
+        warnings += change_warnings(named, self.settings)
         if not all(each.unit_outputs for each in stats):
             warnings = [warning for warning in warnings if code_of(warning) != UNIT_OUTPUTS.code]
         elif is_first:
             warnings.append(UNIT_OUTPUTS)
         provenance["warnings"] = list(dict.fromkeys(warnings))
         for each in stats:
-            provenance["modules"] |= each.modules
+            provenance["modules"] = each.modules | provenance["modules"]
             provenance["device"] = each.device
         self._save()
 

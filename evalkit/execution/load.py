@@ -1,10 +1,12 @@
 """Loads a run. A mistyped name is caught before the seconds that importing torch takes."""
 
+from functools import partial
 from typing import TYPE_CHECKING
 
 from evalkit._util.errors import InputError
 from evalkit._util.files import require_exists
 from evalkit.execution.spec import RunSpec
+from evalkit.execution.workers import with_timeout
 from evalkit.settings.presets import preset_names
 
 if TYPE_CHECKING:
@@ -26,4 +28,4 @@ def load(spec: RunSpec) -> "LoadedRun":
         require_exists(path, preset_names("policy"))
     from evalkit.execution.loaded import build
 
-    return build(spec)
+    return with_timeout(partial(build, spec))

@@ -3,19 +3,22 @@
 import re
 from contextlib import closing
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 
+from evalkit._util import heartbeat
 from evalkit._util.errors import InputError, Notice, describe_exception
 from evalkit.checkpoints.checkpoint import Checkpoint
 from evalkit.checkpoints.load import load_checkpoint
 from evalkit.envs.backend import Backend
 from evalkit.envs.batched import SlotError
 from evalkit.envs.opening import open_env
+from evalkit.execution import inputs
 from evalkit.execution.spec import RunSpec
-from evalkit.execution.versions import code_of_run, loaded_versions
+from evalkit.execution.versions import code_of_env, code_of_run, loaded_versions
 from evalkit.policies.network.normalizers import Standardize
 from evalkit.policies.policy import Policy
 from evalkit.policies.task import MisfitError, Task
@@ -43,14 +46,21 @@ class LoadedRun:
     device: torch.device
     provenance: Provenance
 
+    @property
+    def runs_users_code(self) -> bool:
+        is_users = self.checkpoint.format in ("factory", "python") or self.spec.settings.policy.trust
+        return is_users or not self.backend.traits.is_known_safe or bool(self.spec.settings.policy.wrappers)
+
     def __reduce__(self) -> tuple[Any, ...]:
-        return build, (self.spec,)
+        return partial(build, is_copy=True), (self.spec,)
 
 
-def build(spec: RunSpec) -> LoadedRun:
+def build(spec: RunSpec, is_copy: bool = False) -> LoadedRun:
+    """``is_copy``: another process has loaded the run, and found which files the policy's own code leaves alone."""
     settings = spec.settings
+    before = inputs.file_hashes(settings) if spec.files is None else spec.files
     name = settings.policy.path or f"<{type(spec.model).__name__}>"
-    with isolated():
+    with isolated(), heartbeat.inside(heartbeat.Call.LOADING):
         device = find_device(settings.device.name)
         checkpoint = load_checkpoint(settings.policy, settings.env.id, spec.model)
         env, assumptions = settings.env, list[str]()
@@ -71,15 +81,25 @@ def build(spec: RunSpec) -> LoadedRun:
     warnings = [*policy.warnings, *backend.warnings, *_other_env(checkpoint, task)]
     if not settings.deterministic and not policy.noise_size:
         warnings.append(_NO_DISTRIBUTION)
+    described, now = checkpoint.describe(name, policy.assumptions + assumptions), inputs.file_hashes(settings)
+    read = [n for n in {**before, **now} if not inputs.is_argument(n) or (is_copy and n in before and "policy." in n)]
+    inputs.require_unchanged(*({n: hashes[n] for n in read if n in hashes} for hashes in (before, now)))
+    spec = replace(spec, files={n: sha for n, sha in before.items() if now.get(n) == sha})
     versions, modules = code_of_run(settings, checkpoint.format)
+    env_versions, env_modules = code_of_env(settings.env, backend.modules)
+    named = {n: sha for n, sha in before.items() if inputs.is_argument(n)}
     provenance = Provenance(
         env=backend.info,
-        policy=checkpoint.describe(name, policy.assumptions + assumptions),
+        policy=described,
         warnings=warnings,
         device=device_label(device),
         backend=backend.name,
-        versions=loaded_versions() | versions,
+        versions=loaded_versions() | versions | env_versions,
         modules=modules,
+        sources={
+            "env": env_modules | {n: sha for n, sha in named.items() if n.startswith("env.")},
+            "policy": {n: sha for n, sha in named.items() if not n.startswith("env.")},
+        },
     )
     return LoadedRun(spec, checkpoint, backend, policy, device, provenance)
 

@@ -4,9 +4,10 @@ from typing import NamedTuple
 
 from gymnasium import spaces
 
+from evalkit._util.processes import cpu_count
 from evalkit.execution.loaded import LoadedRun
 from evalkit.execution.worker_task import array_device_for
-from evalkit.execution.workers import cpu_count, process_context
+from evalkit.execution.workers import process_context
 from evalkit.policies.policy import Policy
 
 # About how many slots each process gets under num_envs=auto. More would leave the cache, or unbalance workers.

@@ -1,5 +1,6 @@
 """What a process needs to load a run."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,4 +15,7 @@ class RunSpec:
     model: Any = None
     env: Any = None
     baseline: Any = None  # a live policy or a Result
-    leaves_traces: bool = False  # playing changes the process, which a baseline must find as the policy did
+    files: Mapping[str, str] | None = None  # the hashes that its files had, and must still have once they are read
+    # Even one worker is a process of its own, where forking is safe. A crash then costs no result, and whatever
+    # playing changes in the process, a baseline finds as the policy did.
+    apart: bool = False

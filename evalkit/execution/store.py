@@ -10,6 +10,8 @@ from evalkit.results.result import Provenance
 class Store(Protocol):
     """Keeps a run's episodes for a later repeat. It has checked that what it holds belongs to these settings."""
 
+    files: dict[str, str]  # the hashes that it takes the run's files to have
+
     def load(self) -> tuple[Provenance, Episodes] | None:
         """What an earlier run left, if any."""
 

@@ -70,11 +70,10 @@ class Trial:
     def __init__(self, run: LoadedRun, own_seeds: Sequence[int], episodes: int, workers: int) -> None:
         self._run, self._count, self._each = run, max(episodes, _FEWEST_EPISODES), episodes / workers
         self._own_seeds = own_seeds
-        self._on_call: Callable[[int | None], None] = lambda seed: None
 
-    def __call__(self, on_call: Callable[[int | None], None], tell: Callable[[float], None]) -> tuple[Diagnosis, bool]:
+    def __call__(self, tell: Callable[[float], None]) -> tuple[Diagnosis, bool]:
         """What it found, and whether a longer run could make it find more. ``tell`` gets the plain way's seconds."""
-        self._on_call, started = on_call, perf_counter()
+        started = perf_counter()
         with isolated(self._run.device.type):
             plain = self._plainly(range(_LAST_SEED, _LAST_SEED - self._count, -1)) or self._plainly(self._own_seeds)
             tell(perf_counter() - started)
@@ -120,7 +119,7 @@ class Trial:
         if "unrepeatable" in map(code_of, policy.warnings):
             policy = random_policy(policy.task).prepare()
         with suppress(RunError), closing(backend.batch(slots)) as env:
-            env.reuses, env.on_call = reuses, self._on_call
+            env.reuses = reuses
             run_loop(Slots(env, policy, backend.info["max_steps"]), schedule)
             return schedule.outcomes
         return {}

@@ -1,18 +1,22 @@
 """Which code produced a result: the versions of packages, and the hashes of the user's own modules."""
 
+import ast
 import platform
-import re
 import sys
+import warnings
 from collections.abc import Iterable
+from contextlib import suppress
 from functools import cache
 from importlib import metadata
+from importlib.util import resolve_name
 from pathlib import Path
 
 from evalkit._util import VERSION
 from evalkit._util.files import sha256_of
-from evalkit._util.imports import is_installed
+from evalkit._util.import_folders import is_installed
 from evalkit.core import plugins
 from evalkit.core.registry import BACKENDS, EVALUATORS
+from evalkit.settings.env import EnvSettings
 from evalkit.settings.marks import Mark, texts_in, walk
 from evalkit.settings.run import RunSettings
 
@@ -26,6 +30,9 @@ _ON_USE = {
     "onnxruntime": "onnxruntime",
 }
 _NOT_THE_USERS = {"evalkit", "evalkit_cli", "evalkit_configs", "__main__", "__mp_main__", *_ALWAYS, *_ON_USE}
+_NOT_INSTALLED = "not installed"
+
+_first_seen: dict[Path, tuple[object, str]] = {}
 
 
 @cache
@@ -36,7 +43,7 @@ def version_of(package: str) -> str:
     try:
         return metadata.version(package)
     except metadata.PackageNotFoundError:
-        return "not installed"
+        return _NOT_INSTALLED
 
 
 def loaded_versions() -> dict[str, str]:
@@ -59,7 +66,7 @@ def user_modules(settings: RunSettings, packages: Iterable[str] = ()) -> dict[st
     That is any in ``packages`` or in one that the settings name, and any that is neither Python's nor
     installed.
     """
-    named = _named_packages(settings) | set(packages)
+    named = {name.partition(".")[0] for name in _named_modules(settings)} - _NOT_THE_USERS | set(packages)
     if not named and not settings.policy.trust:
         return {}
     hashes = {}
@@ -68,11 +75,65 @@ def user_modules(settings: RunSettings, packages: Iterable[str] = ()) -> dict[st
         if isinstance(file, str) and package not in _NOT_THE_USERS and (package in named or not is_installed(file)):
             path = Path(file)
             if path.is_file():
-                hashes[str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)] = sha256_of(path)
+                shown = path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path
+                hashes[str(shown)] = _as_imported(path, module)
     return hashes
 
 
-def _named_packages(settings: RunSettings) -> set[str]:
+def code_of_env(settings: EnvSettings, defining: Iterable[str]) -> tuple[dict[str, str], dict[str, str]]:
+    """The versions of the packages that an environment is made of, and the hashes of the user's modules among them.
+
+    These are the modules that the settings name or that are ``defining``, and all that the user's own import.
+    """
+    waiting, seen, hashes, versions = [*defining, *_named_modules(settings)], set(), {}, dict[str, str]()
+    while waiting:
+        name = waiting.pop()
+        package = name.partition(".")[0]
+        if name in seen or package in _NOT_THE_USERS or package in sys.stdlib_module_names:
+            continue
+        seen.add(name)
+        module, stem = sys.modules.get(name), name.replace(".", "/")
+        # One that is imported in the middle of an episode is not loaded yet.
+        path = Path(getattr(module, "__dict__", {}).get("__file__") or f"{stem}.py").absolute()
+        if path.is_file():
+            versions |= {each: version_of(each) for each in _distributions(package, is_installed(str(path)))}
+        if path.is_file() and not is_installed(str(path)):
+            is_package = path.stem == "__init__"
+            hashes[f"{stem}/{path.name}" if is_package else stem + path.suffix] = sha = _as_imported(path, module)
+            waiting += _imports(path, name if is_package else name.rpartition(".")[0], sha)
+    return versions, dict(sorted(hashes.items()))
+
+
+def _as_imported(path: Path, module: object) -> str:
+    """The file's hash when this import of it was first seen, since an edit after that changes nothing that plays."""
+    spec = getattr(module, "__dict__", {}).get("__spec__")  # a reload makes a new one
+    if spec is None or path not in _first_seen or _first_seen[path][0] is not spec:
+        _first_seen[path] = spec, sha256_of(path)
+    return _first_seen[path][1]
+
+
+@cache
+def _distributions(package: str, is_installed: bool) -> list[str]:
+    if version_of(package) != _NOT_INSTALLED:  # most are named alike, and asking for the others takes long
+        return [metadata.distribution(package).name]
+    return list(metadata.packages_distributions().get(package, [])) if is_installed else []
+
+
+@cache
+def _imports(path: Path, package: str, sha: str) -> list[str]:
+    """Whatever in a module's import statements could be a module."""
+    names = []
+    with suppress(SyntaxError, ValueError, ImportError), warnings.catch_warnings(action="ignore"):
+        for node in ast.walk(ast.parse(path.read_bytes())):
+            if isinstance(node, ast.Import):
+                names += [alias.name for alias in node.names]
+            elif isinstance(node, ast.ImportFrom):
+                base = resolve_name("." * node.level + (node.module or ""), package)
+                names += [base, *(f"{base}.{alias.name}" for alias in node.names)]
+    return names
+
+
+def _named_modules(settings: RunSettings | EnvSettings) -> set[str]:
     texts = (pair for name, value, marks in walk(settings) if marks & Mark.CODE for pair in texts_in(name, value))
     references = [text for name, text in texts if ":" in text or name.endswith("._target_")]
-    return {re.split(r"[.:]", reference)[0] for reference in references} - _NOT_THE_USERS
+    return {text.partition(":")[0] if ":" in text else text.rpartition(".")[0] for text in references}

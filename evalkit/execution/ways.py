@@ -35,13 +35,14 @@ LIVE_CARRIES_STATE = Notice(
 )
 
 
-def played_as(spec: RunSpec, diagnosis: Diagnosis) -> RunSpec:
+def played_as(spec: RunSpec, diagnosis: Diagnosis, may_crash: bool) -> RunSpec:
     """The way in which the run gives what a plain loop does."""
-    if diagnosis == "safe":
-        return spec
     settings = spec.settings
-    alone = replace(settings, env=replace(settings.env, instances="alone"), workers=1)
-    return replace(spec, settings=alone, leaves_traces=diagnosis == "unseeded" and settings.workers != 1)
+    # The trial may have failed because the simulator does not survive a fork.
+    apart = may_crash and settings.workers != 1 and (diagnosis, settings.workers) != ("failed", "auto")
+    if diagnosis != "safe":
+        settings = replace(settings, env=replace(settings.env, instances="alone"), workers=1)
+    return replace(spec, settings=settings, apart=apart)
 
 
 def same_start(settings: RunSettings) -> Notice:

@@ -1,6 +1,7 @@
 """One process's share of a plan, and the messages in which it reports back."""
 
 from collections.abc import Callable, Sequence
+from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
@@ -55,16 +56,8 @@ class WorkerTask:
     slots: int
     observers: Sequence[Callable[..., Any]] = ()
 
-    def play(
-        self,
-        claim: Callable[[int], Plan],
-        send: Callable[[Message], None],
-        on_call: Callable[[int | None], None] = lambda seed: None,
-    ) -> None:
-        """Play until ``claim`` runs dry. Episodes that finished are sent even if a later one fails.
-
-        ``on_call`` is as ``BatchedEnv.on_call``.
-        """
+    def play(self, claim: Callable[[int], Plan], send: Callable[[Message], None]) -> None:
+        """Play until ``claim`` runs dry. Episodes that finished are sent even if a later one fails."""
         run = self.run
         sending = [make(run, partial(_send_observed, send, at)) for at, make in enumerate(self.observers)]
         array_device = array_device_for(run, bool(sending))
@@ -74,16 +67,15 @@ class WorkerTask:
         schedule = EpisodeList(claim, send)
         with isolated(run.device.type):
             env = run.backend.batch(self.slots, array_device) if array_device else run.backend.batch(self.slots)
-            env.on_call = on_call
             env.reuses = env.reuses or run.spec.settings.env.instances == "alone"
             slots = Slots(env, run.policy, run.backend.info["max_steps"])
             try:
                 run_loop(slots, schedule, observers)
             finally:
-                env.close()
-                for observer in sending:
-                    observer.close()
-                schedule.flush()
+                with closing(env):
+                    for observer in sending:
+                        observer.close()
+                    schedule.flush()
         env.warnings.update(each.warning for each in constants if each.have_varied)
         env.warnings.update(run.policy.noticed())
         if not run.policy.is_function:

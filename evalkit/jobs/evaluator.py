@@ -32,12 +32,14 @@ class Job:
 
     Attributes:
         swept: The settings that tell it from the others. They name its folder.
-        refresh: If its checkpoint has been written anew since the last time, score it again and don't refuse.
+        follows: A trainer may still be at work, and may have replaced every checkpoint since the last time.
+        left_out: What its ``policy`` matched that is no job, and could be a checkpoint or hold one.
     """
 
     settings: RunSettings
     swept: dict[str, Any] = field(default_factory=dict)
-    refresh: bool = False
+    follows: bool = False
+    left_out: tuple[str, ...] = ()
     entry: SuiteEntry | None = None
 
     @property

@@ -1,16 +1,15 @@
 """Output folders: naming a new one, and having one to ourselves."""
 
 import itertools
-import os
 import re
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from filelock import FileLock, Timeout
-
 from evalkit._util.errors import InputError
+from evalkit._util.files import existing, expanded
+from evalkit.results.withdrawal import may_hold_verdicts, withdraw_verdicts
 
 RESULTS_FOLDER = "results"
 _LOCK_FILE = ".lock"
@@ -40,7 +39,11 @@ def claimed(out: str) -> Iterator[Path]:
     Raises:
         InputError: It cannot be written to, or another process has it.
     """
-    folder = Path(os.path.expanduser(out))  # noqa: PTH111 - pathlib raises for an unknown ~user
+    from filelock import FileLock, Timeout  # slow to import, for --help
+
+    folder = expanded(out)
+    if str(folder).startswith("~") and not existing(folder.parts[0]):
+        raise InputError(f"out={out} names no user's home folder", f"Did you mean ~/{out[1:]}, or ./{out}?")
     lock = FileLock(folder / _LOCK_FILE, timeout=0)
     with _unwritable_as_input_error(folder):
         folder.mkdir(parents=True, exist_ok=True)
@@ -58,6 +61,13 @@ def claimed(out: str) -> Iterator[Path]:
                 (folder / _LOCK_FILE).unlink()
                 folder.rmdir()
         lock.release()
+
+
+def withdraw_from(out: str) -> None:
+    """The first thing to do with an ``out``. Another process that is at work there will give its own verdict."""
+    if may_hold_verdicts(expanded(out)):
+        with suppress(InputError), claimed(out) as folder:
+            withdraw_verdicts(folder)
 
 
 @contextmanager

@@ -4,18 +4,20 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from evalkit._util.errors import InputError
-from evalkit._util.files import existing, sha256_of
-from evalkit.checkpoints.discovery import is_checkpoint_folder, side_file_candidates
+from evalkit._util.files import existing
 from evalkit.checkpoints.formats.known import FORMATS, known_format
 from evalkit.core.registry import BACKENDS
+from evalkit.execution.inputs import checkpoint_path, file_hashes, folder_hashes, hash_of, label
 from evalkit.execution.versions import version_of
 from evalkit.results.result import Provenance
-from evalkit.settings.marks import CHANGES_RECORDS, Mark, input_files, values_of
+from evalkit.settings.marks import CHANGES_RECORDS, Mark, values_of
 from evalkit.settings.run import RunSettings
 
 Identity = dict[str, dict[str, Any]]
-"""Under "settings" the value of each that can change a record, and under "files" the hash of each input."""
+"""The "settings" that can change a record, and the hashes of the "files" and "folders" that they name."""
+
+WRITTEN = "written"
+"""In place of the hash of a folder that changed during the run, and so is taken for one that the run writes to."""
 
 
 def identity_of(settings: RunSettings) -> Identity:
@@ -24,17 +26,19 @@ def identity_of(settings: RunSettings) -> Identity:
     values["device"] = device = values.pop("device.name")
     # A folder holds one seed's episodes. On a GPU, rounding depends on the size of the batch.
     values |= {"seed": settings.seed or 0, "num_envs": None if device == "cpu" else settings.num_envs}
-    files = input_files(settings)
-    if checkpoint := _checkpoint(settings.policy.path):
-        files["policy.path"], name = checkpoint, known_format(checkpoint)
-        files |= {f"side file {side.name}": side for side in side_file_candidates(checkpoint, name) if side.exists()}
-        if added := name and FORMATS.addition(name):
-            values["policy.format"] = added.origin
+    files, checkpoint = file_hashes(settings), checkpoint_path(settings.policy)
+    if checkpoint and (added := FORMATS.addition(known_format(checkpoint) or "")):
+        values["policy.format"] = added.origin
     if added := BACKENDS.addition(settings.env.backend):
         values["env.backend"] = added.origin
     paths = files.keys() & values_of(settings, Mark.PATH)
     values = {name: value for name, value in values.items() if name not in paths}
-    return {"settings": values, "files": {name: _hash(path) for name, path in files.items()}}
+    return {"settings": values, "files": files, "folders": folder_hashes(settings)}
+
+
+def with_written_folders(identity: Identity, settings: RunSettings) -> Identity:
+    before, now = identity["folders"], folder_hashes(settings)
+    return identity | {"folders": {n: now[n] if before.get(n) == now.get(n) else WRITTEN for n in {**before, **now}}}
 
 
 def setting_changes(stored: Identity, current: Identity) -> list[str]:
@@ -54,11 +58,11 @@ def _value(identity: Identity, settings: dict[str, Any], name: str) -> str:
 
 def file_changes(stored: Identity, current: Identity, provenance: Provenance) -> list[str]:
     """A line for each checkpoint or side file that differs."""
-    before, now = stored["files"], current["files"]
+    before, now = stored["files"] | stored.get("folders", current["folders"]), current["files"] | current["folders"]
     changes = [
-        f"{'the checkpoint' if name == 'policy.path' else name} {_how(before.get(name), now.get(name))}"
+        f"{label(name)} {_how(before.get(name), now.get(name))}"
         for name in dict.fromkeys([*before, *now])
-        if before.get(name) != now.get(name)
+        if before.get(name) not in (now.get(name), WRITTEN)
     ]
     others = {path: sha for path, sha in provenance["policy"]["side_files"].items() if sha not in before.values()}
     return changes + _changed_files("side file", others)
@@ -74,24 +78,8 @@ def code_changes(provenance: Provenance) -> list[str]:
     return versions + _changed_files("module", provenance["modules"])
 
 
-def _checkpoint(name: str | None) -> Path | None:
-    if name is not None and name.startswith("hf://"):
-        from evalkit.checkpoints.hub import fetch
-
-        return fetch(name)
-    path = existing(name) if name else None
-    return path if path and (path.is_file() or is_checkpoint_folder(path)) else None
-
-
-def _hash(path: Path) -> str:
-    try:
-        return sha256_of(path)
-    except OSError as error:
-        raise InputError(f"cannot read {error.filename or path}: {error.strerror}", "Check its permissions.") from error
-
-
 def _changed_files(kind: str, hashes: Mapping[str, str]) -> list[str]:
-    now = {path: _hash(Path(path)) if existing(path) else None for path in hashes}
+    now = {path: hash_of(Path(path)) if existing(path) else None for path in hashes}
     return [f"{kind} {path} {_how(hashes[path], now[path])}" for path in hashes if hashes[path] != now[path]]
 
 

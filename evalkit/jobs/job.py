@@ -6,8 +6,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from evalkit._util import heartbeat
 from evalkit._util.errors import EvalkitError, InputError, Notice, RunError, describe_exception
 from evalkit._util.files import writing
+from evalkit.checkpoints import hub
 from evalkit.core.registry import EVALUATORS
 from evalkit.execution.evaluation import Evaluation, Progress
 from evalkit.execution.executor import Executor
@@ -18,6 +20,7 @@ from evalkit.jobs.folders import claimed
 from evalkit.jobs.store import FolderStore
 from evalkit.recording.paths import STEPS_FILES
 from evalkit.results.files import write_result
+from evalkit.results.own_files import is_own
 from evalkit.results.result import Result
 from evalkit.results.sweep import Row, empty_row, result_row
 
@@ -36,8 +39,10 @@ def run_job(
     Whatever stops the run midway, Ctrl-C included, is raised again with the partial result, which has been written,
     as its attribute ``result``. ``refresh`` is as for ``FolderStore``, and ``executor`` and ``trials`` are a sweep's.
     """
-    settings = spec.settings
+    settings = hub.pinned(spec.settings, {})
+    spec = replace(spec, settings=settings)
     with ExitStack() as stack:
+        stack.enter_context(heartbeat.limited(settings.timeout_s))
         out = store = None
         if settings.out is not None:
             out = stack.enter_context(claimed(settings.out))
@@ -81,7 +86,7 @@ def _stale_steps(result: Result, out: Path | None) -> list[str]:
             f"record.steps={kind} renews it.",
         )
         for kind, name in STEPS_FILES.items()
-        if out is not None and name != own and (out / name).exists()
+        if out is not None and name != own and is_own(out / name)
     ]
 
 
@@ -95,7 +100,7 @@ def row_of(executor: Executor, trials: dict[str, Any], job: Job, workers: Any) -
     """Run a job whose ``out`` is set. Whatever goes wrong is in its row."""
     spec = RunSpec(replace(job.settings, workers=workers))
     try:
-        return result_row(job.folder, job.swept, run_job(spec, refresh=job.refresh, executor=executor, trials=trials))
+        return result_row(job.folder, job.swept, run_job(spec, refresh=True, executor=executor, trials=trials))
     except EvalkitError as error:
         return failed_row(job, error)
     except (Exception, SystemExit) as error:

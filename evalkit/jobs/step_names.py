@@ -1,7 +1,7 @@
 """What the paths of checkpoints say about their training runs and steps."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from decimal import Decimal
 from pathlib import PurePath
@@ -45,8 +45,7 @@ def places(paths: Sequence[str]) -> dict[str, Place]:
         if not counts and (step := _folder_step(folder.name.lower())) is not None:
             found |= dict.fromkeys(members, Place(str(folder.parent), step))
             continue
-        names = [count.series for count in counts.values()]
-        series = {name for name in names if names.count(name) > 1}
+        series = {name for name, size in Counter(count.series for count in counts.values()).items() if size > 1}
         for path in members:
             count = counts.get(path)
             apart = count is not None and len(series) > 1 and count.series in series

@@ -7,20 +7,36 @@ from evalkit._util.errors import InputError, describe_exception, other_run, warn
 from evalkit._util.files import write_text, writing
 from evalkit.core.episodes import Episodes
 from evalkit.execution.spec import RunSpec
-from evalkit.jobs.identity import code_changes, file_changes, identity_of, setting_changes
-from evalkit.recording.paths import recordings_in
-from evalkit.results.files import EPISODES_FILE, JUNIT_FILE, RESULT_FILE, read_versioned_json
+from evalkit.jobs.identity import (
+    WRITTEN,
+    code_changes,
+    file_changes,
+    identity_of,
+    setting_changes,
+    with_written_folders,
+)
+from evalkit.recording.paths import STEPS_FILES, recordings_in
+from evalkit.results.files import read_versioned_json
 from evalkit.results.journal import append_to_journal, read_journal
+from evalkit.results.own_files import (
+    EPISODES_FILE,
+    JOURNAL_FILE,
+    RESULT_FILE,
+    RUN_FILE,
+    SUMMARY_CSV,
+    SUMMARY_FILE,
+    holds_a_run,
+    is_own,
+    is_told_by_start,
+    remove_own,
+    require_room,
+)
 from evalkit.results.result import Provenance
-from evalkit.results.sweep import SUMMARY_CSV, SUMMARY_FILE
 from evalkit.settings.run import RunSettings
 
 FORMAT_VERSION = 2  # in 1, the journal does not state its layout, and the identity holds other files
-RESUME_FOLDER = "resume"
 
-_RUN_FILE = "run.json"
-_JOURNAL_FILE = "episodes.bin"
-_OUTPUTS = (RESULT_FILE, EPISODES_FILE, SUMMARY_FILE, SUMMARY_CSV, JUNIT_FILE)
+_OUTPUTS = (RESULT_FILE, EPISODES_FILE, SUMMARY_FILE, SUMMARY_CSV)
 
 
 class FolderStore:
@@ -31,48 +47,53 @@ class FolderStore:
         refresh: Start afresh, and don't refuse, if only the checkpoint's files have changed.
 
     Raises:
-        InputError: ``out`` holds another run, and ``overwrite`` is not set.
+        InputError: ``out`` holds another run, and ``overwrite`` is not set; or somebody else's file is in the way.
     """
 
     def __init__(self, out: Path, settings: RunSettings, *, comparable: bool = True, refresh: bool = False) -> None:
-        self._out = out
-        self._folder = out / RESUME_FOLDER
-        self._comparable = comparable
+        # In the folder of a run, whatever is named as its videos or its Parquet file are is taken for them.
+        recordings = [] if holds_a_run(out) else [path for path in recordings_in(out) if not is_told_by_start(path)]
+        steps = [STEPS_FILES[settings.record.steps]] if settings.record.steps else []
+        require_room([*(out / name for name in (RESULT_FILE, EPISODES_FILE, JOURNAL_FILE, *steps)), *recordings])
+        self._out, self._settings = out, settings
+        self._comparable, self._refresh = comparable, refresh
         self._identity = identity_of(settings)
-        self._policy_path = settings.policy.path
+        self.files = self._identity["files"]
         self._provenance: Provenance | None = None
         self._is_saved = False
         if not settings.overwrite:
-            self._provenance = self._check(refresh)
+            self._provenance = self._check()
 
     def load(self) -> tuple[Provenance, Episodes] | None:
-        return None if self._provenance is None else (self._provenance, read_journal(self._folder / _JOURNAL_FILE))
+        return None if self._provenance is None else (self._provenance, read_journal(self._out / JOURNAL_FILE))
 
     def save(self, provenance: Provenance) -> None:
         with writing(self._out):
             if self._provenance is None and not self._is_saved:
                 clear_outputs(self._out)
             self._is_saved = True
-            self._folder.mkdir(parents=True, exist_ok=True)
+            (self._out / RUN_FILE).parent.mkdir(parents=True, exist_ok=True)
+            self._identity = with_written_folders(self._identity, self._settings)
             identity = self._identity if self._comparable else None
             record = {"format_version": FORMAT_VERSION, "identity": identity, "provenance": with_codes(provenance)}
-            write_text(self._folder / _RUN_FILE, json.dumps(record, indent=2))
+            write_text(self._out / RUN_FILE, json.dumps(record, indent=2))
 
     def append(self, episodes: Episodes) -> None:
         with writing(self._out):
-            append_to_journal(self._folder / _JOURNAL_FILE, episodes)
+            append_to_journal(self._out / JOURNAL_FILE, episodes)
 
     def forget(self) -> None:
         with writing(self._out):
-            (self._folder / _JOURNAL_FILE).unlink(missing_ok=True)
+            (self._out / JOURNAL_FILE).unlink(missing_ok=True)
 
     def variant(self, name: str, spec: RunSpec) -> "FolderStore":
-        return FolderStore(self._out / name, spec.settings, comparable=spec.model is None and spec.env is None)
+        comparable = spec.model is None and spec.env is None
+        return FolderStore(self._out / name, spec.settings, comparable=comparable, refresh=self._refresh)
 
-    def _check(self, refresh: bool) -> Provenance | None:
-        run_file = self._folder / _RUN_FILE
+    def _check(self) -> Provenance | None:
+        run_file = self._out / RUN_FILE
         if not run_file.exists():
-            if any((self._out / name).exists() for name in _OUTPUTS) or recordings_in(self._out):
+            if any(map(is_own, [*(self._out / name for name in _OUTPUTS), *recordings_in(self._out)])):
                 raise self._refusal("already holds results, and nothing to resume them from")
             return None
         try:
@@ -88,10 +109,11 @@ class FolderStore:
             changes = setting_changes(stored["identity"], self._identity) + code_changes(provenance)
             changed_files = file_changes(stored["identity"], self._identity, provenance)
         except (KeyError, TypeError, AttributeError) as error:
-            raise self._refusal(f"has a damaged {_RUN_FILE} ({describe_exception(error)})") from error
-        if changes or (changed_files and not refresh):
+            raise self._refusal(f"has a damaged {run_file.name} ({describe_exception(error)})") from error
+        if changes or (changed_files and not self._refresh):
             raise self._refusal("holds a different run:\n  " + "\n  ".join(changes + changed_files))
-        provenance["policy"]["path"] = self._policy_path
+        provenance["policy"]["path"] = self._settings.policy.path
+        self._identity["folders"] |= {n: v for n, v in stored["identity"].get("folders", {}).items() if v == WRITTEN}
         return None if changed_files else provenance
 
     def _refusal(self, reason: str) -> InputError:
@@ -108,13 +130,6 @@ def _upgraded(stored: dict[str, str], current: dict[str, str]) -> dict[str, str]
     return named | {name: sha for name, sha in stored.items() if name in current or not name.startswith("side file")}
 
 
-def holds_a_run(out: Path) -> bool:
-    """Whether a single run, finished or not, has written to ``out``."""
-    return (out / RESULT_FILE).exists() or (out / RESUME_FOLDER / _RUN_FILE).exists()
-
-
 def clear_outputs(out: Path) -> None:
     """Delete what evalkit wrote directly into ``out``, and nothing of the user's."""
-    resume = [out / RESUME_FOLDER / name for name in (_RUN_FILE, _JOURNAL_FILE)]
-    for path in [*(out / name for name in _OUTPUTS), *recordings_in(out), *resume]:
-        path.unlink(missing_ok=True)
+    remove_own([*recordings_in(out), *(out / name for name in (JOURNAL_FILE, *_OUTPUTS, RUN_FILE))])

@@ -74,16 +74,17 @@ def sum_up(jobs: Sequence[Job], rows: list[Row], out: Path) -> Findings:
     agents, warnings, scores = [], [], {}
     for name, tasks in by_agent.items():
         done = {task: [row for row in runs if row["status"] == "complete"] for task, runs in tasks.items()}
+        ranges = {task: _range_of(runs, out) for task, runs in done.items()}
         agent = {
             "name": name,
             "suite": suites[name].name,
             "source": suites[name].source,
-            "tasks": [_task_row(task, runs) for task, runs in done.items()],
+            "tasks": [_task_row(task, runs, ranges[task]) for task, runs in done.items()],
             **dict.fromkeys(("covers", "aggregates", "profile")),
         }
         if all(done.values()):
             scores[name] = [[_scores(task, out / row["folder"]) for row in runs] for task, runs in done.items()]
-            agent |= _across_tasks(scores[name])
+            agent |= _across_tasks(scores[name], [across_runs.normalise(ranges[t], t.low, t.high) for t in done])
         agents.append(agent)
         warnings += [f"{name}: {warning}" for warning in (*_warnings(tasks, done), *_dependent(done, out))]
     pairs = itertools.combinations(scores if len(scores) <= _MOST_COMPARED else [], 2)
@@ -99,10 +100,17 @@ def _scores(task: TaskSettings, folder: Path) -> np.ndarray:
     return across_runs.normalise(load_result(folder).episodes.returns, task.low, task.high)
 
 
-def _task_row(task: TaskSettings, runs: list[Row]) -> dict[str, Any]:
+def _range_of(runs: list[Row], out: Path) -> np.ndarray:
+    """The least and the most that a task's episodes can return."""
+    known = load_result(out / runs[0]["folder"]).env.get("return_range") if runs else None
+    return np.array(known or [-np.inf, np.inf])
+
+
+def _task_row(task: TaskSettings, runs: list[Row], ends: np.ndarray) -> dict[str, Any]:
     """With one run, the interval is that run's own, over episodes; with more it is over the runs' means."""
     estimates = np.array([[row["mean"], row["ci_low"], row["ci_high"]] for row in runs], float).reshape(-1, 3)
-    returns = Estimate(*estimates[0]) if len(runs) == 1 else intervals.mean(estimates[:, 0])
+    returns = Estimate(*estimates[0]) if len(runs) == 1 else intervals.mean(estimates[:, 0], skewed=False)
+    returns = returns.within(*ends)
     return {
         **vars(task),
         "runs": len(runs),
@@ -113,13 +121,15 @@ def _task_row(task: TaskSettings, runs: list[Row]) -> dict[str, Any]:
     }
 
 
-def _across_tasks(scores: across_runs.Tasks) -> dict[str, Any]:
+def _across_tasks(scores: across_runs.Tasks, ranges: list[np.ndarray]) -> dict[str, Any]:
     means = [run.mean() for runs in scores for run in runs]
     thresholds = np.linspace(min(0, *means), max(1, *means), _PROFILE_POINTS).tolist()
     profile = across_runs.performance_profile(scores, thresholds, _rng())
     return {
         "covers": across_runs.level_covered(scores),
-        "aggregates": {name: _entry(value) for name, value in across_runs.aggregates(scores, _rng()).items()},
+        "aggregates": {
+            name: _entry(value) for name, value in across_runs.aggregates(scores, _rng(), np.array(ranges)).items()
+        },
         "profile": [{"threshold": at, **_entry(share)} for at, share in zip(thresholds, profile, strict=True)],
     }
 
@@ -134,8 +144,8 @@ def _warnings(planned: dict[TaskSettings, list[Row]], done: dict[TaskSettings, l
         yield f"the scores leave out {counted(failed, 'runs')} that failed."
     if 1 < fewest < across_runs.ENOUGH_RUNS:
         yield (
-            f"with {fewest} training runs of a task, the aggregates' intervals are too narrow. "
-            f"They need about {across_runs.ENOUGH_RUNS} runs of each."
+            f"with {fewest} training runs of a task, a kind of run that is rare is easily missed, and the intervals "
+            f"are then too narrow. About {across_runs.ENOUGH_RUNS} runs of each are safer."
         )
 
 

@@ -1,29 +1,38 @@
 """Runs many jobs into one folder, and sums them up."""
 
+import math
 from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from time import perf_counter
 
+from evalkit._util import heartbeat
 from evalkit._util.errors import InputError, RunError, other_run
 from evalkit._util.files import plain, require_exists, writing
+from evalkit.checkpoints import hub
+from evalkit.checkpoints.names import natural_order
 from evalkit.core import plugins
 from evalkit.core.registry import EVALUATORS
 from evalkit.execution.evaluation import Progress
 from evalkit.execution.executor import Executor
 from evalkit.execution.executors import open_executor
+from evalkit.execution.load import load
+from evalkit.execution.spec import RunSpec
+from evalkit.execution.workers import with_timeout
 from evalkit.jobs.evaluator import Findings, Job
+from evalkit.jobs.expand import left_out_warning
 from evalkit.jobs.folders import claimed
 from evalkit.jobs.job import failed_row, row_of
-from evalkit.jobs.store import FolderStore, clear_outputs, holds_a_run
+from evalkit.jobs.store import FolderStore, clear_outputs
 from evalkit.jobs.suite import sum_up
 from evalkit.results.compare.ranking import rank, shared_statistics
-from evalkit.results.files import RESULT_FILE
 from evalkit.results.gates.checks import require_judgeable
-from evalkit.results.result import Status
-from evalkit.results.sweep import SUMMARY_FILE, Row, Sweep, empty_row, load_sweep, write_sweep
+from evalkit.results.own_files import RESULT_FILE, SUMMARY_CSV, SUMMARY_FILE, holds_a_run, is_own, require_room
+from evalkit.results.result import EnvInfo, Status
+from evalkit.results.sweep import Row, Sweep, empty_row, load_sweep, write_sweep
 from evalkit.settings.evaluator import EvaluatorSettings
 from evalkit.settings.presets import preset_names
 from evalkit.settings.run import DEFAULT_EPISODES
@@ -51,6 +60,10 @@ class SweepFolder:
         _check_settings(unplayed, self._executor)
         self._finished = sum(folder not in placed for folder in self.rows)
         self.rows |= {folder: empty_row(folder, job.swept, "interrupted") for folder, job in placed.items()}
+        if any(job.settings.gate.has_bar for job in jobs):
+            # Should this process be killed, the next learns from the summary where verdicts lie.
+            rows, name = list(self.rows.values()), jobs[0].settings.evaluator.name
+            self.write(Sweep(status="interrupted", evaluator=name, details={}, warnings=[], total_s=0, rows=rows))
         self._progress(self._finished, len(self.rows))
         for job in (job for folder, job in placed.items() if stored[folder]):
             self._receive(job, self._row_of(job, job.settings.workers))
@@ -60,6 +73,12 @@ class SweepFolder:
         for group in alike.values():
             self._executor.map(self._row_of, group, group[0].settings, self._receive)
         return [self.rows[job.folder] for job in jobs]
+
+    def write(self, summary: Sweep) -> None:
+        with writing(self.out):
+            if holds_a_run(self.out):  # which overwrite has allowed
+                clear_outputs(self.out)
+            write_sweep(summary, self.out)
 
     def _placed(self, job: Job) -> Job:
         evaluator = EvaluatorSettings() if job.settings.evaluator.is_study else job.settings.evaluator
@@ -74,11 +93,11 @@ class SweepFolder:
         if self.rows or not jobs or any(job.settings.overwrite for job in jobs):
             return
         other_sweep = False
-        if (self.out / SUMMARY_FILE).exists():
+        if is_own(self.out / SUMMARY_FILE):
             earlier = load_sweep(self.out)
             folders = {row["folder"] for row in earlier.rows if (self.out / row["folder"]).exists()}
             # A trainer that is being followed may have replaced every one of its checkpoints by now.
-            follows = jobs[0].refresh and earlier.evaluator == jobs[0].settings.evaluator.name
+            follows = jobs[0].follows and earlier.evaluator == jobs[0].settings.evaluator.name
             other_sweep = bool(folders) and not follows and folders.isdisjoint(job.folder for job in jobs)
         if other_sweep or holds_a_run(self.out):
             why = ": none of its jobs has the swept settings and paths of one of these" if other_sweep else ""
@@ -95,10 +114,15 @@ def run_sweep(jobs: Sequence[Job], out: str, progress: Progress | None = None) -
     """
     evaluator, started = jobs[0].settings.evaluator, perf_counter()
     _require_one_kind(jobs)
+    commits: dict[tuple[str, str], str] = {}
+    jobs = [replace(job, settings=hub.pinned(job.settings, commits)) for job in jobs]
+    matched = {path for paths in {id(job.left_out): job.left_out for job in jobs}.values() for path in paths}
+    left_out = sorted(matched - {job.settings.policy.path for job in jobs}, key=natural_order)
 
     def finish(findings: Findings, status: Status) -> Sweep:
         warnings = [*findings.warnings, *shared_statistics(findings.rows, folder)]
         warnings += [text for text in plugins.failures() if all(text not in row["warnings"] for row in findings.rows)]
+        warnings += [left_out_warning(left_out)] if left_out else []
         rows = rank(findings.rows, folder)
         summary = Sweep(
             status=status,
@@ -107,14 +131,14 @@ def run_sweep(jobs: Sequence[Job], out: str, progress: Progress | None = None) -
             warnings=warnings,
             total_s=perf_counter() - started,
             rows=rows,
+            left_out=left_out,
         )
-        with writing(folder):
-            if jobs[0].settings.overwrite and holds_a_run(folder):
-                clear_outputs(folder)
-            write_sweep(summary, folder)
+        workspace.write(summary)
         return summary
 
-    with claimed(out) as folder, open_executor(jobs[0].settings.executor) as executor:
+    limit = max(job.settings.timeout_s or math.inf for job in jobs)
+    with claimed(out) as folder, open_executor(jobs[0].settings.executor) as executor, heartbeat.limited(limit):
+        require_room([folder / SUMMARY_FILE, folder / SUMMARY_CSV])
         workspace = SweepFolder(folder, progress, executor)
         try:
             if evaluator.is_study:
@@ -148,7 +172,7 @@ def _require_one_kind(jobs: Sequence[Job]) -> None:
 def _is_stored(job: Job) -> bool:
     """Whether the job looks as if it needs no new episode. Raises InputError if its folder holds a different run."""
     settings, folder = job.settings, Path(str(job.settings.out))
-    stored = FolderStore(folder, settings, refresh=job.refresh).load() if folder.exists() else None
+    stored = FolderStore(folder, settings, refresh=True).load() if folder.exists() else None
     wanted = len(settings.env_seeds or []) or (settings.episodes or DEFAULT_EPISODES)
     if stored is None or settings.record.is_on:
         return False
@@ -172,8 +196,18 @@ def _check_settings(jobs: Sequence[Job], executor: Executor) -> None:
     from evalkit.envs.opening import open_env
     from evalkit.execution.executors.local import play  # noqa: F401
 
-    infos = {key: open_env(env).info for key, env in envs.items()}
+    def described(job: Job) -> EnvInfo:
+        try:
+            return with_timeout(partial(open_env, job.settings.env)).info
+        except InputError as error:
+            with suppress(InputError):  # the arguments that it lacks may be recorded in the checkpoint
+                return load(RunSpec(job.settings)).backend.info
+            raise error
+
+    infos: dict[str, EnvInfo] = {}
     for job in (job for job in jobs if job.settings.env.id):
+        if repr(job.settings.env) not in infos:
+            infos[repr(job.settings.env)] = described(job)
         require_judgeable(job.settings.gate, infos[repr(job.settings.env)])
     for job in {repr((job.settings.env, job.settings.record)): job for job in jobs}.values():
         if job.settings.record.is_on:

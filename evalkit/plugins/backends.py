@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from evalkit._util import heartbeat
 from evalkit._util.errors import EvalkitError, InputError, describe_exception
 from evalkit.core.spaces import Tree, empty_batch, map_tree, supported_space
 from evalkit.envs.backend import Backend, Traits, describe_env
@@ -17,7 +18,8 @@ from evalkit.settings.env import EnvSettings
 
 class _PluginEnv(BatchedEnv):
     def __init__(self, make: Callable[[int], Any], slots: int) -> None:
-        batch = make(slots)
+        with heartbeat.inside(heartbeat.Call.CONSTRUCTOR):
+            batch = make(slots)
         super().__init__(supported_space(batch.observation_space), supported_space(batch.action_space), slots)
         self.own = (batch,)  # in a tuple, so that torch does not adopt it
         self._seeds, self._steps = np.zeros((2, slots), np.int64)
@@ -41,16 +43,17 @@ class _PluginEnv(BatchedEnv):
         return stepped._replace(truncated=stepped.truncated | (self._steps[slots] >= (self.limit or np.inf)))
 
     def close(self, *, raise_if_closed: bool = True) -> None:
-        getattr(self.own[0], "close", lambda: None)()
+        with heartbeat.inside(heartbeat.Call.CLOSE):
+            getattr(self.own[0], "close", lambda: None)()
         super().close()
 
     def _call(self, method: str, slots: np.ndarray, argument: Tree, read: Callable[[Any], Any]) -> Any:
-        self.on_call(int(self._seeds[slots[0]]))
+        heartbeat.beat(int(self._seeds[slots[0]]))
         try:
             outcome = read(getattr(self.own[0], method)(slots.copy(), argument))
         except (Exception, SystemExit) as error:
             raise SlotError(slots[0], f"the {method} of its batch failed with {describe_exception(error)}") from error
-        self.on_call(None)
+        heartbeat.beat(None)
         return outcome
 
     def _observations(self, given: Tree, rows: int) -> Tree:

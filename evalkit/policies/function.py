@@ -9,6 +9,7 @@ import torch
 from gymnasium import spaces
 from torch import Tensor, nn
 
+from evalkit._util import heartbeat
 from evalkit.core.spaces import Tree, leaves, map_tree, unbatch
 from evalkit.policies.network.heads import Direct, Gaussian, compose
 from evalkit.policies.network.models import require_bounds
@@ -78,6 +79,7 @@ class _FunctionPolicy(NetworkPolicy):
         rows, act, has_changed = [], self.network.numbers, self.hidden.has_changed
         with self._users_turn(self.hidden):
             for observation in unbatch(observations):
+                heartbeat.alive()
                 rows.append(act(observation))
                 if has_changed():
                     break

@@ -52,6 +52,7 @@ class Policy:
     needs_mask = scaling_unknown = runs_on_device = is_user_module = False
     keeps_state = one_at_a_time = is_function = False
     noise_size = width = 0
+    compute_device = CPU
 
     def __init__(self, task: Task) -> None:
         self.task, self.assumptions, self.warnings = task, [], []

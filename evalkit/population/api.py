@@ -2,11 +2,11 @@
 
 from collections.abc import Mapping
 from os import PathLike
-from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 
+from evalkit._util.files import expanded
 from evalkit.population.scorer import Generation, Scorer
 from evalkit.population.settings import FitnessSettings
 from evalkit.population.state import read_state, write_state
@@ -90,11 +90,11 @@ class Population:
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write the carried state, as the file that ``evaluator.state`` names."""
-        write_state(self._scorer.state, Path(path).expanduser())
+        write_state(self._scorer.state, expanded(path))
 
     def load(self, path: str | PathLike[str]) -> None:
         """Go on from a saved state. Raises InputError if the file is missing, foreign, damaged or too new."""
-        self._scorer.state = read_state(Path(path).expanduser())
+        self._scorer.state = read_state(expanded(path))
 
     def close(self) -> None:
         """Close the environments. The carried state stays."""

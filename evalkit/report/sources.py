@@ -7,9 +7,10 @@ from pathlib import Path
 
 from evalkit._util.errors import InputError
 from evalkit._util.files import require_exists
-from evalkit.results.files import RESULT_FILE, load_result, read_versioned_json
+from evalkit.results.files import load_result, read_versioned_json
+from evalkit.results.own_files import RESULT_FILE, SUMMARY_FILE
 from evalkit.results.result import FORMAT_VERSION, Result
-from evalkit.results.sweep import FORMAT_VERSION as SUMMARY_VERSION, SUMMARY_FILE, Sweep, load_sweep
+from evalkit.results.sweep import FORMAT_VERSION as SUMMARY_VERSION, Sweep, load_sweep
 
 
 @dataclass(frozen=True)

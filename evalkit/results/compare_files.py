@@ -5,16 +5,16 @@ from pathlib import Path
 from typing import Any
 
 from evalkit._util.errors import InputError
-from evalkit._util.files import plain
+from evalkit._util.files import expanded, plain
 from evalkit.results.compare.comparison import compare
 from evalkit.results.compare.score_csv import read_score_csv
 from evalkit.results.compare.scores import Scores
-from evalkit.results.files import RESULT_FILE, load_result
+from evalkit.results.files import load_result
 from evalkit.results.gates.checks import change_checks, judge
+from evalkit.results.own_files import RESULT_FILE
 from evalkit.settings.gate import GateSettings
 from evalkit.stats import intervals
 
-COMPARISON_FILE = "comparison.json"
 FORMAT_VERSION = 1
 
 
@@ -26,12 +26,13 @@ def compare_files(paths: Sequence[str], gate: GateSettings, column: str | None =
     """
     if len(paths) < 2:
         raise InputError(f"a comparison needs two results, but got {len(paths)}", "Give the baseline, then the others.")
-    if column is not None and all(_is_result(Path(path).expanduser()) for path in paths):
+    if column is not None and all(_is_result(expanded(path)) for path in paths):
         raise InputError(f"--column {column} picks a column of a score table, and none was given", "Leave it out.")
     sides = [_load(path, column) for path in paths]
     baseline, *candidates = sides
     confidence = intervals.corrected(len(candidates))
     warnings = [f"{side.name}: {warning}" for side in sides for warning in side.warnings]
+    warnings += gate.warnings(is_sequential=False)
     comparisons = []
     for candidate in candidates:
         comparison = compare(baseline, candidate, confidence)
@@ -52,7 +53,7 @@ def _is_result(path: Path) -> bool:
 
 
 def _load(name: str, column: str | None) -> Scores:
-    path = Path(name).expanduser()
+    path = expanded(name)
     if not _is_result(path):
         return read_score_csv(path, name, column)
     if path.is_dir() and not (path / RESULT_FILE).exists():
@@ -64,5 +65,5 @@ def _load(name: str, column: str | None) -> Scores:
 
 
 def _describe(side: Scores) -> dict[str, Any]:
-    mean, low, high = intervals.mean(side.returns)
+    mean, low, high = intervals.mean(side.returns, skewed=side.level == "episodes")
     return plain({"name": side.name, "size": len(side.returns), "mean": mean, "ci_low": low, "ci_high": high})

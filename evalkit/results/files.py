@@ -12,13 +12,12 @@ from typing import Any
 import numpy as np
 
 from evalkit._util.errors import InputError, describe_exception, warnings_in, with_codes
-from evalkit._util.files import atomic_path, csv_cell, plain, read_text
-from evalkit.core.episodes import Episodes
+from evalkit._util.files import atomic_path, csv_cell, expanded, plain, read_text
+from evalkit.core.episodes import LARGEST_VALUE, Episodes
+from evalkit.results.own_files import EPISODES_FILE, RESULT_FILE
 from evalkit.results.result import FORMAT_VERSION, Result
 
-RESULT_FILE = "result.json"
-EPISODES_FILE = "episodes.csv"
-JUNIT_FILE = "junit.xml"
+PARTIAL_COLUMN = "partial_run"
 
 _HEADER_FIELDS = [field.name for field in fields(Result) if field.name != "episodes"]
 
@@ -37,8 +36,10 @@ def write_result(result: Result, folder: Path) -> None:
     """Write both files, each atomically. result.json comes last, so its presence means that both are whole."""
     with atomic_path(folder / EPISODES_FILE) as scratch, scratch.open("w", encoding="utf-8", newline="") as file:
         writer = csv.writer(file, lineterminator="\n")
-        writer.writerow(map(csv_cell, result.episodes.named()))
-        writer.writerows(map(csv_cell, cells) for cells in result.episodes.cells())
+        # The table may be read without its result.json, and must not pass for a whole run's.
+        mark = {} if result.status == "complete" else {PARTIAL_COLUMN: result.status}
+        writer.writerow(map(csv_cell, [*result.episodes.named(), *mark]))
+        writer.writerows(map(csv_cell, (*cells, *mark.values())) for cells in result.episodes.cells())
     with atomic_path(folder / RESULT_FILE) as scratch, scratch.open("w", encoding="utf-8") as file:
         file.writelines(result_json(result))
 
@@ -62,7 +63,7 @@ def read_versioned_json(path: Path, kind: str, newest: int) -> dict[str, Any]:
 @contextmanager
 def output_file(path: str | PathLike[str], name: str, newest: int) -> Iterator[dict[str, Any]]:
     """The contents of a JSON file, or of the one called ``name`` in a folder. A missing entry is an InputError."""
-    file, kind = Path(path).expanduser(), name.removesuffix(".json")
+    file, kind = expanded(path), name.removesuffix(".json")
     if file.is_dir():
         file /= name
     data = read_versioned_json(file, kind, newest)
@@ -83,7 +84,8 @@ def load_result(path: str | PathLike[str]) -> Result:
     with output_file(path, RESULT_FILE, FORMAT_VERSION) as data:
         episodes = Episodes.from_rows(data["episodes"])
         for name, values in {"return": episodes.returns, **episodes.metrics}.items():
-            if not np.isfinite(values).all():
+            if not (np.abs(values) <= LARGEST_VALUE).all():
                 raise ValueError(f"a {name} is missing or not finite")
         data["warnings"] = warnings_in(data)
+        data.setdefault("sources", {})
         return Result(episodes=episodes, **{name: data[name] for name in _HEADER_FIELDS})

@@ -1,7 +1,7 @@
 """The one result type: one policy under one environment setting. Its parts mirror result.json."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal, NotRequired, TypedDict
 
 from evalkit.core.episodes import Episodes
@@ -23,12 +23,13 @@ class EnvInfo(TypedDict):
     raw_rewards: bool
     perturb: dict[str, Any]  # the env.perturb.* settings that are in use
     reward_threshold: float | None  # the return that the environment calls solved, unless its episodes are cut short
+    return_range: NotRequired[list[float] | None]  # the least and the most that an episode can return, if known
     backend: NotRequired[str]  # if a seed may name another episode there than in Gymnasium's own code
 
 
 def env_conditions(env: Mapping[str, Any]) -> dict[str, Any]:
     """What makes an episode what it is, of as much of an ``EnvInfo`` as is known."""
-    return {name: value for name, value in env.items() if name != "reward_threshold"}
+    return {name: value for name, value in env.items() if name not in ("reward_threshold", "return_range")}
 
 
 class PolicyInfo(TypedDict):
@@ -40,6 +41,7 @@ class PolicyInfo(TypedDict):
     assumptions: list[str]
     side_files: dict[str, str]  # path -> sha256, for every other file that was read
     step: int | None  # how long it was trained, if known
+    commit: NotRequired[str]  # if it came from the Hugging Face Hub
 
 
 class Provenance(TypedDict):
@@ -52,6 +54,7 @@ class Provenance(TypedDict):
     backend: str
     versions: dict[str, str]
     modules: dict[str, str]  # path -> sha256, for the user's own Python files
+    sources: NotRequired[dict[str, dict[str, str]]]  # as in a result
     notes: NotRequired[dict[str, Any]]  # see Evaluation.cached
 
 
@@ -89,4 +92,5 @@ class Result:
     policy: PolicyInfo
     summary: dict[str, Any]
     timing: Timing
+    sources: dict[str, dict[str, str]] = field(default_factory=dict)
     episodes: Episodes

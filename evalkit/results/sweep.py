@@ -3,7 +3,7 @@
 import csv
 import io
 import json
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from os import PathLike
 from pathlib import Path
 from typing import Any, Literal, TypedDict
@@ -11,12 +11,10 @@ from typing import Any, Literal, TypedDict
 from evalkit._util.errors import warnings_in, with_codes
 from evalkit._util.files import csv_cell, plain, write_text
 from evalkit.results.files import output_file
+from evalkit.results.own_files import SUMMARY_CSV, SUMMARY_FILE
 from evalkit.results.result import Result, Status
 
 FORMAT_VERSION = 1
-SUMMARY_FILE = "summary.json"
-SUMMARY_CSV = "summary.csv"
-
 
 _NOT_IN_CSV = ("folder", "settings", "code", "retry_with", "warnings")
 
@@ -59,6 +57,7 @@ class Sweep:
     warnings: list[str]
     total_s: float
     rows: list[Row]
+    left_out: list[str] = field(default_factory=list)
 
 
 def empty_row(folder: str, settings: dict[str, Any], status: str, error: str | None = None) -> Row:
@@ -127,4 +126,5 @@ def load_sweep(path: str | PathLike[str]) -> Sweep:
     with output_file(path, SUMMARY_FILE, FORMAT_VERSION) as data:
         rows = [{"code": None} | row | {"warnings": warnings_in(row)} for row in data["rows"]]
         data["rows"] = [{name: row[name] for name in Row.__annotations__} for row in rows]
-        return Sweep(**{field.name: data[field.name] for field in fields(Sweep)})
+        data.setdefault("left_out", [])
+        return Sweep(**{each.name: data[each.name] for each in fields(Sweep)})

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from evalkit._util.imports import importable
+from evalkit._util.import_folders import importable
 from evalkit.tensors.global_rng import generators_kept
 
 

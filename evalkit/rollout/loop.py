@@ -6,6 +6,7 @@ from typing import Protocol
 import numpy as np
 import torch
 
+from evalkit._util import heartbeat
 from evalkit._util.errors import RunError
 from evalkit.envs.batched import SlotError
 from evalkit.rollout.device_steps import device_steps
@@ -48,6 +49,8 @@ def run_loop(slots: Slots, schedule: Schedule, observers: Sequence[Observer] = (
             schedule.after_step(slots, slots.take_ended())
     except SlotError as error:
         raise _failure(slots, error.slot, str(error)) from error.__cause__
+    finally:
+        heartbeat.enter(heartbeat.Call.NONE)
 
 
 def _failure(slots: Slots, slot: int, reason: str) -> RunError:

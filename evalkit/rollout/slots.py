@@ -7,9 +7,10 @@ from time import perf_counter
 import numpy as np
 import torch
 
+from evalkit._util import heartbeat
 from evalkit._util.errors import describe_exception
 from evalkit.core import counter_rng
-from evalkit.core.episodes import Episodes
+from evalkit.core.episodes import LARGEST_VALUE, Episodes
 from evalkit.core.spaces import Array, Tree, empty_batch, leaves, map_tree, put_rows, take_rows
 from evalkit.envs.batched import BatchedEnv, Rows, SlotError, Step
 from evalkit.metrics.reducers import Tally
@@ -44,6 +45,8 @@ class Slots:
         self.running = env.to_array(np.zeros(count, bool))
         self.tally = Tally(env.metrics, count, env.to_array)
         self.policy_s = self.env_s = 0.0
+        # A GPU takes seconds over its first call.
+        self._acting = heartbeat.Call.POLICY if policy.compute_device.type == "cpu" else heartbeat.Call.LOADING
         self.clock: Callable[[], float] = perf_counter
 
     def begin(
@@ -88,7 +91,9 @@ class Slots:
         mask = env.action_masks(rows) if policy.needs_mask else None
         started = self.clock()
         noise = counter_rng.uniform(self.noise_key[rows], length, policy.noise_size, xp) if policy.noise_size else None
+        heartbeat.enter(self._acting)
         decision = self._decide(rows, observation, take_rows(self.memory, rows), noise, mask)
+        heartbeat.beat(None)
         decided = self.clock()
         self.policy_s += decided - started
         step = self._checked_step(rows, decision)
@@ -124,6 +129,8 @@ class Slots:
         )
         if not np.isfinite(returns).all():
             raise SlotError(rows[~np.isfinite(returns)][0], "an action or a reward was NaN, infinite or illegal")
+        if (diverged := np.abs(returns) > LARGEST_VALUE).any():
+            raise SlotError(rows[diverged][0], f"the return, {returns[diverged][0]:.3g}, is past {LARGEST_VALUE:g}")
         metrics = map_tree(self.env.to_numpy, self.tally.totals(at, self.length[at]))
         for name, values in metrics.items():
             if not np.isfinite(values).all():
@@ -136,7 +143,7 @@ class Slots:
         try:
             with torch.inference_mode():
                 return self.policy.act(*inputs)
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             slots = np.arange(self.count)[rows]
             middle = len(slots) // 2
             for half in (slice(middle), slice(middle, None)) if middle else ():  # find the episode that it fails on

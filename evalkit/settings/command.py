@@ -7,6 +7,7 @@ from dataclasses import asdict, is_dataclass
 from typing import Any
 
 from evalkit.core.registry import EVALUATORS
+from evalkit.settings.files import value_meant
 from evalkit.settings.marks import Mark, marked
 from evalkit.settings.presets import SHORTHANDS
 from evalkit.settings.run import RunSettings
@@ -29,7 +30,7 @@ def is_path(key: str) -> bool:
 
 def assignment(key: str, value: Any) -> str:
     """``key=value``, not yet quoted for a shell."""
-    return f"{key}={value if isinstance(value, str) and is_path(key) else _typed(value)}"
+    return f"{key}={value if isinstance(value, str) and is_path(key) else _typed(key, value)}"
 
 
 def command_for(config: Mapping[str, Any], effects: Mark, *more: str) -> str:
@@ -49,15 +50,15 @@ def _arguments(given: Mapping[str, Any], defaults: Mapping[str, Any], group: str
             yield assignment(key, value)
 
 
-def _typed(value: Any) -> str:
+def _typed(key: str, value: Any) -> str:
     """``value`` in Hydra's override grammar."""
     if isinstance(value, dict):
-        return "{" + ",".join(f"{key}:{_typed(item)}" for key, item in value.items()) + "}"
+        return "{" + ",".join(f"{name}:{_typed(f'{key}.{name}', item)}" for name, item in value.items()) + "}"
     if isinstance(value, list):
-        return f"[{','.join(map(_typed, value))}]"
+        return f"[{','.join(_typed(key + '.0', item) for item in value)}]"
     if not isinstance(value, str):
         return "null" if value is None else str(value).lower()
-    if _BARE.fullmatch(value):
+    if _BARE.fullmatch(value) and not value_meant(key, value):
         return value
     # Backslashes are doubled only where they would escape something: an interpolation, a quote or the closing quote.
     literal = re.sub(r"(\\*)\$\{", r"\1\1\\${", value)

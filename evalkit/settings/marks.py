@@ -68,14 +68,18 @@ def with_texts(settings: Any, wanted: Mark, change: Callable[[str], str]) -> Any
 
 
 def input_files(settings: Any) -> dict[str, Path]:
-    """Each file that exists and that the episodes may depend on, by the setting that names it."""
+    return {name: path for name, path in input_paths(settings).items() if path.is_file()}
+
+
+def input_paths(settings: Any) -> dict[str, Path]:
+    """Each file or folder that exists and that the episodes may depend on, by the setting that names it."""
     named = (
         pair
         for name, value, marks in walk(settings)
         if marks & CHANGES_RECORDS and marks & (Mark.PATH | Mark.ARGUMENTS)
         for pair in texts_in(name, value)
     )
-    return {name: path for name, text in named if (path := existing(text)) and path.is_file()}
+    return {name: path for name, text in named if (path := existing(text))}
 
 
 def texts_in(name: str, value: Any) -> Iterator[tuple[str, str]]:

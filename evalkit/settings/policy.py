@@ -1,10 +1,12 @@
 """The ``policy.*`` settings."""
 
+import re
 from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal
 
 from evalkit.settings.env import require_wrappers
 from evalkit.settings.marks import Mark
+from evalkit.settings.parsing import require
 
 Activation = Literal["relu", "tanh", "elu", "leaky_relu", "gelu", "silu", "selu", "mish", "sigmoid", "softplus", "none"]
 Squash = Literal["tanh", "clip", "clip_scale", "none"]
@@ -16,6 +18,8 @@ class PolicySettings:
 
     # A file or folder, "random", "demo", module:factory or hf://owner/repo/file.
     path: Annotated[str | None, Mark.PATH | Mark.CODE] = None
+    # For hf://, the commit to fetch. None: the one that the address stands for as the command starts.
+    commit: Annotated[str | None, Mark.NO_NUMBER] = field(default=None, kw_only=True)
     # The activation between hidden layers.
     activation: Annotated[Activation | None, Mark.RECORDABLE] = None
     # From network output to Box action. tanh: then scaled to the bounds; clip: to the bounds;
@@ -36,3 +40,5 @@ class PolicySettings:
 
     def __post_init__(self) -> None:
         require_wrappers(self.wrappers, "policy.wrappers")
+        is_hash = self.commit is None or re.fullmatch("[0-9a-f]{40}", self.commit)
+        require(is_hash, "policy.commit", "the 40 hex digits of a commit", self.commit)

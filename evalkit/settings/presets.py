@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from evalkit._util.errors import InputError, did_you_mean
-from evalkit._util.yaml_files import read_yaml
 from evalkit.core import plugins
+from evalkit.settings.files import read_settings
 from evalkit.settings.parsing import merge, nested, parse
 
 T = TypeVar("T")
@@ -61,7 +61,7 @@ def from_keywords(cls: type[T], keywords: Mapping[str, Any]) -> T:
             for folder in preset_folders(key, value)
             if isinstance(value, str) and value in preset_names(key, folder)
         ]:
-            layers.append({key: read_yaml(found[0] / key / f"{value}.yaml")})
+            layers.append({key: read_settings(found[0] / key / f"{value}.yaml")})
         elif presets and isinstance(value, str | PathLike):
             layers.append(shorthand(key, fspath(value), presets))
         elif value is not None or not presets:

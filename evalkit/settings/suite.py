@@ -5,11 +5,9 @@ from collections import Counter
 from dataclasses import dataclass, field, replace
 from typing import Annotated, Any
 
-import yaml
-
 from evalkit._util.errors import InputError
 from evalkit._util.files import require_exists
-from evalkit._util.yaml_files import read_yaml
+from evalkit.settings.files import read_settings
 from evalkit.settings.marks import Mark
 from evalkit.settings.parsing import parse, require
 from evalkit.settings.presets import preset_names
@@ -61,8 +59,7 @@ def read_suite(settings: SuiteSettings) -> SuiteSettings:
     if settings.path is None:
         return settings
     path = require_exists(settings.path, preset_names("suite"))
-    # Every value is read as text, since YAML 1.1 takes 1e3 for a word and 010 for eight.
-    data = read_yaml(path, _EXAMPLE, yaml.BaseLoader) or []
+    data = read_settings(path, _EXAMPLE) or []
     data = data if isinstance(data, dict) else {"tasks": data}
     try:
         _convert_returns(data.get("tasks", []))
@@ -80,6 +77,6 @@ def _convert_returns(tasks: Any) -> None:
     for task in tasks:
         for key in task.keys() & {"low", "high"}:
             try:
-                task[key] = float(task[key])
+                task[key] = float(str(task[key]))
             except (TypeError, ValueError):
                 raise InputError(f"{key} for {task.get('env')} must be a number, but got {task[key]!r}") from None

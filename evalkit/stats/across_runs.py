@@ -4,10 +4,12 @@ The three levels are never pooled. Episodes make a run's score, runs make a task
 however many runs it has. ``tasks[t][r]`` is the array of episode scores of run ``r`` on task ``t``.
 """
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 from typing import Literal
 
 import numpy as np
+from scipy import special
 
 from evalkit.stats.intervals import CONFIDENCE, Estimate
 
@@ -15,7 +17,8 @@ Tasks = Sequence[Sequence[np.ndarray]]
 Level = Literal["episodes", "training runs"]
 
 RESAMPLES = 2000
-# With fewer runs per task, a bootstrap over runs gives intervals that are too narrow.
+_NO_END = 1e200  # in place of infinity, which a weight of 0 would turn into NaN
+# With fewer runs, one that fails now and then is easily missed, and no interval allows for that.
 ENOUGH_RUNS = 10
 
 
@@ -29,21 +32,31 @@ def level_covered(tasks: Tasks) -> Level:
     return "training runs" if all(len(runs) > 1 for runs in tasks) else "episodes"
 
 
-def aggregates(tasks: Tasks, rng: np.random.Generator) -> dict[str, Estimate]:
-    """``iqm``, ``mean`` and ``optimality_gap`` (the mean shortfall from a score of 1) of the runs' scores."""
+def aggregates(tasks: Tasks, rng: np.random.Generator, ranges: np.ndarray | None = None) -> dict[str, Estimate]:
+    """``iqm``, ``mean`` and ``optimality_gap`` (the mean shortfall from a score of 1) of the runs' scores.
+
+    ``ranges`` has each task's least and greatest possible score, or an infinity.
+    """
     scores, weights = np.hstack(_resample(tasks, level_covered(tasks), rng)), _weights(tasks)
-    statistics = {
-        "iqm": _weighted_iqm(scores, weights),
-        "mean": scores @ weights,
-        "optimality_gap": np.maximum(1 - scores, 0) @ weights,
+    statistics: dict[str, Callable[[np.ndarray], np.ndarray]] = {
+        "iqm": lambda scores: _weighted_iqm(scores, weights),
+        "mean": lambda scores: scores @ weights,
+        "optimality_gap": lambda scores: np.maximum(1 - scores, 0) @ weights,
     }
-    return {name: _percentiles(values, tasks) for name, values in statistics.items()}
+    estimates = {name: _interval(statistic(scores), tasks) for name, statistic in statistics.items()}
+    if level_covered(tasks) == "training runs":
+        estimates["mean"] = _mean_of_tasks(_run_scores(tasks))
+        estimates["optimality_gap"] = _mean_of_tasks([np.maximum(1 - runs, 0) for runs in _run_scores(tasks)])
+    # Each statistic moves one way with every score, so it is at its ends when they all are.
+    known = np.tile([-np.inf, np.inf], (len(tasks), 1)) if ranges is None else ranges
+    ends = np.repeat(known.clip(-_NO_END, _NO_END), [len(runs) for runs in tasks], axis=0).T
+    return {name: estimates[name].within(*sorted(statistic(ends))) for name, statistic in statistics.items()}
 
 
 def performance_profile(tasks: Tasks, thresholds: Sequence[float], rng: np.random.Generator) -> list[Estimate]:
     """For each threshold, the share of runs that score above it."""
     scores, weights = np.hstack(_resample(tasks, level_covered(tasks), rng)), _weights(tasks)
-    return [_percentiles(np.minimum((scores > threshold) @ weights, 1), tasks) for threshold in thresholds]
+    return [_interval(np.minimum((scores > threshold) @ weights, 1), tasks).within(0, 1) for threshold in thresholds]
 
 
 def probability_of_improvement(tasks: Tasks, reference: Tasks, rng: np.random.Generator) -> Estimate:
@@ -57,14 +70,35 @@ def probability_of_improvement(tasks: Tasks, reference: Tasks, rng: np.random.Ge
         np.mean([np.sign(run[:, None] - theirs).mean(axis=1) for run in ours.T], axis=0) / 2 + 0.5
         for ours, theirs in zip(_resample(tasks, level, rng), _resample(reference, level, rng), strict=True)
     ]
-    return _percentiles(np.mean(chances, axis=0), both)
+    return _interval(np.mean(chances, axis=0), both).within(0, 1)
+
+
+def _run_scores(tasks: Tasks) -> list[np.ndarray]:
+    return [np.array([np.mean(episodes) for episodes in runs]) for runs in tasks]
+
+
+def _mean_of_tasks(scores: Sequence[np.ndarray]) -> Estimate:
+    value = float(np.mean([runs.mean() for runs in scores]))
+    return _student(value, math.sqrt(_variances(scores).sum()) / len(scores), scores)
+
+
+def _variances(scores: Sequence[np.ndarray]) -> np.ndarray:
+    """Of each task's mean."""
+    return np.array([runs.var(ddof=1) / len(runs) if np.ptp(runs) else 0.0 for runs in scores])
+
+
+def _student(value: float, error: float, scores: Sequence[np.ndarray]) -> Estimate:
+    """With Welch and Satterthwaite's degrees of freedom, which are few if one task has most of the spread."""
+    variances, each = _variances(scores), np.array([len(runs) - 1 for runs in scores])
+    freedom = 1 / ((variances / variances.sum()) ** 2 / each).sum() if variances.any() else each.sum()
+    reach = error * float(special.stdtrit(freedom, (1 + CONFIDENCE) / 2))
+    return Estimate(value, value - reach, value + reach)
 
 
 def _resample(tasks: Tasks, level: Level, rng: np.random.Generator) -> list[np.ndarray]:
     """For each task, an array (1 + RESAMPLES, runs) of run scores, whose first row is what was observed."""
     resampled = []
-    for runs in tasks:
-        scores = np.array([np.mean(episodes) for episodes in runs])
+    for runs, scores in zip(tasks, _run_scores(tasks), strict=True):
         shape = (RESAMPLES, len(runs))
         if level == "training runs":
             draws = rng.choice(scores, shape)
@@ -89,8 +123,14 @@ def _weighted_iqm(scores: np.ndarray, weights: np.ndarray) -> np.ndarray:
     return (np.take_along_axis(scores, order, axis=1) * kept).sum(axis=1) / (1 - 2 * cut)
 
 
-def _percentiles(values: np.ndarray, tasks: Tasks) -> Estimate:
-    if level_covered(tasks) == "episodes" and any(len(episodes) < 2 for runs in tasks for episodes in runs):
+def _interval(values: np.ndarray, tasks: Tasks) -> Estimate:
+    """From a statistic of what was observed, and of each resample."""
+    if level_covered(tasks) == "training runs":
+        # Resamples of n runs have (n - 1) / n of the variance that new runs would, and their percentiles are too close.
+        fewest = min(map(len, tasks))
+        error = float(values[1:].std()) * math.sqrt(fewest / (fewest - 1)) if np.ptp(values) else 0.0
+        return _student(float(values[0]), error, _run_scores(tasks))
+    if any(len(episodes) < 2 for runs in tasks for episodes in runs):
         return Estimate(float(values[0]))
     tail = (1 - CONFIDENCE) / 2
     return Estimate(float(values[0]), *np.quantile(values[1:], [tail, 1 - tail]).tolist())

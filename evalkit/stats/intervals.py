@@ -16,6 +16,11 @@ class Estimate(NamedTuple):
     low: float = math.nan
     high: float = math.nan
 
+    def within(self, floor: float, ceiling: float) -> "Estimate":
+        """With its interval cut to what the true value can be."""
+        ends = np.clip(self[1:], min(floor, self.value), max(ceiling, self.value))
+        return Estimate(self.value, *ends.tolist())
+
 
 class _SampleMean(NamedTuple):
     """A sample's mean, and the spread and skewness that the mean itself has from sample to sample."""
@@ -25,14 +30,20 @@ class _SampleMean(NamedTuple):
     skew: float
 
 
-def mean(values: np.ndarray, confidence: float = CONFIDENCE) -> Estimate:
-    """The mean. The interval needs two values, and has no width when all are equal."""
+def mean(values: np.ndarray, confidence: float = CONFIDENCE, *, skewed: bool = True) -> Estimate:
+    """The mean. The interval needs two values, and has no width when all are equal.
+
+    Without ``skewed`` it is Student's: the skewness of a few training runs is noise.
+    """
     if len(values) < 2:
         return Estimate(*map(float, values))
-    return _skew_aware(_sample_mean(values), len(values) - 1, confidence)
+    sample = _sample_mean(values)
+    return _skew_aware(sample._replace(skew=sample.skew * skewed), len(values) - 1, confidence)
 
 
-def difference_of_means(values: np.ndarray, reference: np.ndarray, confidence: float = CONFIDENCE) -> Estimate:
+def difference_of_means(
+    values: np.ndarray, reference: np.ndarray, confidence: float = CONFIDENCE, *, skewed: bool = True
+) -> Estimate:
     """The mean of ``values`` less that of an independent sample, with Welch's degrees of freedom."""
     if min(len(values), len(reference)) < 2:
         return Estimate(mean(values).value - mean(reference).value)
@@ -43,7 +54,7 @@ def difference_of_means(values: np.ndarray, reference: np.ndarray, confidence: f
     first_share, second_share = first.error / error, second.error / error
     freedom = 1 / (first_share**4 / (len(values) - 1) + second_share**4 / (len(reference) - 1))
     skew = first.skew * first_share**3 - second.skew * second_share**3
-    return _skew_aware(_SampleMean(value, error, skew), freedom, confidence)
+    return _skew_aware(_SampleMean(value, error, skew * skewed), freedom, confidence)
 
 
 def median(values: np.ndarray, confidence: float = CONFIDENCE) -> Estimate:

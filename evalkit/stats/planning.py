@@ -9,12 +9,15 @@ from evalkit.stats.intervals import CONFIDENCE, Estimate
 _POWER = 0.8
 
 
-def looks(first: int, cap: int) -> list[int]:
-    """The sample sizes at which a sequential test may stop: ``first``, each doubling of it, and ``cap``.
+def looks(first: int, cap: int, growth: float = 2) -> list[int]:
+    """The sample sizes at which a sequential test may stop: ``first``, each ``growth`` times the last, and ``cap``.
 
     They are fixed before any episode is seen, so intervals at ``corrected(len(looks))`` hold at all of them at once.
     """
-    return [*(first << doublings for doublings in range(cap.bit_length()) if first << doublings < cap), cap]
+    sizes = [min(first, cap)]
+    while sizes[-1] < cap:
+        sizes.append(min(math.ceil(sizes[-1] * growth), cap))
+    return sizes
 
 
 def size_to_settle(estimate: Estimate, bar: float, size: int, confidence: float = CONFIDENCE) -> int | None:

@@ -1,7 +1,7 @@
 """Gathers batches, in this process or in workers that each keep some of the streams."""
 
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from functools import partial
 from multiprocessing.connection import Connection
 from typing import Any
@@ -10,7 +10,7 @@ import numpy as np
 
 from evalkit.core import counter_rng
 from evalkit.envs.opening import open_env
-from evalkit.execution.workers import Worker, process_context
+from evalkit.execution.workers import Worker, process_context, stop
 from evalkit.policies.network.policy import NetworkPolicy
 from evalkit.rollout.isolation import isolated
 from evalkit.settings.train import TrainSettings
@@ -30,12 +30,13 @@ def collecting(settings: TrainSettings, source: Any = None) -> Iterator[Collect]
             yield collect
         return
     context = process_context(settings.device.name)
-    with ExitStack() as stack:
-        workers = []
+    workers = []
+    try:
         for share in shares:
             workers.append(Worker(context, partial(_serve, settings, source, share)))
-            stack.callback(workers[-1].stop)
         yield partial(_collect_from, workers)
+    finally:
+        stop(workers)
 
 
 @contextmanager
@@ -60,8 +61,7 @@ def _serve(settings: TrainSettings, source: Any, share: np.ndarray, connection: 
 
 
 def _collect_from(workers: list[Worker], policy: NetworkPolicy, number: int) -> Batch | None:
-    hint = "It may have run out of memory, or the environment crashed."
     for worker in workers:
         worker.send((policy, number))
-    parts = [worker.receive(lambda cause: (f"a worker {cause} while gathering a batch", hint)) for worker in workers]
+    parts = [worker.receive() for worker in workers]
     return None if parts[0] is None else Batch.concatenate(parts)

@@ -1,6 +1,6 @@
 """A training run's output folder: its checkpoints, and the state in last.pt that a repeat resumes from."""
 
-import os
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -8,9 +8,11 @@ from typing import Any
 import torch
 
 from evalkit._util.errors import InputError, other_run
-from evalkit._util.files import writing
+from evalkit._util.files import atomic_path, expanded, writing
+from evalkit.checkpoints.formats.known import known_format
 from evalkit.checkpoints.formats.native import write_payload
 from evalkit.results.files import write_result
+from evalkit.results.own_files import in_the_way
 from evalkit.results.result import Result
 from evalkit.settings.marks import Mark, values_of
 from evalkit.settings.train import TrainSettings
@@ -18,7 +20,8 @@ from evalkit.settings.train import TrainSettings
 STATE_VERSION = 1
 BEST, LAST, SERIES, LOGS, RESCORE = "best.pt", "last.pt", "steps", "logs", "rescore"
 
-_OUTPUTS = (BEST, LAST, f"{SERIES}/step_*.pt", f"{LOGS}/scalars/**/*.csv", f"{LOGS}/events.out.tfevents.*")
+_SCALARS = f"{LOGS}/scalars/**/*.csv"
+_OUTPUTS = (BEST, LAST, f"{SERIES}/step_*.pt", _SCALARS, f"{LOGS}/events.out.tfevents.*")
 
 
 class RunFolder:
@@ -33,11 +36,13 @@ class RunFolder:
 
     def __init__(self, settings: TrainSettings, env_id: str) -> None:
         assert settings.out is not None
-        self.path = Path(os.path.expanduser(settings.out))  # noqa: PTH111 - pathlib raises for an unknown ~user
+        self.path = expanded(settings.out)
         self._identity = values_of(settings, Mark.PLAY) | {"env.id": env_id}
         # A setting that is newer than the stored run was, in effect, at its default.
         self._defaults = values_of(TrainSettings(algo=type(settings.algo)(), critic=type(settings.critic)()), Mark.PLAY)
         self.stored = None if settings.overwrite else self._read()
+        if not self.stored:
+            self._require_own()
 
     def begin(self) -> None:
         """Make the folder. Unless it is resumed, remove what an earlier run left, and nothing else."""
@@ -45,6 +50,8 @@ class RunFolder:
             self.path.mkdir(parents=True, exist_ok=True)
             for path in [] if self.stored else self._outputs():
                 path.unlink()
+            for path in self.path.glob(_SCALARS) if self.stored else []:
+                self._cut_back(path)
         except OSError as error:
             raise InputError(f"cannot write to {self.path}: {error.strerror}", "Give a writable out.") from error
 
@@ -70,6 +77,21 @@ class RunFolder:
     def refusal(self, reason: str) -> InputError:
         """The error for a folder that cannot be resumed."""
         return other_run(f"{self.path} {reason}")
+
+    def _cut_back(self, log: Path) -> None:
+        """Drop the rows that were logged after last.pt was saved, since their updates will be made again."""
+        assert self.stored
+        last = self.stored["selector"]["last_evaluated"] if log.name.startswith("evaluation") else self.stored["steps"]
+        rows = re.findall(rb"(?m)^(\d+)(,.*\n)", log.read_bytes())
+        with atomic_path(log) as scratch:
+            scratch.write_bytes(b"".join(step + rest for step, rest in rows if int(step) <= (last or 0)))
+
+    def _require_own(self) -> None:
+        """Logs and results don't say who wrote them, so they are ours only beside checkpoints that are."""
+        outputs = self._outputs()
+        own = [path for path in outputs if path.suffix == ".pt" and known_format(path) == "evalkit"]
+        for path in (path for path in outputs if path not in own and (path.suffix == ".pt" or not own)):
+            raise in_the_way(path)
 
     def _outputs(self) -> list[Path]:
         patterns = (*_OUTPUTS, f"{RESCORE}/result.json", f"{RESCORE}/episodes.csv")

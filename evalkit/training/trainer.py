@@ -1,7 +1,7 @@
 """The training loop: gather a batch, update, evaluate when that is due, save."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from time import perf_counter
@@ -11,6 +11,7 @@ import torch
 from torchrl.record import CSVLogger, TensorboardLogger
 
 from evalkit._util.errors import InputError, RunError, describe_exception
+from evalkit._util.files import writing
 from evalkit._util.imports import import_extra
 from evalkit.checkpoints.formats import native
 from evalkit.envs.opening import open_env
@@ -206,11 +207,10 @@ class _Trainer:
         if own is not None or kind is None:
             yield own
             return
-        logger = (CSVLogger if kind == "csv" else TensorboardLogger)(LOGS, str(self.folder.path))
-        try:
+        # The environment's errors arrive as RunErrors, so an OSError in here is the logger's.
+        make = CSVLogger if kind == "csv" else TensorboardLogger
+        with writing(self.folder.path), closing(make(LOGS, str(self.folder.path))) as logger:
             yield logger
-        finally:
-            logger.close()
 
     def _outcome(self, stop: Stop) -> Training:
         settings, best = self.settings, self.folder.path / BEST

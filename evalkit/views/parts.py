@@ -6,8 +6,8 @@ from typing import Any
 
 from evalkit._util.wording import counted
 from evalkit.core.blocks import Block, Only, Table
+from evalkit.results.own_files import SUMMARY_CSV
 from evalkit.results.result import Result
-from evalkit.results.sweep import SUMMARY_CSV
 
 OpenJob = Callable[[str], Result | None]
 """Gives the result in a row's folder, if that can be read. "" stands for the first row's."""

@@ -31,10 +31,35 @@ def other_coverage(statistic, pool, size, trials=TRIALS):
     return coverage([statistic(sample)[1:] for sample in samples(pool, size, trials)], statistic(pool).value)
 
 
-def across_runs_coverage(runs, trials=1000):
-    """For the mean over five tasks whose runs' scores are normal."""
+SCORE_KINDS = {
+    "Normal": lambda rng, runs: rng.normal(0.7, 0.3, (5, runs)),
+    "Normal, unlike tasks": lambda rng, runs: rng.normal(
+        [[0.2], [0.5], [0.7], [0.9], [1.1]], [[0.05], [0.4], [0.1], [0.05], [0.2]], (5, runs)
+    ),
+    "Skewed": lambda rng, runs: rng.lognormal(-0.5, 0.5, (5, runs)),
+    "One run in four fails": lambda rng, runs: (rng.random((5, runs)) > 0.25) * 0.9 + rng.normal(0.05, 0.05, (5, runs)),
+}
+
+
+def across_runs_coverage(draw, runs, trials=4000):
+    """For each aggregate over five tasks."""
     rng = np.random.default_rng(runs)
-    return coverage([across_runs.aggregates(rng.normal(size=(5, runs, 1)), rng)["mean"][1:] for _ in range(trials)], 0)
+    pool = draw(rng, 200_000)
+    truth = {
+        "mean": pool.mean(),
+        "iqm": stats.trim_mean(pool.ravel(), 0.25),
+        "optimality_gap": (1 - pool).clip(0).mean(),
+    }
+    estimates = [across_runs.aggregates(draw(rng, runs)[..., None], rng) for _ in range(trials)]
+    return {name: coverage([each[name][1:] for each in estimates], truth[name]) for name in truth}
+
+
+def across_runs_table():
+    print("| Scores on five tasks | Runs of each | Mean | IQM | Optimality gap |\n|---|---:|---:|---:|---:|")
+    for name, draw in SCORE_KINDS.items():
+        for runs in (2, 3, 5, 10):
+            shares = " | ".join(f"{share:.1%}" for share in across_runs_coverage(draw, runs).values())
+            print(f"| {name} | {runs} | {shares} |")
 
 
 def main():
@@ -52,9 +77,8 @@ def main():
                 for statistic in OTHER_STATISTICS.values()
             ]
             print(f"| {name} | {size:,} | {ours:.1%} | {student:.1%} | {width:.2f} | {' | '.join(others)} |")
-    print("\n| Runs on each of 5 tasks | Mean across runs |\n|---:|---:|")
-    for runs in (3, 5, 10, 20):
-        print(f"| {runs} | {across_runs_coverage(runs):.1%} |")
+    print()
+    across_runs_table()
 
 
 if __name__ == "__main__":

@@ -13,9 +13,9 @@ def normal():
     return stats.norm.ppf((np.arange(SIZE) + 0.5) / SIZE)
 
 
-def rare_failures():
-    """A policy that scores about 500, but 0 in 2% of its episodes."""
-    return np.where(np.arange(SIZE) % 50 == 25, 0, 500 + 10 * normal())
+def rare_failures(one_in=50):
+    """A policy that scores about 500, but now and then 0."""
+    return np.where(np.arange(SIZE) % one_in == one_in // 2, 0, 500 + 10 * normal())
 
 
 def zoo(env_id):

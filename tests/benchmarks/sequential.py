@@ -5,17 +5,16 @@ import numpy as np
 from evalkit.results.gates.checks import overall, run_checks
 from evalkit.results.gates.sequential import StoppingRule
 from evalkit.settings.gate import GateSettings
-from evalkit.stats.planning import looks
 from tests.benchmarks import return_pools
 from tests.records import ENV, episodes_of
 
-TRIALS = 10_000
+TRIALS = 4000
 
 
-def simulate(pool, bar, min_episodes, trials=TRIALS):
+def simulate(pool, bar, min_episodes, floor=None, trials=TRIALS):
     """The share of runs that pass, the share that fail, and how many episodes they play on average."""
-    gate = GateSettings(min_return=bar, min_episodes=min_episodes)
-    rule = StoppingRule(gate, looks(gate.min_episodes, gate.max_episodes))
+    gate = GateSettings(min_return=bar, min_episodes=min_episodes, floor=floor)
+    rule = StoppingRule.sequential(gate, ENV, gate.max_episodes)
     rng = np.random.default_rng(0)
     run = episodes_of(np.zeros(gate.max_episodes))
     verdicts, played = [], []
@@ -23,7 +22,7 @@ def simulate(pool, bar, min_episodes, trials=TRIALS):
         run.returns[:] = rng.choice(pool, gate.max_episodes)
         for count in rule.looks:
             episodes = run.select(slice(count))
-            checks = run_checks(gate, episodes, ENV, confidence=rule.confidence)
+            checks = run_checks(gate, episodes, ENV, looks=len(rule.looks))
             if rule.reason_to_stop(episodes, checks):
                 break
         verdicts.append(overall(gate, checks))
@@ -32,20 +31,28 @@ def simulate(pool, bar, min_episodes, trials=TRIALS):
 
 
 def main():
-    print(
-        "| Returns | `gate.min_episodes` | False passes | False fails | Episodes, 1 SD above | Episodes, 1 SD below |"
-    )
-    print("|---|" + "---:|" * 5)
-    for name, pool in [
-        ("Normal", return_pools.normal()),
-        ("PPO Pendulum", return_pools.zoo("Pendulum-v1")),
-        ("PPO Acrobot", return_pools.zoo("Acrobot-v1")),
-        ("Fails 2% of episodes", return_pools.rare_failures()),
+    headings = "Returns", "Floor", "`gate.min_episodes`", "False passes", "False fails"
+    print(f"| {' | '.join(headings)} | Episodes, 1 SD above | Episodes, 1 SD below |\n|---|" + "---:|" * 6)
+    acrobot, two_percent = return_pools.zoo("Acrobot-v1"), return_pools.rare_failures(50)
+    for name, pool, floor in [
+        ("PPO Pendulum", return_pools.zoo("Pendulum-v1"), -3255),
+        ("PPO Acrobot", acrobot, -500),
+        ("Fails 0.5% of episodes", return_pools.rare_failures(200), 0),
+        ("Fails 2% of episodes", two_percent, 0),
+        ("Fails 10% of episodes", return_pools.rare_failures(10), 0),
+        ("Succeeds or fails, at even odds", np.array([0.0, 1.0]), 0),
+        ("Normal", return_pools.normal(), None),
+        ("PPO Acrobot", acrobot, None),
+        ("Fails 2% of episodes", two_percent, None),
     ]:
         for first in (20, 100):
-            passes, fails, _ = simulate(pool, pool.mean(), first)
-            above, below = (simulate(pool, pool.mean() + side * pool.std(), first)[2] for side in (-1, 1))
-            print(f"| {name} | {first} | {passes:.1%} | {fails:.1%} | {above:.0f} | {below:.0f} |")
+            passes, fails, _ = simulate(pool, pool.mean(), first, floor)
+            bars = (pool.mean() + side * pool.std() for side in (-1, 1))
+            above, below = (simulate(pool, bar, first, floor, TRIALS // 4)[2] for bar in bars)
+            known = "unknown" if floor is None else f"{floor:,}"
+            print(
+                f"| {name} | {known} | {first} | {passes:.1%} | {fails:.1%} | {above:.0f} | {below:.0f} |", flush=True
+            )
 
 
 if __name__ == "__main__":

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import torch
 
-from evalkit._util.imports import importable
+from evalkit._util.import_folders import importable
 from evalkit.core.spaces import map_tree
 from tests.checkpoints.helpers import load, task_of
 

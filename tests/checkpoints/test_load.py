@@ -207,7 +207,7 @@ def test_a_folder_s_checkpoints_come_in_natural_order_without_their_side_files(s
     ):
         (tmp_path / name).touch()
     (tmp_path / "scores.pkl").write_bytes(pickle.dumps([1.0]))
-    found = [path.relative_to(tmp_path).as_posix() for path in discovery.checkpoints_in(tmp_path)]
+    found = [path.relative_to(tmp_path).as_posix() for path in discovery.checkpoints_in(tmp_path).checkpoints]
     assert found == ["best/actor_critic.pkl", "best/model", "step_9.pt", "step_10.pt", "step_11.pt", "with_obs_norm.pt"]
     assert tmp_path / "step_10.pt.yaml" in discovery.side_file_candidates(tmp_path / "step_10.pt", None)
 

@@ -56,7 +56,7 @@ def test_every_kind_of_checkpoint_is_read(container, payload, tmp_path):
     checkpoint = Checkpoint(format=container, optimizer=torch.optim.Adam(actor.parameters()), config={"seed": 1})
     checkpoint.register("policy", actor, adapter=StateDictCheckpointAdapter(payload))
     checkpoint.save(path)
-    assert checkpoints_in(tmp_path) == [path]
+    assert checkpoints_in(tmp_path) == ([path], [])
     assert_acts_like(load(path, CONTINUOUS, **SETTINGS), acting(actor))
 
 

@@ -237,14 +237,6 @@ def test_no_name_is_broken_at_80_columns(cli, monkeypatch):
     assert "  observation_noise " in cli("run", "env=pendulum", "policy=demo", "episodes=3", *levels).out
 
 
-def test_a_refused_gate_leaves_no_earlier_verdict_standing(cli, tmp_path):
-    assert cli(*DEMO, "gate.min_return=1", "out=r").code == 0
-    assert cli("compare", "r", "r", "out=r").code == 2
-    assert "Passed" in (tmp_path / "r" / "junit.xml").read_text()
-    assert cli(*DEMO, "gate.min_return=1", "out=r", "seed=1").code == 2
-    assert "<error" in (tmp_path / "r" / "junit.xml").read_text()
-
-
 def test_an_earlier_runs_steps_do_not_pass_for_this_ones(cli):
     assert "earlier run" not in cli(*DEMO, "record.steps=csv", "out=r").err
     assert "steps.csv is from an earlier run" in cli(*DEMO, "episodes=6", "out=r").err

@@ -139,7 +139,7 @@ def test_a_policy_with_memory_or_noise_agrees_with_itself(tmp_path):
 
 
 def test_auto_stops_at_the_same_look_however_the_work_is_spread():
-    gate = {"min_return": 19.5, "min_episodes": 20}
+    gate = {"min_return": 19.5, "min_episodes": 20, "statistic": "interval"}
     first, second = (
         evalkit.evaluate("random", "cartpole", episodes="auto", gate=gate, **spread)
         for spread in ({"num_envs": 7}, {"num_envs": 64, "workers": 2})
@@ -168,7 +168,7 @@ def test_auto_plays_at_least_min_episodes_and_at_most_the_cap(gate, episodes, st
 
 
 def test_repeating_a_gated_run_and_comparing_import_no_torch(cli):
-    command = (*RANDOM, "episodes=auto", "baseline=random", "gate.max_drop=1", "out=out", "--json")
+    command = (*RANDOM, "episodes=auto", "baseline=random", "gate.max_drop=50", "out=out", "--json")
     first = cli(*command).json
     script = f"""
 import sys

@@ -126,12 +126,12 @@ def test_one_bad_setting_refuses_the_whole_sweep(cli, settings, said):
     assert (ran.code, said in ran.err, Path("out").exists()) == (2, True, False)
 
 
-def test_a_changed_checkpoint_refuses_the_repeat_before_anything_plays(cli, runs):
+def test_a_changed_checkpoint_replays_its_own_job(cli, runs):
     cli("run", "policy=runs", "episodes=4", "out=out")
     evalkit.save_policy(mlp(4, 2, seed=5), runs[2], "cartpole")
-    ran = cli("run", "policy=runs", "episodes=8", "out=out")
-    assert (ran.code, "the checkpoint has changed" in ran.err) == (2, True)
-    assert {len(load_result(path).episodes) for path in Path("out").glob("*/result.json")} == {4}
+    rows = cli("run", "policy=runs", "episodes=8", "out=out", "--json").json["rows"]
+    assert [row["episodes_reused"] for row in rows] == [0 if path == runs[2] else 4 for path in runs]
+    assert load_result(Path("out", rows[2]["folder"])).episodes == evalkit.evaluate(runs[2], episodes=8).episodes
 
 
 def test_a_sweep_and_a_single_run_do_not_share_an_out(cli):
@@ -143,7 +143,7 @@ def test_a_sweep_and_a_single_run_do_not_share_an_out(cli):
 
 def test_another_sweep_is_refused_the_same_out(cli):
     cli(*FRAGILE)
-    ran = cli(*FRAGILE, "seed=5,6")
+    ran = cli(*(word for word in FRAGILE if not word.startswith("seed=")), "seed=5,6")
     assert (ran.code, "already holds the results of other runs" in ran.err) == (2, True)
 
 

@@ -11,7 +11,8 @@ import pytest
 import torch
 
 import evalkit
-from evalkit.execution import versions, workers
+from evalkit._util import processes
+from evalkit.execution import versions
 from tests.conftest import ROOT
 from tests.plugins.conftest import BALANCES
 from tests.toys import mlp, play_plainly
@@ -44,7 +45,7 @@ def add_broken_plugin(site):
 @pytest.mark.slow
 def test_a_plugins_format_scores_as_a_plain_loop_in_workers(cli, installed, monkeypatch, start):
     if start == "spawn":
-        monkeypatch.setattr(workers, "other_threads", lambda: {"another"})
+        monkeypatch.setattr(processes, "other_threads", lambda: {"another"})
     ran = cli(*POLE, "workers=2", "--json")
     assert returns(ran) == plainly()
     assert (ran.json["policy"]["format"], ran.json["versions"]["evalkit-corridor"]) == ("linear", "1.0")
@@ -54,7 +55,7 @@ def test_a_plugins_format_scores_as_a_plain_loop_in_workers(cli, installed, monk
 def test_a_format_that_a_script_registers_reaches_spawned_workers(cli, monkeypatch):
     Path("p.txt").write_text("anything")
     evalkit.register_format("mine", matches=lambda path: path.suffix == ".txt", load=lambda path, *spaces: balance)
-    monkeypatch.setattr(workers, "other_threads", lambda: {"another"})
+    monkeypatch.setattr(processes, "other_threads", lambda: {"another"})
     result = evalkit.evaluate("p.txt", "cartpole", episodes=6, workers=2, env__max_steps=80)
     assert (result.policy["format"], result.episodes.returns.tolist()) == ("mine", plainly())
 

@@ -34,7 +34,8 @@ def test_episodes_survive_json_bit_for_bit(rows):
 def test_the_kept_sample_opens_whole(tmp_path):
     write_result(evalkit.load_result(SAMPLE), tmp_path)
     assert json.loads((tmp_path / "result.json").read_text()) == json.loads(SAMPLE.read_text()) | {
-        "warning_codes": ["other"]
+        "warning_codes": ["other"],
+        "sources": {},
     }
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from evalkit._util.errors import InputError
-from evalkit.results.gates.checks import judge, level_check, run_checks
+from evalkit.results.gates.checks import judge, run_checks
 from evalkit.settings.gate import Bar, GateSettings
 from evalkit.settings.parsing import parse
 from tests.records import ENV, episodes_of, scores_of
@@ -96,8 +96,9 @@ def test_a_gate_that_cannot_be_judged_is_refused(arguments, message):
 
 
 @pytest.mark.parametrize(("level", "verdict"), [(11, "pass"), (10, "inconclusive"), (9, "fail")])
-def test_a_bar_may_be_an_upper_one_on_any_metric(level, verdict):
+def test_a_bar_may_be_an_upper_one_on_any_metric(level, verdict, monkeypatch):
+    monkeypatch.setattr(GateSettings, "bars", lambda self: [Bar("gate.max.cost", "cost", -1, level)])
     episodes = replace(episodes_of(np.zeros(100)), metrics={"cost": np.tile([9.0, 11.0], 50)})
-    check = level_check(Bar("gate.max.cost", "cost", -1, level), episodes, ENV)
+    [check] = run_checks(GateSettings(), episodes, ENV)
     assert check.verdict(GateSettings()) == verdict
     assert ("is above the bar" in check.clause(GateSettings())) == (verdict == "fail")

@@ -25,7 +25,7 @@ def test_names_and_errors_stay_text_in_xml():
 
 
 def test_names_and_errors_stay_text_in_markdown():
-    markdown = verdicts_markdown([(AWKWARD, None, "two\nlines"), ("b", gate("pass", 0), None)])
+    markdown = verdicts_markdown([(AWKWARD, None, "two\nlines"), ("b", gate("pass", 0), None)], 1000)
     tokens = MarkdownIt().enable("table").parse(markdown)
     cells = [
         "".join(part.content for part in token.children if part.type == "text") for token in tokens if token.children

@@ -4,6 +4,7 @@ from rliable import metrics
 from scipy import stats
 
 from evalkit.stats import across_runs
+from tests.benchmarks.coverage import SCORE_KINDS, across_runs_coverage
 
 SCORES = np.random.default_rng(0).lognormal(-0.5, 0.6, (10, 3))  # runs by tasks, as rliable has them
 ORACLES = {
@@ -22,16 +23,33 @@ def rng():
 
 
 @pytest.mark.parametrize("name", ORACLES)
-def test_aggregates_match_rliables_metrics_under_scipys_stratified_bootstrap(name):
+def test_aggregates_match_rliables_metrics_and_widen_scipys_stratified_bootstrap(name):
     def oracle(*columns):
         return ORACLES[name](np.transpose(columns))
 
-    interval = stats.bootstrap(
-        SCORES.T, oracle, n_resamples=2000, method="percentile", random_state=0
-    ).confidence_interval
-    estimate = across_runs.aggregates(tasks_of(SCORES), rng())[name]
-    assert estimate.value == pytest.approx(ORACLES[name](SCORES))
-    assert estimate[1:] == pytest.approx(interval, abs=0.08 * (interval.high - interval.low))
+    error = stats.bootstrap(SCORES.T, oracle, n_resamples=4000, method="percentile", random_state=0).standard_error
+    values = np.maximum(1 - SCORES, 0) if name == "optimality_gap" else SCORES
+    variances = values.var(axis=0, ddof=1)
+    reach = error * np.sqrt(10 / 9) * stats.t.ppf(0.975, 9 * variances.sum() ** 2 / (variances**2).sum())
+    value, low, high = across_runs.aggregates(tasks_of(SCORES), rng())[name]
+    assert value == pytest.approx(ORACLES[name](SCORES))
+    assert (value - low, high - value) == pytest.approx((reach, reach), rel=0.05)
+
+
+def test_the_mean_of_two_tasks_has_welchs_interval():
+    first, second = SCORES[:3, 0], SCORES[:7, 1]
+    welch = stats.ttest_ind(first / 2, -second / 2, equal_var=False).confidence_interval()
+    assert across_runs.aggregates([first[:, None], second[:, None]], rng())["mean"][1:] == pytest.approx(tuple(welch))
+
+
+@pytest.mark.parametrize("runs", [3, 5])
+def test_aggregates_of_a_few_runs_hold_the_truth(runs):
+    assert min(across_runs_coverage(SCORE_KINDS["Normal"], runs, trials=400).values()) >= 0.93
+
+
+def test_intervals_are_cut_to_what_scores_can_be():
+    estimates = across_runs.aggregates([[[0.02], [0.3], [0.95]]], rng(), np.array([[0, 1.0]]))
+    assert {estimate[1:] for estimate in estimates.values()} == {(0, 1)}
 
 
 def test_probability_of_improvement_matches_rliable_with_ties_and_unequal_runs():
@@ -51,7 +69,9 @@ def test_more_episodes_do_not_narrow_the_interval_across_runs():
     few, many = ([[np.full(episodes, score) for score in (0.0, 50.0, 100.0)]] for episodes in (2, 2000))
     assert across_runs.level_covered(many) == "training runs"
     assert across_runs.aggregates(few, rng()) == across_runs.aggregates(many, rng())
-    assert across_runs.aggregates(many, rng())["mean"] == pytest.approx((50, 0, 100))
+    assert across_runs.aggregates(many, rng())["mean"] == pytest.approx(
+        (50, *stats.ttest_1samp([0, 50, 100], 0).confidence_interval())
+    )
 
 
 def test_a_task_weighs_the_same_however_many_runs_it_has():

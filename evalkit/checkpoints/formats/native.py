@@ -1,5 +1,6 @@
 """evalkit's own checkpoint: plain data and tensors that describe the whole policy. ``weights_only=True`` loads it."""
 
+import io
 from collections.abc import Mapping
 from dataclasses import dataclass
 from os import PathLike
@@ -138,8 +139,10 @@ def to_payload(contents: Contents) -> dict[str, Any]:
 def write_payload(payload: Mapping[str, Any], path: Path) -> None:
     """Write the file atomically. Its bytes depend on the payload alone."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    with atomic_path(path) as scratch, scratch.open("wb") as file:
-        torch.save(payload, file)
+    # By way of memory, since torch turns a failed write into an error that doesn't say so.
+    torch.save(payload, buffer := io.BytesIO())
+    with atomic_path(path) as scratch:
+        scratch.write_bytes(buffer.getbuffer())
 
 
 def recognises(payload: object) -> bool:

@@ -35,11 +35,12 @@ def reading(name: object) -> Iterator[None]:
     except RecursionError as error:
         raise too_deep(name) from error
     except Exception as error:
-        raise InputError(
-            f"{name} is damaged or cut off ({describe_exception(error).splitlines()[0][:200]})",
-            "Copy or download it again. If a training run is still writing it, wait for that to finish.",
-            code="damaged",
-        ) from error
+        raise _damaged(name, describe_exception(error).splitlines()[0][:200]) from error
+
+
+def _damaged(name: object, sign: str) -> InputError:
+    hint = "Copy or download it again. If a training run is still writing it, wait for that to finish."
+    return InputError(f"{name} is damaged or cut off ({sign})", hint, code="damaged")
 
 
 def too_deep(name: object) -> InputError:
@@ -65,6 +66,9 @@ def open_archive(source: Path | IO[bytes], name: object) -> zipfile.ZipFile:
     try:
         members = archive.infolist()
         _check_members(name, len(members))
+        # zipfile looks from the end, and in a cut-off archive finds that of one which was stored within it.
+        if min((member.header_offset for member in members), default=0):
+            raise _damaged(name, "it ends within one of its members")
         # start_dir, unlike the members' compressed sizes, can't exceed the size of the file.
         check_unpacked_size(name, sum(member.file_size for member in members), archive.start_dir)
         if any(member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED) for member in members):

@@ -13,7 +13,7 @@ import numpy as np
 import torch
 
 from evalkit._util.errors import InputError
-from evalkit._util.imports import importable
+from evalkit._util.import_folders import importable
 from evalkit.checkpoints.safe_io import archives, torchrl_archive
 from evalkit.checkpoints.safe_io.detection import Glimpse
 from evalkit.checkpoints.safe_io.pickle_allowlist import StandIn
@@ -101,7 +101,12 @@ def _load_trusted(path: Path, is_torch_file: bool) -> tuple[Any, tuple[Path, ...
     pickle_module = types.ModuleType("pickle")
     vars(pickle_module).update(Unpickler=_TrustingUnpickler, load=pickle.load)
     folder, before = path.absolute().parent, set(sys.modules)
-    with importable(folder), importable(Path.cwd()), archives.reading(path), path.open("rb") as file:
+    with (
+        importable(folder, named=True),
+        importable(Path.cwd(), named=True),
+        archives.reading(path),
+        path.open("rb") as file,
+    ):
         with warnings.catch_warnings(action="ignore"):
             if is_torch_file:
                 payload = torch.load(file, "cpu", pickle_module, weights_only=False)

@@ -17,7 +17,8 @@ from evalkit.execution.load import load
 from evalkit.execution.spec import RunSpec
 from evalkit.jobs.evaluator import Job, Workspace
 from evalkit.jobs.step_names import places
-from evalkit.results.files import RESULT_FILE, load_result
+from evalkit.results.files import load_result
+from evalkit.results.own_files import RESULT_FILE
 from evalkit.results.sweep import Row, row_name
 
 Version = tuple[int, int] | None
@@ -70,7 +71,7 @@ def score_runs(jobs: Sequence[Job], workspace: Workspace) -> tuple[list[Row], li
     if any(isinstance(job.settings.evaluator, CurveSettings) and job.settings.evaluator.keep_best for job in jobs):
         require_room(workspace.out)
     jobs = [job for job in jobs if not is_kept(_path(job))] or jobs
-    jobs = [replace(job, swept=job.swept | {"policy": _path(job)}, refresh=True) for job in jobs]
+    jobs = [replace(job, swept=job.swept | {"policy": _path(job)}, follows=True) for job in jobs]
     versions = [_version(job) for job in jobs]
     if not any(versions):
         load(RunSpec(jobs[0].settings))  # a mistyped folder is bad input, and not a failed checkpoint

@@ -7,14 +7,15 @@ from dataclasses import fields, replace
 from pathlib import Path
 
 from evalkit._util.errors import InputError, other_run
-from evalkit._util.files import writing
+from evalkit._util.files import expanded, writing
 from evalkit.jobs.evaluator import Findings, Job, Workspace
 from evalkit.population import inheritance
 from evalkit.population.settings import FitnessSettings
 from evalkit.population.state import State, read_state, write_state
-from evalkit.results.files import RESULT_FILE, write_result
+from evalkit.results.files import write_result
+from evalkit.results.own_files import RESULT_FILE, SUMMARY_FILE
 from evalkit.results.result import Result
-from evalkit.results.sweep import SUMMARY_FILE, Row, load_sweep, result_row
+from evalkit.results.sweep import Row, load_sweep, result_row
 from evalkit.settings.run import RunSettings
 
 _UNUSED_SETTINGS = ("episodes", "env_seeds", "timeout_s", "record", "executor", "suite")
@@ -26,7 +27,7 @@ def run(jobs: Sequence[Job], workspace: Workspace) -> Findings:
     assert isinstance(rules, FitnessSettings)
     _require_one_population(jobs)
     _require_own_folder(workspace.out, settings.overwrite)
-    path = None if rules.state is None else Path(os.path.expanduser(rules.state))  # noqa: PTH111 - as for out
+    path = None if rules.state is None else expanded(rules.state)
     state = _read(path, restart=settings.overwrite and rules.generation == 1)
     inheritance.start_of(rules.generation, state, rules)  # a mistake shouldn't have to wait for torch's import
     agents = _named([str(job.settings.policy.path) for job in jobs])

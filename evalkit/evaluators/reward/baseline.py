@@ -13,15 +13,16 @@ from typing import Any
 import numpy as np
 
 from evalkit._util.errors import EvalkitError, InputError
-from evalkit._util.files import plain
+from evalkit._util.files import expanded, plain
 from evalkit.checkpoints.formats.known import known_format
 from evalkit.execution.evaluation import Evaluation
 from evalkit.execution.spec import RunSpec
 from evalkit.execution.ways import LIVE_CARRIES_STATE
 from evalkit.results.compare.comparison import require_comparable
 from evalkit.results.compare.scores import Scores
-from evalkit.results.files import RESULT_FILE, load_result
-from evalkit.results.gates.checks import change_checks
+from evalkit.results.files import load_result
+from evalkit.results.gates.checks import require_pairs
+from evalkit.results.own_files import RESULT_FILE
 from evalkit.results.result import Result
 from evalkit.rollout.plan import Plan
 from evalkit.settings.gate import GateSettings
@@ -57,11 +58,12 @@ class Baseline(ABC):
         baseline = self._foreseen(first_look)
         candidate = _unplayed("this run", first_look, self._candidate.provenance["env"])
         require_comparable(baseline, candidate)
-        for check in change_checks(gate, baseline, candidate):
-            if settings.episodes == "auto" and check.episodes < gate.min_episodes:
+        if any(bar.against_baseline for bar in gate.bars()):
+            count = len(require_pairs(baseline, candidate).env_seed)
+            if settings.episodes == "auto" and count < gate.min_episodes:
                 raise InputError(
                     f"episodes=auto needs gate.min_episodes={gate.min_episodes} paired episodes, and {self._name} "
-                    f"supplies {check.episodes:,}",
+                    f"supplies {count:,}",
                     "Evaluate the baseline on more episodes, give its checkpoint, or lower gate.min_episodes.",
                 )
 
@@ -83,7 +85,7 @@ def open_baseline(candidate: Evaluation) -> Baseline | None:
     given, live = candidate.settings.baseline_policy, candidate.spec.baseline
     if given.path is None:
         return None
-    path = Path(given.path).expanduser()
+    path = expanded(given.path)
     is_result = isinstance(live, Result) or _is_result(path)
     if is_result and given != PolicySettings(given.path):
         raise InputError(
@@ -172,7 +174,7 @@ class _Checkpoint(Baseline):
             return self._evaluation.load().backend.wrappers_reach_the_policy()
 
     def details(self) -> dict[str, Any]:
-        return {"policy": self._evaluation.provenance["policy"], "actions": self._actions}
+        return {"policy": self._evaluation.policy_info, "actions": self._actions}
 
     def _foreseen(self, plan: Plan) -> Scores:
         with self._blamed():
@@ -215,5 +217,6 @@ def _carried_over(candidate: PolicySettings, path: str) -> PolicySettings:
     if not suffix or ":" in suffix or suffix != Path(candidate.weights or candidate.path or "").suffix:
         return PolicySettings(path, trust=candidate.trust)
     # A file of observation statistics belongs to one checkpoint.
-    shared = replace(candidate, normalizer=candidate.normalizer if candidate.normalizer in ("none", "online") else None)
+    normalizer = candidate.normalizer if candidate.normalizer in ("none", "online") else None
+    shared = replace(candidate, normalizer=normalizer, commit=None)
     return replace(shared, weights=path) if candidate.weights else replace(shared, path=path)

@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from torchrl.data import Unbounded
 from torchrl.envs import TensorDictPrimer
 
+from evalkit._util import heartbeat
 from evalkit._util.errors import EvalkitError, InputError, Notice, describe_exception
 from evalkit.core.spaces import Array, Tree, leaves, map_tree, take_rows
 from evalkit.policies.network import batching
@@ -225,6 +226,7 @@ class NetworkPolicy(Policy, TensorDictModuleBase):
         return batching.run_batched(self._run_network, inputs, self.batch_sizes)
 
     def _run_network(self, inputs: dict[str, Tree]) -> tuple[Tensor, ...]:
+        heartbeat.alive()
         if "seed" in inputs:
             seed_generators(int(inputs["seed"][0] * 2**53), self.compute_device)
         if self.hidden is None:

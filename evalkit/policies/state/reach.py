@@ -21,7 +21,7 @@ import torch
 from gymnasium import Space
 from torch import nn
 
-from evalkit._util.imports import is_installed
+from evalkit._util.import_folders import is_installed
 from evalkit.policies.state import watchers
 from evalkit.policies.state.usage import names_in, never_read
 from evalkit.policies.state.watchers import Names, Watcher

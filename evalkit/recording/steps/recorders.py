@@ -3,11 +3,10 @@
 import os
 from abc import ABC, abstractmethod
 from os import PathLike
-from pathlib import Path
 from typing import Protocol, Self, runtime_checkable
 
 from evalkit._util.errors import InputError
-from evalkit._util.files import writing
+from evalkit._util.files import expanded, writing
 from evalkit.recording.paths import partial_path
 from evalkit.recording.steps.record import Record, Steps
 
@@ -56,7 +55,7 @@ class FileRecorder(ABC):
     """
 
     def __init__(self, path: str | PathLike[str]) -> None:
-        self.path = Path(path).expanduser().absolute()
+        self.path = expanded(path).absolute()
         folder = next(parent for parent in self.path.parents if parent.exists())
         if self.path.is_dir() or not folder.is_dir() or not os.access(folder, os.W_OK):
             raise InputError(f"cannot write steps to {path}", "Give the name of a file in a writable folder.")

@@ -7,10 +7,10 @@ from functools import partial
 from multiprocessing.connection import Connection
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
 
 import numpy as np
 
+from evalkit._util import heartbeat
 from evalkit._util.errors import InputError, RunError, describe_exception
 from evalkit.core.episodes import Episodes
 from evalkit.envs.backend import Camera
@@ -35,9 +35,11 @@ class Replayer:
         context = process_context(run.device.type)
         if "OpenGL.GL" in sys.modules:  # a renderer's threads don't survive a fork
             context = multiprocessing.get_context("spawn")
-        self._worker = Worker(context, partial(_serve, run), may_refuse=True)
+        name = "the process that draws the videos"
+        hint = 'Check that the environment renders. A script needs its work under if __name__ == "__main__".'
+        self._worker = Worker(context, partial(_serve, run), name=name, hint=hint, may_refuse=True)
         try:
-            self._answer()
+            self._worker.receive()
         except BaseException:
             self.close()
             raise
@@ -50,18 +52,14 @@ class Replayer:
             with TemporaryDirectory(prefix=".", dir=path.parent, ignore_cleanup_errors=True) as folder:
                 scratch = Path(folder, path.name).absolute()
                 self._worker.send((episode, scratch))
-                replayed = self._answer()
+                replayed = self._worker.receive()
                 scratch.replace(path)
         except OSError as error:
             raise RunError(f"cannot write {path}: {error.strerror}", "Make room, then run it again.") from error
         return replayed
 
     def close(self) -> None:
-        self._worker.stop()
-
-    def _answer(self) -> Any:
-        hint = 'Check that the environment renders. A script needs its work under if __name__ == "__main__".'
-        return self._worker.receive(lambda cause: (f"the process that draws the videos {cause}", hint))
+        self._worker.close()
 
 
 class _Filmed(EpisodeList):
@@ -82,9 +80,10 @@ def _serve(run: LoadedRun, connection: Connection) -> None:
         backend = run.backend
         if backend.camera is None:
             raise InputError(f"the backend {backend.name} cannot draw {backend.info['id']}", "Leave record.video out.")
-        camera = backend.camera()
+        with heartbeat.inside(heartbeat.Call.LOADING):
+            camera = backend.camera()
+            shape = camera.frame().shape
         slots = Slots(camera.env, run.policy, backend.info["max_steps"])
-        shape = camera.frame().shape
         connection.send(None)
         while True:
             connection.send(_film(camera, shape, slots, *connection.recv()))
@@ -93,7 +92,8 @@ def _serve(run: LoadedRun, connection: Connection) -> None:
 def _film(camera: Camera, shape: tuple[int, ...], slots: Slots, episode: Plan, path: Path) -> Episodes:
     def frame() -> np.ndarray:
         try:
-            return camera.frame()
+            with heartbeat.inside(heartbeat.Call.LOADING):  # drawing in software takes longer than a step
+                return camera.frame()
         except Exception as error:
             name = episode.name_episode(int(episode.env_seed[0]))
             raise RunError(f"cannot draw {name}: {describe_exception(error)}") from error

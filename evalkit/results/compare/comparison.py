@@ -9,7 +9,7 @@ import numpy as np
 
 from evalkit._util.errors import InputError
 from evalkit._util.files import plain
-from evalkit._util.wording import counted
+from evalkit._util.wording import counted, listed
 from evalkit.metrics.summary import unseen_failures
 from evalkit.results.compare.scores import Scores
 from evalkit.results.result import env_conditions
@@ -80,9 +80,14 @@ class Comparison:
     def warnings(self) -> list[str]:
         """What weakens this comparison, beyond each side's own warnings."""
         names = f"{self.candidate.name} and {self.baseline.name}"
+        ours, theirs, warnings = self.baseline.code, self.candidate.code, []
+        if changes := [f"{n} ({ours[n]}, then {theirs[n]})" for n in ours if theirs.get(n, ours[n]) != ours[n]]:
+            warnings.append(
+                f"{names} were played with different code or data: {listed(changes, 10)}. If that changed the task, "
+                "the difference is not the policy's. Evaluate the baseline again, or give its checkpoint."
+            )
         if self.pairs is None:
-            return [f"{names} are compared unpaired: {self.unpaired_because}."]
-        warnings = []
+            return [*warnings, f"{names} are compared unpaired: {self.unpaired_because}."]
         if self.size < max(len(self.baseline.returns), len(self.candidate.returns)):
             warnings.append(f"{names} are compared on the {self.size:,} seeds that they share, and on no others.")
         if self.baseline.first_obs_hash is None or self.candidate.first_obs_hash is None:
@@ -125,7 +130,8 @@ def compare(baseline: Scores, candidate: Scores, confidence: float = CONFIDENCE)
     try:
         pairs = pair(baseline, candidate)
     except PairingError as error:
-        difference = intervals.difference_of_means(candidate.returns, baseline.returns, confidence)
+        skewed = baseline.level == "episodes"
+        difference = intervals.difference_of_means(candidate.returns, baseline.returns, confidence, skewed=skewed)
         return Comparison(baseline, candidate, difference, confidence, None, error.message)
     return Comparison(baseline, candidate, intervals.mean(pairs.differences, confidence), confidence, pairs, None)
 

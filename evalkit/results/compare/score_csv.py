@@ -2,7 +2,6 @@
 
 import csv
 import io
-import math
 import re
 import unicodedata
 from collections.abc import Iterator, Sequence
@@ -14,8 +13,11 @@ import numpy as np
 
 from evalkit._util.errors import InputError, did_you_mean
 from evalkit._util.files import read_text
+from evalkit.core.episodes import LARGEST_VALUE
 from evalkit.metrics.summary import return_warnings
 from evalkit.results.compare.scores import Scores
+from evalkit.results.files import PARTIAL_COLUMN, load_result
+from evalkit.results.own_files import EPISODES_FILE, RESULT_FILE, is_own
 from evalkit.stats.across_runs import ENOUGH_RUNS
 
 _RETURN_COLUMN = re.compile(r"r|((episode|episodic|ep|eval|total)_)?(return|reward|score)s?")
@@ -60,6 +62,8 @@ def read_score_csv(path: Path, name: str, column: str | None = None) -> Scores:
     """
     text = read_text(path)
     table, warnings = _read_table(path, text, column)
+    signs = _signs_of_a_partial_run(table, text)
+    complete, warnings = not signs, [*warnings, *signs]
     returns = _numbers(table, _return_column(table, column))
     env = _env(table, text)
     runs, seeds = table.cells(*_RUN_COLUMNS), table.cells(*_SEED_COLUMNS)
@@ -71,12 +75,28 @@ def read_score_csv(path: Path, name: str, column: str | None = None) -> Scores:
         means = np.bincount(run, returns) / np.bincount(run)
         if len(means) < ENOUGH_RUNS:
             warnings.append(f"{len(means)} training runs are too few to trust; {ENOUGH_RUNS} or more are better.")
-        return Scores(name, means, env, level="training runs", warnings=warnings)
+        return Scores(name, means, env, level="training runs", complete=complete, warnings=warnings)
     hashes = table.cells("first_obs_hash")
     # A spreadsheet rewrites a hash that looks like a number, and then the column proves nothing.
     intact = hashes and all(re.fullmatch("[0-9a-f]{16}", cell) for cell in hashes)
     first_obs_hash = np.array(hashes, "S16") if intact else None
-    return Scores(name, returns, env, _seeds(seeds), first_obs_hash, warnings=warnings + return_warnings(returns))
+    warnings += return_warnings(returns)
+    return Scores(name, returns, env, _seeds(seeds), first_obs_hash, complete=complete, warnings=warnings)
+
+
+def _signs_of_a_partial_run(table: _Table, text: str) -> list[str]:
+    """A warning for each. Half a row is taken out of the table."""
+    *earlier, (line, last) = table.rows
+    signs, result = [], table.path.with_name(RESULT_FILE)
+    is_unended = not text.endswith(("\n", "\r")) and line == len(re.findall(r"\r\n?|\n", text)) + 1
+    if earlier and is_unended and len(last) < min(len(cells) for _, cells in earlier):
+        table.rows.pop()
+        signs.append(f"Line {line} is left out: it stops midway, so the file is cut off or still being written.")
+    # A table from before the column was there is known by the result beside it.
+    is_beside = table.path.name == EPISODES_FILE and is_own(table.path) and is_own(result)
+    if PARTIAL_COLUMN in table.names or (is_beside and load_result(result).status != "complete"):
+        signs.append("The run did not finish. Short episodes finish first, so these may be biased.")
+    return signs
 
 
 def _rows(path: Path, text: str, delimiter: str) -> Iterator[_Row]:
@@ -210,7 +230,7 @@ def _numbers(table: _Table, name: str) -> np.ndarray:
     spelling = str.maketrans(mark, ".", "., '".replace(mark, ""))
     numbers = [float(cell.translate(spelling)) for cell in cells]
     for position, number in enumerate(numbers):
-        if not math.isfinite(number):
+        if abs(number) > LARGEST_VALUE:
             raise refusal(position, "which is too large", "Correct or remove that row.")
     return np.array(numbers)
 

@@ -22,6 +22,7 @@ class Scores:
         env: The entries of a result's ``env`` that are known.
         env_seed: Each episode's reset seed.
         first_obs_hash: What identifies each episode's first observation.
+        code: The hash of each of the environment's own files, and the version of each package, as far as known.
         complete: False for a run that was cut short, whose episodes lean towards the short ones.
     """
 
@@ -31,6 +32,7 @@ class Scores:
     env_seed: np.ndarray | None = None
     first_obs_hash: np.ndarray | None = None
     level: Level = "episodes"
+    code: Mapping[str, str] = field(default_factory=dict)
     complete: bool = True
     warnings: list[str] = field(default_factory=list)
 
@@ -48,4 +50,11 @@ class Scores:
                 "episodes. Short episodes finish first, so these may be biased. Finish the run."
             )
         seeds, hashes = episodes.env_seed, episodes.first_obs_hash
-        return cls(name, episodes.returns, result.env, seeds, hashes, complete=complete, warnings=warnings)
+        code = code_behind(result.versions, result.sources)
+        return cls(name, episodes.returns, result.env, seeds, hashes, code=code, complete=complete, warnings=warnings)
+
+
+def code_behind(versions: Mapping[str, str], sources: Mapping[str, Mapping[str, str]]) -> dict[str, str]:
+    """``Scores.code``. A package's build, such as torch's "+cpu", is no other version."""
+    releases = {name: text.partition("+")[0] for name, text in versions.items() if name not in ("evalkit", "python")}
+    return releases | {name: f"sha256 {sha[:8]}" for name, sha in sources.get("env", {}).items()}

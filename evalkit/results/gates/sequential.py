@@ -1,12 +1,15 @@
 """The rule by which ``episodes=auto`` stops. It sees only whole rounds, so how they were played cannot matter."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 from evalkit.core.episodes import Episodes
 from evalkit.results.gates.checks import Check, overall
+from evalkit.results.gates.guarantee import is_guaranteed
 from evalkit.settings.gate import DEFAULT_CI_WIDTH, GateSettings, in_return_units
 from evalkit.stats import intervals
+from evalkit.stats.planning import looks
 
 Reason = Literal["decided", "narrow", "cap"]
 
@@ -27,6 +30,12 @@ class StoppingRule:
 
     gate: GateSettings
     looks: list[int]
+
+    @classmethod
+    def sequential(cls, gate: GateSettings, env: Mapping[str, Any], cap: int) -> Self:
+        """The guaranteed test pays nothing for a look, so it looks more often."""
+        is_free = any(is_guaranteed(gate, bar, env, is_sequential=True) for bar in gate.bars())
+        return cls(gate, looks(gate.min_episodes, cap, 1.25 if is_free else 2))
 
     @property
     def confidence(self) -> float:

@@ -1,7 +1,9 @@
 """Gate verdicts as CI systems show them: JUnit XML, and Markdown for a job's summary."""
 
 import re
+from collections import Counter
 from collections.abc import Mapping, Sequence
+from itertools import accumulate
 from typing import Any
 from xml.etree import ElementTree
 
@@ -10,6 +12,7 @@ from evalkit._util.wording import printable
 # A run's name, its result's gate, and why it did not finish.
 Outcome = tuple[str, Mapping[str, Any] | None, str | None]
 
+_FRAME_BYTES = 256  # enough for the table's heading and its last row
 _NO_GATE = "No gate is set."
 _MARKDOWN_SYNTAX = re.compile(r"[\\`*_\[\]<>|~&$!@#]")
 
@@ -35,13 +38,24 @@ def junit_xml(outcomes: Sequence[Outcome]) -> str:
     return f'<?xml version="1.0" encoding="utf-8"?>\n{ElementTree.tostring(suites, encoding="unicode")}\n'
 
 
-def verdicts_markdown(outcomes: Sequence[Outcome]) -> str:
-    """A table with a row for each run, set off by blank lines so that it can be appended to other Markdown."""
-    lines = ["", "### evalkit", "", "| Run | Verdict | Why |", "|---|---|---|"]
-    for name, gate, error in outcomes:
-        verdict, text = _verdict(gate, error)
-        lines.append(f"| {markdown_text(name)} | **{verdict}** | {markdown_text(text)} |")
-    return "\n".join([*lines, "", ""])
+def verdicts_markdown(outcomes: Sequence[Outcome], most_bytes: int) -> str:
+    """A table with a row for each run, set off by blank lines so that it can be appended to other Markdown.
+
+    If that is too long, passes give way first, and a last row counts what is left out.
+    """
+    top, verdicts = "\n### evalkit\n\n| Run | Verdict | Why |\n|---|---|---|\n", [_verdict(*o[1:]) for o in outcomes]
+    rows = [
+        (verdict, f"| {markdown_text(name)} | **{verdict}** | {markdown_text(text)} |\n")
+        for (name, _, _), (verdict, text) in zip(outcomes, verdicts, strict=True)
+    ]
+    if len((whole := f"{top}{''.join(row for _, row in rows)}\n").encode()) <= most_bytes:
+        return whole
+    rows.sort(key=lambda row: row[0] in ("pass", "none"))
+    sizes = accumulate(len(row.encode()) for _, row in rows)
+    shown = sum(size <= most_bytes - _FRAME_BYTES for size in sizes)
+    rest = ", ".join(f"{count:,} {verdict}" for verdict, count in Counter(row[0] for row in rows[shown:]).items())
+    cut = f"{top}{''.join(row for _, row in rows[:shown])}| {len(rows) - shown:,} more | {rest} | See junit.xml. |\n\n"
+    return cut if most_bytes >= _FRAME_BYTES else ""
 
 
 def markdown_text(text: str) -> str:

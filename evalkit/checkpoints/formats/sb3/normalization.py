@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from evalkit._util.errors import InputError
+from evalkit._util.files import expanded
 from evalkit.checkpoints.formats.sb3.networks import is_off_policy
 from evalkit.checkpoints.formats.sb3.saved import SavedModel
 from evalkit.checkpoints.formats.sb3.side_files import SideFiles, usual_statistics_name
@@ -85,7 +86,7 @@ def _shows_vecnormalize(saved: SavedModel) -> bool:
 
 
 def _apply_choice(outcome: Normalization, settings: PolicySettings, needed: bool) -> None:
-    choice, file = str(settings.normalizer).lower(), Path(str(settings.normalizer)).expanduser()
+    choice, file = str(settings.normalizer).lower(), expanded(str(settings.normalizer))
     if choice == "none" and needed:
         outcome.warnings.append(
             "The model was trained behind VecNormalize, and policy.normalizer=none leaves its statistics out. "

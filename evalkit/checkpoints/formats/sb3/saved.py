@@ -17,7 +17,7 @@ from gymnasium.spaces import Space
 from torch import Tensor
 
 from evalkit._util.errors import InputError, describe_exception
-from evalkit._util.imports import importable
+from evalkit._util.import_folders import importable
 from evalkit.checkpoints.formats.sb3.side_files import DATA_MEMBER, WEIGHTS_MEMBER, model_folder
 from evalkit.checkpoints.safe_io import archives
 from evalkit.checkpoints.safe_io.pickled_spaces import ANY_NAME, SPACE_CLASSES, recorded_space
@@ -144,7 +144,7 @@ def _trusted_options(entry: Mapping[str, Any], path: Path) -> dict[str, Any]:
     if all(re.match(r"<class '(torch|stable_baselines3)\.", str(name)) for name in named):
         return dict(entry)
     try:
-        with importable(Path.cwd()):
+        with importable(Path.cwd(), named=True):
             return pickle.load(_pickled(entry))
     except Exception as error:
         raise InputError(

@@ -11,12 +11,13 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
+from evalkit._util.files import by_folder
 from evalkit.checkpoints.safe_io.detection import is_vecnormalize
 
 ZOO_ARGUMENTS = "args.yml"
 ZOO_CONFIG = "config.yml"
 DATA_MEMBER, WEIGHTS_MEMBER = "data", "policy.pth"
-_NEIGHBOURS = (ZOO_ARGUMENTS, ZOO_CONFIG, f"*/{ZOO_ARGUMENTS}", f"*/{ZOO_CONFIG}", "*[Vv]ec*[Nn]orm*.pkl")
+_NEIGHBOURS = (ZOO_ARGUMENTS, ZOO_CONFIG, f"*/{ZOO_ARGUMENTS}", f"*/{ZOO_CONFIG}", "*.pkl")
 PATTERNS = tuple("{folder}" + name for name in _NEIGHBOURS)
 
 _STATISTICS_WORD = re.compile(r"vec(env)?norm(ali[sz]e[dr]?|ali[sz]ation)?(stats|env)?")
@@ -49,23 +50,46 @@ def model_folder(members: list[str]) -> str | None:
     return found[0] if len(found) == 1 else None
 
 
+class _Listing:
+    """A folder's contents by name, sorted out once for all the zips in it."""
+
+    def __init__(self, folder: Path) -> None:
+        pickles = sorted(folder.glob("*.pkl"))
+        self.folders = sorted(folder.glob("*/"))
+        self.zips = {_plain(file.stem) for file in folder.glob("*.zip")}
+        self.by_owner: dict[str, list[Path]] = {}
+        self.series: set[str] = set()
+        for file in filter(lambda file: is_statistics_name(file.name), pickles):
+            for owner in _owners(file.stem):
+                self.by_owner.setdefault(owner, []).append(file)
+            self.series |= _owners(_series(file) or "")
+        self.unnumbered = [file for file in pickles if _series(file) is None]
+        self.unprovided = self.zips - self.by_owner.keys()
+
+
+_listing = by_folder(_Listing)
+
+
 def find_side_files(path: Path) -> SideFiles:
     """The side files of the zip at ``path``. Only a name makes statistics its own."""
-    folders = [*_zoo_folders(path), path.parent]
-    pickles = [file for folder in folders for file in sorted(folder.glob("*.pkl")) if is_statistics_name(file.name)]
-    others = {_plain(file.stem) for file in path.parent.glob("*.zip")} - {_plain(path.stem)}
-    series = _series(path)
-    other_steps = series is not None and any(_series(file) == series for file in pickles)
-    own = [file for file in pickles if _owner(file) == _plain(path.stem)]
-    unnamed = [] if other_steps else [file for file in pickles if not _owner(file)]
-    best = own or [file for file in unnamed if file.parent == unnamed[0].parent]
+    folders, name, series = [*_zoo_folders(path), path.parent], _plain(path.stem), _series(path)
+    *zoo, beside = listings = list(map(_listing, folders))
+    other_steps = series is not None and any(_plain(series) in each.series for each in listings)
+    own = [file for each in listings for file in each.by_owner.get(name, [])]
+    unnamed = [] if other_steps else next((each.by_owner[""] for each in listings if "" in each.by_owner), [])
+    best = own or unnamed
     statistics = best[0] if len(best) == 1 else None
-    free = (file for file in sorted(path.parent.glob("*.pkl")) if not _series(file) and file not in pickles)
-    pickles += [] if statistics else filter(is_vecnormalize, free)
-    unclaimed = [] if other_steps else [file for file in pickles if _owner(file) not in others and not _series(file)]
+    unclaimed = [
+        file
+        for each in ([] if statistics or other_steps else listings)
+        for file in each.unnumbered
+        if (is_statistics_name(file.name) or (each is beside and is_vecnormalize(file)))
+        and not any(owner in beside.zips for owner in (_owners(file.stem) or {_plain(file.stem)}) - {name})
+    ]
+    provided = {name, *(owner for each in zoo for owner in each.by_owner)}
     return SideFiles(
         statistics=statistics,
-        sharers=len(others - set(map(_owner, pickles))) if statistics and not own else 0,
+        sharers=len(beside.unprovided) - len(provided & beside.unprovided) if statistics and not own else 0,
         other_steps=other_steps,
         candidates=() if statistics else tuple(best or unclaimed),
         arguments=_first_file(folders, ZOO_ARGUMENTS),
@@ -95,7 +119,8 @@ def _zoo_folders(path: Path) -> list[Path]:
     """The Zoo names its folder after the env, as it does the final model; best and periodic models share it."""
     if (path.parent / path.stem).is_dir():
         return [path.parent / path.stem]
-    found = [file.parent for file in path.parent.glob(f"*/{ZOO_CONFIG}") if (file.parent / ZOO_ARGUMENTS).is_file()]
+    folders = _listing(path.parent).folders
+    found = [folder for folder in folders if (folder / ZOO_CONFIG).is_file() and (folder / ZOO_ARGUMENTS).is_file()]
     from_zoo = path.stem == "best_model" or _STEP_NAME.fullmatch(path.stem)
     return found if len(found) == 1 and (from_zoo or path.stem.startswith(found[0].name)) else []
 
@@ -108,11 +133,12 @@ def _plain(name: str) -> str:
     return re.sub(r"[-_. ]", "", name.lower())
 
 
-def _owner(file: Path) -> str:
-    """The rest of a statistics file's name, which is the name of its zip, or empty."""
-    return _STATISTICS_WORD.sub("", _plain(file.stem), count=1)
+def _owners(stem: str) -> set[str]:
+    """The rest of a statistics file's name, which is that of its zip, or empty. The zip's may hold the word too."""
+    name = _plain(stem)
+    return {name[: word.start()] + name[word.end() :] for word in _STATISTICS_WORD.finditer(name)}
 
 
 def _series(file: Path) -> str | None:
     numbered = _STEP_NAME.fullmatch(file.stem)
-    return _STATISTICS_WORD.sub("", _plain(numbered[1]), count=1) if numbered else None
+    return numbered[1] if numbered else None

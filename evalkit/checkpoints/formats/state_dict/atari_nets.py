@@ -4,7 +4,6 @@ import torch
 from torch import Tensor, nn
 
 from evalkit._util.errors import InputError
-from evalkit._util.yaml_files import read_yaml
 from evalkit.checkpoints.checkpoint import Checkpoint
 from evalkit.checkpoints.formats.sb3 import zoo
 from evalkit.checkpoints.formats.state_dict.outputs import ExpectedReturn
@@ -16,6 +15,7 @@ from evalkit.policies.network.layers import ACTIVATIONS, linear
 from evalkit.policies.network.policy import NetworkPolicy
 from evalkit.policies.network.recurrent import RecurrentNetwork
 from evalkit.policies.task import MisfitError, Task
+from evalkit.settings.files import read_settings
 from evalkit.settings.policy import PolicySettings
 from evalkit.settings.presets import PRESETS
 
@@ -69,7 +69,7 @@ def read(weights: Weights, settings: PolicySettings) -> Checkpoint | None:
             policy.assumptions.append("frames are stacked as the environment does it; CleanRL repeats the first one")
         return policy
 
-    preset = read_yaml(PRESETS / "env" / "atari.yaml")
+    preset = read_settings(PRESETS / "env" / "atari.yaml")
     wrappers = [
         each | {"frames": frames} if each["_target_"] == zoo.FRAME_STACK else each for each in preset["wrappers"]
     ]

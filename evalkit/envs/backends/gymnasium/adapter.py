@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from tensordict import TensorDictBase
 
+from evalkit._util import heartbeat
 from evalkit._util.errors import describe_exception
 from evalkit.core.episodes import UNKNOWN_SUCCESS
 from evalkit.core.spaces import Array, Tree, describe_space, empty_batch, unbatch
@@ -42,7 +43,7 @@ class GymAdapter(BatchedEnv):
         observations = empty_batch(self.observation_space, len(rows))
         for row, (slot, seed) in enumerate(zip(rows.tolist(), seeds.tolist(), strict=True)):
             self._seeds[slot] = seed
-            self.on_call(seed)
+            heartbeat.beat(seed)
             try:
                 observation = self._env_for_new_episode(slot).reset(seed)
             except (Exception, SystemExit) as error:
@@ -50,7 +51,7 @@ class GymAdapter(BatchedEnv):
             self._store(observations, row, observation, slot)
             if not self._maker.known_way and changes_form(observations, observation):
                 self.warnings.add(CONVERTED)
-        self.on_call(None)
+        heartbeat.beat(None)
         return observations
 
     def step_slots(self, rows: Rows, action: Tree) -> Step:
@@ -59,13 +60,13 @@ class GymAdapter(BatchedEnv):
         reward = np.empty(len(slots))
         terminated, truncated = np.empty((2, len(slots)), bool)
         for row, (slot, own_action) in enumerate(zip(slots, unbatch(action), strict=True)):
-            self.on_call(self._seeds[slot])
+            heartbeat.beat(self._seeds[slot])
             try:
                 observation, reward[row], terminated[row], truncated[row] = self.slot_envs[slot].step(own_action)
             except (Exception, SystemExit) as error:
                 raise SlotError(slot, f"the environment's step raised {describe_exception(error)}") from error
             self._store(observations, row, observation, slot)
-        self.on_call(None)
+        heartbeat.beat(None)
         return Step(observations, reward, terminated, truncated)
 
     def infos(self, rows: Rows) -> list[dict[str, Any]] | None:
@@ -75,19 +76,27 @@ class GymAdapter(BatchedEnv):
         return [{key: value for reader in self._readers for key, value in reader.read(info).items()} for info in infos]
 
     def successes(self, rows: np.ndarray) -> np.ndarray:
-        def success(info: dict[str, Any]) -> int:
-            flags = (info[key] for key in self._success_keys if info.get(key) is not None)
-            return next((int(np.all(flag)) for flag in flags), UNKNOWN_SUCCESS)
+        def success(slot: int) -> int:
+            info = self.slot_envs[slot].info
+            key = next((key for key in self._success_keys if info.get(key) is not None), None)
+            if key is None:
+                return UNKNOWN_SUCCESS
+            flags = np.ravel(np.array(info[key].tolist() if hasattr(info[key], "tolist") else info[key], object))
+            if not len(flags) or not all(flag in (0, 1) for flag in flags):
+                raise SlotError(slot, f"info[{key!r}] is {info[key]!r:.80}, and a success flag is true, false, 1 or 0")
+            return int(all(flags))
 
-        return np.array([success(self.slot_envs[slot].info) for slot in rows.tolist()], np.int8)
+        return np.array([success(slot) for slot in rows.tolist()], np.int8)
 
     def action_masks(self, rows: Rows) -> np.ndarray:
         masks = []
         for slot in self._slot_numbers(rows):
+            heartbeat.beat(self._seeds[slot])
             try:
                 masks.append(action_mask_of(self.slot_envs[slot].env, self.slot_envs[slot].info))
             except (Exception, SystemExit) as error:
                 raise SlotError(slot, f"reading the action mask raised {describe_exception(error)}") from error
+        heartbeat.beat(None)
         return np.stack(masks)
 
     def instance(self, slot: int) -> SlotEnv:

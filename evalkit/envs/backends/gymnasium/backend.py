@@ -34,6 +34,7 @@ def backend_of(maker: EnvMaker) -> Backend:
         normalizers=maker.normalizers,
         wrappers_reach_the_policy=maker.wrappers_reach_the_policy,
         camera=partial(camera_for, maker),
+        modules=maker.modules,
         physics=partial(_effective_physics, maker),
     )
 

@@ -12,8 +12,10 @@ import gymnasium
 from gymnasium.envs.registration import EnvSpec
 from torchrl.envs import EnvBase
 
-from evalkit._util.errors import EvalkitError, InputError, Notice, describe_exception
-from evalkit._util.imports import import_object, importable
+from evalkit._util import heartbeat
+from evalkit._util.errors import EvalkitError, InputError, Notice, RunError, describe_exception
+from evalkit._util.import_folders import importable
+from evalkit._util.imports import import_object
 from evalkit.core.spaces import supported_space
 from evalkit.envs.backend import describe_env
 from evalkit.envs.backends.gymnasium.equivalence import TRIAL_STEPS, changes_what_passes, wander
@@ -22,6 +24,7 @@ from evalkit.envs.backends.gymnasium.layers import PLAIN_WRAPPERS, layers_of
 from evalkit.envs.backends.gymnasium.mujoco_warnings import quiet_construction
 from evalkit.envs.backends.gymnasium.normalizers import hold, normalizers_in
 from evalkit.envs.backends.gymnasium.physics import scale_physics
+from evalkit.envs.backends.gymnasium.return_ranges import return_range
 from evalkit.envs.backends.gymnasium.single_env import SlotEnv
 from evalkit.envs.backends.gymnasium.stock import known_way
 from evalkit.envs.backends.gymnasium.torchrl_env import TorchRLBridge
@@ -77,6 +80,10 @@ class EnvMaker:
             self.known_way = known_way(self._source, first.env, self.info["kwargs"])
             self.normalizers = normalizers_in(first.env)
             *wrappers, self.kind = map(type, layers_of(first.env))
+            creator = spec.entry_point if spec else self._source
+            makers = [creator, *(base for kind in (*wrappers, self.kind) for base in kind.__mro__)]
+            self.modules = [str(getattr(each, "__module__", each)).partition(":")[0] for each in makers]
+            self.info["return_range"] = return_range(first.env.unwrapped, self.info) if self.known_way else None
         finally:
             self.dispose(first)
         is_plain = all(wrapper in PLAIN_WRAPPERS for wrapper in wrappers) and not self._wrappers
@@ -112,8 +119,9 @@ class EnvMaker:
         if self.shared:
             return
         try:
-            env.env.close()
-        except Exception as error:
+            with heartbeat.inside(heartbeat.Call.CLOSE):
+                env.env.close()
+        except (Exception, SystemExit) as error:
             self.close_failures.add(Notice("env_close", f"Closing the environment raised {describe_exception(error)}."))
 
     def has_effect(self, parameter: str, factor: float) -> bool:
@@ -137,6 +145,7 @@ class EnvMaker:
                     "set this one through env.kwargs.",
                 )
 
+    @heartbeat.inside(heartbeat.Call.CONSTRUCTOR)
     def _make(self, physics: Mapping[str, float]) -> SlotEnv:
         modernised: list[Modernised] = []
 
@@ -191,6 +200,8 @@ class EnvMaker:
                 return self.make()
         except EvalkitError:
             raise
+        except SystemExit as error:
+            raise RunError(f"the environment's constructor called sys.exit({error.code!r})") from error
         except Exception as error:
             raise InputError(
                 f"cannot make {self.settings.id or 'the environment'}: {describe_exception(error)}",

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from evalkit._util import heartbeat
 from evalkit._util.errors import describe_exception
 from evalkit.envs.backends.arrays import ArrayEnv
 from evalkit.envs.backends.mujoco.dynamics import Ant, Hopper, Humanoid, Locomotion, Readings, Swimmer, Walker2d
@@ -56,10 +57,10 @@ class LocomotionEnv(ArrayEnv):
         observations = []
         for slot, seed in zip(rows.tolist(), seeds.tolist(), strict=True):
             self._seeds[slot] = seed
-            self.on_call(seed)
+            heartbeat.beat(seed)
             observations.append(self.dynamics.env.reset(seed=seed)[0])
             self._save(slot)
-        self.on_call(None)
+        heartbeat.beat(None)
         self._progress[rows] = self.dynamics.progress(self._read(rows))
         self.elapsed[rows] = 0
         return np.array(observations)
@@ -69,7 +70,7 @@ class LocomotionEnv(ArrayEnv):
         model, data, has_forces = env.model, env.data, "cfrc_ext" in dynamics.derived
         self._readings["ctrl"][rows] = action
         for slot in np.arange(self.slots)[rows].tolist():
-            self.on_call(self._seeds[slot])
+            heartbeat.beat(self._seeds[slot])
             mujoco.mj_setState(model, data, self._physics[slot], self._parts)
             try:
                 mujoco.mj_step(model, data, env.frame_skip)
@@ -78,7 +79,7 @@ class LocomotionEnv(ArrayEnv):
             if has_forces:
                 mujoco.mj_rnePostConstraint(model, data)
             self._save(slot)
-        self.on_call(None)
+        heartbeat.beat(None)
         readings = self._read(rows)
         progress = dynamics.progress(readings)
         observation, reward, terminated = dynamics.outcome(readings, (progress - self._progress[rows]) / env.dt, action)

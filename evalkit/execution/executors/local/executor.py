@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from multiprocessing.connection import Connection, wait
+from multiprocessing.connection import Connection
 from typing import Any
 
 from evalkit._util.errors import RunError
+from evalkit._util.processes import cpu_count
 from evalkit.execution.executor import Executor, Play
-from evalkit.execution.workers import Worker, cpu_count, process_context
+from evalkit.execution.workers import Worker, process_context, ready, stop
 from evalkit.settings.run import RunSettings
 
 # Spawning a worker costs as much as dozens of small jobs, so workers=auto does it only for this many each.
@@ -37,45 +38,44 @@ class LocalExecutor(Executor):
             workers = cpu_count() if like.device.name == "cpu" else 1
             workers = workers if forks else min(workers, len(items) // _JOBS_WORTH_A_SPAWN)
         # Where it costs nothing, even a lone job gets a process of its own, so that its crash is only a row.
-        if min(workers, len(items)) <= 1 and not (like.workers == "auto" and forks):
+        if min(workers, len(items)) <= 1 and not (forks and (like.workers == "auto" or like.timeout_s)):
             for item in items:
                 receive(item, work(item, like.workers))
             return
         each = like.workers if len(items) == 1 else max(1, workers // len(items))
-        start = partial(Worker, context, partial(_serve, work, items, each))
+        start = partial(Worker, context, partial(_serve, work, items, each), name="its worker", hint="")
         _map_in_workers(items, start, min(workers, len(items)), receive)
 
 
 def _map_in_workers(
     items: Sequence[Any], start: Callable[[], Worker], count: int, receive: Callable[..., None]
 ) -> None:
-    waiting, busy = iter(range(len(items))), dict[Any, tuple[Worker, int]]()
+    waiting, busy, started = iter(range(len(items))), dict[Worker, int](), set[Worker]()
 
     def assign(worker: Worker | None) -> None:
         if (position := next(waiting, None)) is not None:
-            worker = worker or start()
-            busy[worker.connection] = (worker, position)
+            started.add(worker := worker or start())
+            busy[worker] = position
             worker.send(position)
         elif worker:
-            worker.stop()
+            worker.close()
 
     try:
         for _ in range(count):
             assign(None)
         while busy:
-            for connection in wait(list(busy)):
-                worker, position = busy[connection]
+            for worker in ready(busy):
+                position = busy.pop(worker)
                 try:
-                    outcome, alive = worker.receive(lambda cause: (f"its worker {cause}", "")), True
+                    outcome = worker.receive()
                 except RunError as error:
-                    outcome, alive = error, False
-                    worker.stop()
-                del busy[connection]
-                assign(worker if alive else None)
+                    outcome = error
+                    worker.close()
+                    started.remove(worker)
+                assign(worker if worker in started else None)
                 receive(items[position], outcome)
     finally:
-        for worker, _ in busy.values():
-            worker.stop()
+        stop(started)
 
 
 def _serve(work: Callable[..., Any], items: Sequence[Any], workers: int | str, connection: Connection) -> None:

@@ -20,7 +20,7 @@ import cloudpickle
 
 from evalkit._util.errors import InputError, describe_exception
 from evalkit._util.files import existing, require_exists
-from evalkit._util.imports import importable
+from evalkit._util.import_folders import importable
 from evalkit.core.plugins import OwnAdditions
 from evalkit.execution.load import load
 from evalkit.execution.spec import RunSpec
@@ -91,7 +91,7 @@ def unpacked(bundle: RayBundle) -> Iterator[None]:
         _landed(bundle.cwd).mkdir(parents=True, exist_ok=True)
         stack.enter_context(chdir(_landed(bundle.cwd)))
         for folder in bundle.import_folders:
-            stack.enter_context(importable(_landed(folder)))
+            stack.enter_context(importable(_landed(folder), named=True))
         yield
 
 

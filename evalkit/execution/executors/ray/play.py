@@ -103,7 +103,8 @@ def _require_alike(ours: Provenance, theirs: Provenance) -> None:
         # A driver without a GPU may well have torch's "+cpu" build.
         releases = {package: version.partition("+")[0] for package, version in provenance["versions"].items()}
         policy = provenance["policy"]
-        return releases | {"checkpoint": policy["sha256"], "side files": sorted(policy["side_files"].values())}
+        named = {name: sha for files in provenance["sources"].values() for name, sha in files.items()}
+        return releases | named | {"checkpoint": policy["sha256"], "side files": sorted(policy["side_files"].values())}
 
     here, there = facts(ours), facts(theirs)
     for name in here:
