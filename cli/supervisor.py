@@ -29,7 +29,11 @@ _NAME_EPISODE = "the episode with env_seed {}".format
 def supervise(work: Callable[[Sequence[str]], None], arguments: Sequence[str]) -> int:
     """Run ``work(arguments)`` in a child, and give its exit code if it says that it got to its end."""
     context: Any = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
-    heartbeat, report, signals = Heartbeat(context), context.RawValue(process.Report), list[tuple[int, float]]()
+    heartbeat, report, signals = (
+        Heartbeat(context),
+        processes.shared(context, process.Report),
+        list[tuple[int, float]](),
+    )
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda number, frame: signals.append((number, monotonic())))
     processes.adopt_orphans()

@@ -7,11 +7,13 @@ import math
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from ctypes import c_double
 from enum import IntEnum
 from time import monotonic
 from typing import Any
 
 from evalkit._util.errors import RunError
+from evalkit._util.processes import shared
 
 # Reading weights or starting a GPU takes seconds, however short a step is.
 LEAST_LOADING_S = 10.0
@@ -95,7 +97,8 @@ class Heartbeat:
     """Made by the watcher in shared memory, and adopted by the process that it starts."""
 
     def __init__(self, context: Any) -> None:
-        self._state = context.RawArray("d", [0, -1, 0, _own[_LIMIT]])
+        self._state = shared(context, c_double * 4)
+        self._state[:] = [0, -1, 0, _own[_LIMIT]]
         self._beats_seen, self._seen_at = 0.0, monotonic()
 
     def adopt(self) -> None:

@@ -2,6 +2,7 @@
 
 import ctypes
 import math
+import mmap
 import multiprocessing
 import os
 import signal
@@ -9,6 +10,7 @@ import sys
 import threading
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 _WATCHER = "evalkit-parent-watcher"
 _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
@@ -32,6 +34,12 @@ def cpu_count(root: Path = Path("/")) -> int:
 def other_threads() -> set[threading.Thread]:
     """The threads beside this one that might hold a lock."""
     return {thread for thread in threading.enumerate() if thread.name != _WATCHER} - {threading.current_thread()}
+
+
+def shared(context: Any, kind: Any) -> Any:
+    """A zeroed ctypes value that a child of this multiprocessing context can be handed. A fork needs no file for it."""
+    forks = context.get_start_method() == "fork"
+    return kind.from_buffer(mmap.mmap(-1, ctypes.sizeof(kind))) if forks else context.RawValue(kind)
 
 
 def cause_of_death(code: int) -> str:

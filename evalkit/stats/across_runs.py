@@ -45,8 +45,8 @@ def aggregates(tasks: Tasks, rng: np.random.Generator, ranges: np.ndarray | None
     }
     estimates = {name: _interval(statistic(scores), tasks) for name, statistic in statistics.items()}
     if level_covered(tasks) == "training runs":
-        estimates["mean"] = _mean_of_tasks(_run_scores(tasks))
-        estimates["optimality_gap"] = _mean_of_tasks([np.maximum(1 - runs, 0) for runs in _run_scores(tasks)])
+        variance = _variances(tasks).sum() / len(tasks) ** 2
+        estimates["mean"] = _student(estimates["mean"].value, math.sqrt(variance), _freedom(tasks))
     # Each statistic moves one way with every score, so it is at its ends when they all are.
     known = np.tile([-np.inf, np.inf], (len(tasks), 1)) if ranges is None else ranges
     ends = np.repeat(known.clip(-_NO_END, _NO_END), [len(runs) for runs in tasks], axis=0).T
@@ -77,20 +77,18 @@ def _run_scores(tasks: Tasks) -> list[np.ndarray]:
     return [np.array([np.mean(episodes) for episodes in runs]) for runs in tasks]
 
 
-def _mean_of_tasks(scores: Sequence[np.ndarray]) -> Estimate:
-    value = float(np.mean([runs.mean() for runs in scores]))
-    return _student(value, math.sqrt(_variances(scores).sum()) / len(scores), scores)
+def _variances(tasks: Tasks) -> np.ndarray:
+    """Of each task's mean score."""
+    return np.array([runs.var(ddof=1) / len(runs) if np.ptp(runs) else 0.0 for runs in _run_scores(tasks)])
 
 
-def _variances(scores: Sequence[np.ndarray]) -> np.ndarray:
-    """Of each task's mean."""
-    return np.array([runs.var(ddof=1) / len(runs) if np.ptp(runs) else 0.0 for runs in scores])
+def _freedom(tasks: Tasks) -> float:
+    """Welch and Satterthwaite's degrees of freedom, which are few if one task has most of the spread."""
+    variances, each = _variances(tasks), np.array([len(runs) - 1 for runs in tasks])
+    return float(1 / ((variances / variances.sum()) ** 2 / each).sum() if variances.any() else each.sum())
 
 
-def _student(value: float, error: float, scores: Sequence[np.ndarray]) -> Estimate:
-    """With Welch and Satterthwaite's degrees of freedom, which are few if one task has most of the spread."""
-    variances, each = _variances(scores), np.array([len(runs) - 1 for runs in scores])
-    freedom = 1 / ((variances / variances.sum()) ** 2 / each).sum() if variances.any() else each.sum()
+def _student(value: float, error: float, freedom: float) -> Estimate:
     reach = error * float(special.stdtrit(freedom, (1 + CONFIDENCE) / 2))
     return Estimate(value, value - reach, value + reach)
 
@@ -129,7 +127,8 @@ def _interval(values: np.ndarray, tasks: Tasks) -> Estimate:
         # Resamples of n runs have (n - 1) / n of the variance that new runs would, and their percentiles are too close.
         fewest = min(map(len, tasks))
         error = float(values[1:].std()) * math.sqrt(fewest / (fewest - 1)) if np.ptp(values) else 0.0
-        return _student(float(values[0]), error, _run_scores(tasks))
+        # Unlike the mean, these statistics rest on a part of the runs: the IQM on half of them.
+        return _student(float(values[0]), error, max(fewest - 1, _freedom(tasks) / 2))
     if any(len(episodes) < 2 for runs in tasks for episodes in runs):
         return Estimate(float(values[0]))
     tail = (1 - CONFIDENCE) / 2

@@ -15,15 +15,19 @@ import evalkit
 from evalkit._util.errors import InputError
 from evalkit.checkpoints.hub import fetch
 from tests.checkpoints.sb3.models import normalized_model, saved
+from tests.toys import codes, mlp
 
-COMMITS = {"main": "a" * 40, "v1": "b" * 40}
+COMMITS = {"main": "a" * 40, "v1": "b" * 40, "refs/pr/1": "c" * 40}
 
 
 class Hub(BaseHTTPRequestHandler):
     """Serves owner/repo, with a subfolder of ``server.folder`` for each revision."""
 
     def do_GET(self):
-        parts = unquote(urlsplit(self.path).path).removeprefix("/api/models").split("/", 5)
+        parts = list(map(unquote, urlsplit(self.path).path.removeprefix("/api/models").split("/", 5)))
+        self.server.asked.append(parts[3])
+        if self.server.status != 200:
+            return self.reply(self.server.status, b"{}", {})
         if parts[1:3] != ["owner", "repo"]:
             return self.reply(404, b"", {"X-Error-Code": "RepoNotFound"})
         revision = next((name for name, commit in COMMITS.items() if parts[4] in (name, commit)), None)
@@ -56,6 +60,7 @@ class Hub(BaseHTTPRequestHandler):
 def hub(tmp_path, monkeypatch):
     with ThreadingHTTPServer(("127.0.0.1", 0), Hub) as server:
         server.folder, endpoint = tmp_path / "hub", f"http://127.0.0.1:{server.server_port}"
+        server.status, server.asked = 200, []
         for name, value in {
             "ENDPOINT": endpoint,
             "HUGGINGFACE_CO_URL_TEMPLATE": endpoint + "/{repo_id}/resolve/{revision}/{filename}",
@@ -100,10 +105,42 @@ def test_only_the_files_that_belong_with_it_are_fetched(name, companions, hub):
     assert {path.relative_to(root).as_posix() for path in root.rglob("*") if path.is_file()} == set(companions)
 
 
-def test_a_revision_can_be_pinned(hub):
+@pytest.mark.parametrize(
+    ("typed", "revision"), [("v1", "v1"), ("refs/pr/1", "refs/pr/1"), ("refs%2Fpr%2F1", "refs/pr/1")]
+)
+def test_a_revision_can_be_pinned(hub, typed, revision):
     publish(hub, "a.pt")
-    publish(hub, "a.pt", revision="v1")
-    assert fetch("hf://owner/repo@v1/a.pt").read_text() == "a.pt at v1"
+    publish(hub, "a.pt", revision=revision)
+    assert fetch(f"hf://owner/repo@{typed}/a.pt").read_text() == f"a.pt at {revision}"
+
+
+def test_the_revision_is_resolved_once_and_its_commit_recorded(hub, cli):
+    evalkit.save_policy(mlp(4, 2), hub.folder / "main" / "a.pt", "cartpole")
+    address = "hf://owner/repo/a.pt"
+    rows = cli(
+        "run", "-m", f"policy={address}", f"baseline={address}", "seed=0,1", "episodes=2", "out=o", "--json"
+    ).json
+    result = evalkit.load_result(f"o/{rows['rows'][1]['folder']}")
+    assert result.policy["commit"] == result.details["baseline"]["policy"]["commit"] == COMMITS["main"]
+    assert hub.asked.count("revision") == 1
+
+
+@pytest.mark.parametrize("status", [401, 503])
+def test_the_cache_is_played_only_when_asked_for_and_then_with_a_warning(hub, monkeypatch, status):
+    evalkit.save_policy(mlp(4, 2), hub.folder / "main" / "a.pt", "cartpole")
+    assert "hub_cache" not in codes(evalkit.evaluate("hf://owner/repo/a.pt", episodes=2))
+    hub.status = status
+    with pytest.raises(InputError):
+        evalkit.evaluate("hf://owner/repo/a.pt", episodes=2)
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    assert "hub_cache" in codes(evalkit.evaluate("hf://owner/repo/a.pt", episodes=2))
+
+
+def test_statistics_of_any_name_and_those_that_the_settings_name_are_fetched(hub):
+    publish(hub, "run/a.zip", "run/env_stats.pkl", "run/replay_buffer.pkl", "shared/moments.npz")
+    (hub.folder / "main/run/a.zip.yaml").write_text("policy: {normalizer: ../shared/moments.npz}")
+    root = fetch("hf://owner/repo/run/a.zip").parent.parent
+    assert {path.name for path in root.glob("*/*")} == {"a.zip", "a.zip.yaml", "env_stats.pkl", "moments.npz"}
 
 
 def test_a_fetched_file_is_found_again_offline(hub, monkeypatch):

@@ -192,3 +192,29 @@ def test_a_failure_to_close_is_only_a_warning():
 def test_what_cannot_fill_a_slot_is_refused(env, settings, cause):
     with pytest.raises(evalkit.InputError, match=cause):
         evalkit.evaluate("random", env, **settings)
+
+
+def ending_with(reward=1.0, **info):
+    class Ending(Counting):
+        def step(self, action):
+            return self.observe(), reward, True, False, info
+
+    return Ending
+
+
+@pytest.mark.parametrize("flag", [float("nan"), "False", 0.5, 2, -1, [], np.array([1, np.nan])])
+def test_a_success_flag_that_is_not_true_or_false_is_an_error(flag):
+    with pytest.raises(evalkit.RunError, match="episode 0.*a success flag is true, false, 1 or 0"):
+        evalkit.evaluate("random", ending_with(is_success=flag), episodes=2)
+
+
+@pytest.mark.parametrize(
+    ("flag", "rate"), [(np.float32(1), 1), (np.False_, 0), (torch.ones(1), 1), (np.array([True, False]), 0)]
+)
+def test_a_success_flag_may_be_of_any_type(flag, rate):
+    assert evalkit.evaluate("random", ending_with(is_success=flag), episodes=2).summary["success_rate"] == rate
+
+
+def test_a_return_too_large_for_statistics_is_an_error():
+    with pytest.raises(evalkit.RunError, match=r"the return, 1e\+200, is past"):
+        evalkit.evaluate("random", ending_with(1e200), episodes=2)

@@ -103,3 +103,18 @@ def test_a_total_beneath_the_episodes_is_not_one_of_them(read, total):
 def test_rows_that_are_not_plainly_one_policys_episodes_are_refused(read, text, message):
     with pytest.raises(InputError, match=message):
         read(text)
+
+
+def test_half_a_last_row_is_left_out_and_marks_a_partial_run(tmp_path):
+    (path := tmp_path / "monitor.csv").write_text("r,l,t\n-1200.5,200,1\n-1201.5,200,2")
+    assert read_score_csv(path, "whole").complete
+    path.write_text("r,l,t\n-1200.5,200,1\n-1201.5,200,2\n-12")
+    scores = read_score_csv(path, "cut")
+    assert (scores.returns.tolist(), scores.complete) == ([-1200.5, -1201.5], False)
+
+
+def test_the_table_of_a_crashed_run_is_known_as_partial_wherever_it_is_copied(tmp_path):
+    crashed, whole = (saved_result(tmp_path / status, [1, 2], status=status) for status in ("failed", "complete"))
+    assert not read_score_csv((crashed / "episodes.csv").rename(tmp_path / "copy.csv"), "copy").complete
+    assert read_score_csv(whole / "episodes.csv", "whole").complete
+    assert not read_score_csv((whole / "episodes.csv").rename(crashed / "episodes.csv"), "unmarked").complete

@@ -28,9 +28,9 @@ def test_aggregates_match_rliables_metrics_and_widen_scipys_stratified_bootstrap
         return ORACLES[name](np.transpose(columns))
 
     error = stats.bootstrap(SCORES.T, oracle, n_resamples=4000, method="percentile", random_state=0).standard_error
-    values = np.maximum(1 - SCORES, 0) if name == "optimality_gap" else SCORES
-    variances = values.var(axis=0, ddof=1)
-    reach = error * np.sqrt(10 / 9) * stats.t.ppf(0.975, 9 * variances.sum() ** 2 / (variances**2).sum())
+    variances = SCORES.var(axis=0, ddof=1)
+    freedom = 9 * variances.sum() ** 2 / (variances**2).sum() / (1 if name == "mean" else 2)
+    reach = error * np.sqrt(10 / 9) * stats.t.ppf(0.975, freedom)
     value, low, high = across_runs.aggregates(tasks_of(SCORES), rng())[name]
     assert value == pytest.approx(ORACLES[name](SCORES))
     assert (value - low, high - value) == pytest.approx((reach, reach), rel=0.05)

@@ -214,3 +214,26 @@ def test_a_run_stored_before_a_setting_existed_resumes_at_its_default(tmp_path):
     with pytest.raises(InputError, match="algo.clip was 0.2 and is now 0.3"):
         train(tmp_path, algo__clip=0.3)
     assert train(tmp_path, train__steps=100).resumed_at == 100
+
+
+def test_a_write_that_fails_is_a_plain_error_and_its_update_is_logged_once(tmp_path, monkeypatch):
+    train(tmp_path / "whole")
+    write, calls = Path.write_bytes, iter(range(100))
+
+    def filling_up(path, data):
+        if path.name.endswith("last.pt") and next(calls) == 2:
+            raise OSError(28, "No space left on device")
+        return write(path, data)
+
+    monkeypatch.setattr(Path, "write_bytes", filling_up)
+    with pytest.raises(RunError, match="cannot write.*No space left"):
+        train(tmp_path / "broken")
+    train(tmp_path / "broken")
+    for name in ("critic/loss", "evaluation_reward"):
+        assert logged(tmp_path / "broken", name) == logged(tmp_path / "whole", name)
+
+
+def test_not_even_overwrite_replaces_somebody_elses_checkpoint(tmp_path):
+    torch.save({"weight": torch.ones(1)}, tmp_path / "best.pt")
+    with pytest.raises(InputError, match="evalkit did not write it"):
+        train(tmp_path, overwrite=True)
