@@ -71,7 +71,7 @@ def _bare_policy(argument: str, presets: Callable[[str], list[str]]) -> str:
 
 
 def _axis(key: str, text: str, multirun: bool, presets: Callable[[str], list[str]]) -> Axis:
-    if is_path(key):
+    if is_path(key) and not (key == "scenarios" and text.startswith("{")):
         return _path_axis(key, text, multirun, presets)
     override = _parse(text)
     if override is None:

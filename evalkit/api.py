@@ -9,10 +9,9 @@ from typing import Any
 from evalkit._util.errors import InputError
 from evalkit.execution.spec import RunSpec
 from evalkit.jobs.evaluator import Job
-from evalkit.jobs.expand import expand_policies, names_many, with_policy
+from evalkit.jobs.expand import expand, names_many, with_policy
 from evalkit.jobs.folders import withdraw_from
 from evalkit.jobs.job import run_job
-from evalkit.jobs.suite import expand_suites
 from evalkit.jobs.sweep import run_sweep
 from evalkit.results.result import Result
 from evalkit.results.sweep import Sweep
@@ -44,9 +43,14 @@ def evaluate(policy: Any, env: Any = None, *, recorder: Any = None, **settings: 
     if (baseline := None if _is_named(settings.get("baseline")) else settings["baseline"]) is not None:
         named["baseline"] = f"<{type(baseline).__name__}>"
     parsed = _parse(settings | named)
-    if parsed.evaluator.is_study or parsed.suite.is_on or names_many(parsed.policy.path):
+    if (
+        parsed.evaluator.is_study
+        or parsed.suite.is_on
+        or parsed.scenarios is not None
+        or names_many(parsed.policy.path)
+    ):
         what = f"evaluator {parsed.evaluator.name}" if parsed.evaluator.is_study else parsed.policy.path
-        what = "a suite" if parsed.suite.is_on else what
+        what = "a suite" if parsed.suite.is_on else what if parsed.scenarios is None else "scenarios"
         raise InputError(f"{what} stands for many runs, and evaluate gives one result", "Call evalkit.sweep.")
     return run_job(RunSpec(parsed, model, source, baseline), recorder=recorder)
 
@@ -66,7 +70,7 @@ def sweep(policy: Any, env: Any = None, **settings: Any) -> Sweep:
     if not all(map(_is_named, [*(policy if several else [policy]), env, settings.get("baseline")])):
         raise InputError("a sweep takes names and paths, not live objects", "Save the policy, or use module:factory.")
     job = Job(_parse({"policy": None if several else policy, "env": env, **settings}))
-    jobs = expand_policies(expand_suites([with_policy(job, fspath(path)) for path in policy] if several else [job]))
+    jobs = expand([with_policy(job, fspath(path)) for path in policy] if several else [job])
     if not jobs:
         raise InputError("the list of policies is empty", "Give at least one checkpoint.")
     if job.settings.out is not None:

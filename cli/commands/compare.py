@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Sequence
+from functools import reduce
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -16,6 +17,9 @@ if TYPE_CHECKING:
 EPILOG = """\b
 Settings:
   gate.max_drop=X         fail if worse than the first by over X, or X%
+  gate.max_rise.NAME=X    the same for a metric; also gate.max_fall.NAME,
+                          gate.min.NAME, gate.max.NAME and gate.never=NAME
+  rank_by=-NAME           the metric that decides; with the minus, lower is better
   gate.statistic=mean     judge the plain mean, not its interval; or guaranteed,
                           with gate.floor and gate.ceiling if they aren't known
   gate.inconclusive=pass  or fail: exit 0 or 1 when it is too close to call
@@ -28,7 +32,8 @@ Examples:
   evalkit compare old/monitor.csv new/monitor.csv
 """
 
-_SETTINGS = ("gate.max_drop", "gate.statistic", "gate.inconclusive", "gate.floor", "gate.ceiling", "out")
+_GATES = ("min_return", "min_success", "max_drop", "min", "max", "max_rise", "max_fall", "never")
+_SETTINGS = (*(f"gate.{name}" for name in (*_GATES, "statistic", "inconclusive", "floor", "ceiling")), "rank_by", "out")
 
 
 def compare(
@@ -52,9 +57,9 @@ def compare(
     from evalkit_cli.render.blocks import show_blocks
     from evalkit_cli.render.messages import show_warnings
 
-    paths, gate, out = _read_arguments(arguments)
+    paths, gate, out, rank_by = _read_arguments(arguments)
     context.obj.verdicts.expect(out, gate.has_bar)
-    report = compare_files(paths, gate, column)
+    report = compare_files(paths, gate, column, rank_by)
     text = json.dumps(report, indent=2, allow_nan=False) + "\n"
     outcomes = [(f"{row['candidate']} against {row['baseline']}", row["gate"], None) for row in report["comparisons"]]
     if out is not None:
@@ -67,21 +72,21 @@ def compare(
     return worst(verdict["exit_code"] for _, verdict, _ in outcomes if verdict)
 
 
-def _read_arguments(arguments: Sequence[str]) -> tuple[list[str], "GateSettings", str | None]:
+def _read_arguments(arguments: Sequence[str]) -> tuple[list[str], "GateSettings", str | None, str | None]:
     from evalkit.settings.gate import GateSettings
-    from evalkit.settings.parsing import parse
+    from evalkit.settings.parsing import merge, nested, parse
     from evalkit_cli.overrides import key_of, read_overrides
 
     paths = [argument for argument in arguments if key_of(argument) is None]
     assignments = {argument: key for argument in arguments if (key := key_of(argument))}
     for argument, key in assignments.items():
-        if key not in _SETTINGS:
+        if ".".join(key.split(".")[:2]) not in _SETTINGS:
             hint = did_you_mean(key, _SETTINGS) or f"Its settings are: {', '.join(_SETTINGS)}."
             raise InputError(f"{argument} is neither a result nor a setting of compare", hint)
     axes = read_overrides(list(assignments), multirun=False, presets=lambda group: [])
-    values: dict[str, Any] = {axis.key.removeprefix("gate."): axis.values[0] for axis in axes}
-    out = values.pop("out", None)
-    return paths, parse(GateSettings, values, "gate."), out
+    values: dict[str, Any] = reduce(merge, (nested(axis.key, axis.values[0]) for axis in axes), {})
+    rank_by = str(values["rank_by"]) if "rank_by" in values else None
+    return paths, parse(GateSettings, values.get("gate", {}), "gate."), values.get("out"), rank_by
 
 
 def _save(text: str, out: str) -> None:

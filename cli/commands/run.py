@@ -20,6 +20,10 @@ Common settings:
   policy.activation=X  what a bare state dict can't tell: relu, tanh, ...
   gate.min_return=X    fail unless the mean return is shown to reach X
   baseline=FILE        with gate.max_drop=X: fail if worse than this one
+  metrics.NAME=sum     also measure info[NAME]: sum, mean, min, max, last or any
+  gate.max.NAME=X      also gate.min, .max_rise, .max_fall, and gate.never=NAME
+  rank_by=-NAME        what "best" means; with the minus, lower is better
+  scenarios=FILE       named variants of env.options and env.kwargs
   record.video=worst   save a video of the worst episode
   suite=NAME           classic_control, mujoco or a YAML file of tasks
   executor=ray         play on a Ray cluster, at executor.address=HOST:PORT
@@ -53,8 +57,7 @@ def run(
 ) -> int:
     """Evaluate a policy, or sweep over many."""
     from evalkit.jobs.evaluator import Job
-    from evalkit.jobs.expand import expand_policies
-    from evalkit.jobs.suite import expand_suites
+    from evalkit.jobs.expand import expand
     from evalkit.settings.run import RunSettings
     from evalkit_cli.compose import Composer
     from evalkit_cli.render.messages import show_settings, show_warnings
@@ -62,9 +65,7 @@ def run(
 
     composer = Composer(config or [], config_dirs or [])
     composed = (Job(*pair) for pair in composer.expand(RunSettings, settings or [], multirun))
-    jobs = expand_policies(
-        expand_suites(composed, lambda name: next(composer.expand(RunSettings, [f"env={name}"]))[0].env)
-    )
+    jobs = expand(composed, lambda name: next(composer.expand(RunSettings, [f"env={name}"]))[0].env)
     if show_config:
         show_settings([job.settings for job in jobs])
         return Exit.OK

@@ -6,7 +6,7 @@ from rich.text import Text
 
 from evalkit.core.blocks import Block, Closer, Command, Finding, Heading, Lines, Table, shown_in
 from evalkit.views.sketches import IN_ASCII
-from evalkit_cli.render.console import has_unicode, say, show, table, text
+from evalkit_cli.render.console import fitting_parts, has_unicode, say, show, table, text
 
 _STYLES = {"pass": "bold green", "fail": "bold red", "inconclusive": "bold yellow"}
 
@@ -29,7 +29,8 @@ def show_blocks(blocks: Iterable[Block]) -> list[Closer]:
                 show(Text.assemble(text(title, "bold"), text(subtitle and f", {subtitle}")))
             case Table():
                 rows = [[text(c, "bold" * (at == block.bold_row)) for c in row] for at, row in enumerate(block.rows)]
-                show(table(block.headings, rows, block.text_columns))
+                for at, part in enumerate(fitting_parts(block.headings, rows, block.text_columns, block.spare_columns)):
+                    show(*[""] * bool(at), table(*part, block.text_columns))
             case Lines(lines):
                 show(*(line if has_unicode() else line.translate(IN_ASCII) for line in lines))
             case Command(purpose, line):

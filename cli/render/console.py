@@ -17,6 +17,7 @@ _CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 # Without a terminal there is no edge to wrap at, but a table should still fit a CI log.
 _PIPED_WIDTH = 120
 _INDENT = 2
+_LONGEST_NAME = 32
 
 
 def console(stderr: bool = False) -> Console:
@@ -64,6 +65,21 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[Any]], text_columns: 
     for row in list(zip(*columns, strict=True))[1:]:
         grid.add_row(*row)
     return Padding(grid, (0, 0, 0, _INDENT), expand=False)
+
+
+def fitting_parts(
+    headings: Sequence[str], rows: Sequence[Sequence[Text]], text_columns: int, spare_columns: int
+) -> list[tuple[list[str], list[list[Text]]]]:
+    """The headings and rows of as many tables as it takes to fit the terminal. A long name is left to fold."""
+    widths = [max(cell_len(heading), *(row[at].cell_len for row in rows)) + 2 for at, heading in enumerate(headings)]
+    room = console().width - sum(min(width, _LONGEST_NAME) for width in widths[:text_columns])
+    parts = [list(range(text_columns, len(headings) - spare_columns))]
+    for at in range(len(headings) - spare_columns, len(headings)):
+        if parts[-1] and sum(widths[each] for each in (*parts[-1], at)) > room:
+            parts.append([])
+        parts[-1].append(at)
+    chosen = [[*range(text_columns), *part] for part in parts]
+    return [([headings[at] for at in part], [[row[at] for at in part] for row in rows]) for part in chosen]
 
 
 def has_unicode() -> bool:

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from evalkit._util.wording import counted
-from evalkit.report.commands import replay_command, stands_alone, with_video
+from evalkit.report.commands import replay_command, with_video
+from evalkit.results.compare.scores import stand_alone
 from evalkit.results.own_files import EPISODES_FILE, RESULT_FILE
 from evalkit.results.result import Result
 from evalkit.settings.marks import Mark, marked
@@ -33,22 +34,22 @@ def show_result(result: Result, out: str, arguments: Sequence[str]) -> None:
         _show_recordings(result, out)
     if result.status != "complete":
         show("Resume it:", f"  {command_with(arguments, [f'out={out}'], ['overwrite'])}")
-    elif len(result.episodes) > 1:
+    elif len(result.episodes) > 1 and "replay" not in (result.gate or {}):
         show_replay(result, arguments)
 
 
 def show_replay(result: Result, arguments: Sequence[str], settings: Sequence[str] = ()) -> None:
     """The command that replays the worst episode. ``settings`` pick the job, if it is one of a sweep's."""
-    if not stands_alone(result):
+    if not stand_alone(result.warnings):
         return
-    worst = int(result.episodes.returns.argmin())
+    worst, metric = int(result.merits().argmin()), result.ranking.metric
     sampled = [] if result.config["deterministic"] else ["deterministic=false"]
     left_out = (*_NOT_REPLAYED, "deterministic")
     add = [*(setting for setting in settings if re.split("[.=]", setting)[0] not in left_out), *sampled]
     add += [f"env_seeds=[{result.episodes.env_seed[worst]}]", *with_video(result)]
-    show(f"Replay the worst episode (return {result.episodes.returns[worst]:.6g}):")
-    # What a config file sets cannot be left out, so then the command is spelled out.
-    from_file = any(argument.partition("=")[0] == "--config" for argument in arguments)
+    show(f"Replay the worst episode ({metric} {result.episodes.measured()[metric][worst]:.6g}):")
+    # What a file or a scenario sets cannot be left out or picked, so then the command is spelled out.
+    from_file = any(re.match(r"--config(=|$)|\+*scenarios[.=]", argument) for argument in arguments)
     seed = int(result.episodes.env_seed[worst])
     show(f"  {replay_command(result, seed) if from_file else command_with(arguments, add, _NOT_REPLAYED)}")
 

@@ -10,14 +10,16 @@ from rich.text import Text
 
 from evalkit._util.files import expanded
 from evalkit._util.wording import counted, listed
-from evalkit.core.blocks import Finding
 from evalkit.results.compare.ranking import leaderboards
 from evalkit.results.files import load_result
 from evalkit.results.own_files import SUMMARY_CSV, SUMMARY_FILE
 from evalkit.results.sweep import Row, Sweep, row_name
 from evalkit.settings.command import assignment
+from evalkit.settings.metrics import Ranking
 from evalkit.settings.run import RunSettings
-from evalkit.views.sweep import MOST_ROWS, sweep_blocks
+from evalkit.views.boards import MOST_ROWS
+from evalkit.views.result import verdict_blocks
+from evalkit.views.sweep import sweep_blocks
 from evalkit_cli.render.blocks import show_blocks
 from evalkit_cli.render.console import show, text
 from evalkit_cli.render.messages import command_with, show_warnings
@@ -66,14 +68,14 @@ def show_sweep(sweep: Sweep, out: str, arguments: Sequence[str]) -> None:
     """The leaderboards, or a study's own view, then the verdicts and where it all went."""
     folder = expanded(out)
     gates = [(row_name(row), gate) for row in sweep.rows if (gate := row["gate"]) and gate["verdict"] != "pass"]
-    verdicts = [Finding(f"{name}: {gate['sentence']}", gate["verdict"]) for name, gate in gates[:MOST_ROWS]]
+    verdicts = [block for name, gate in gates[:MOST_ROWS] for block in verdict_blocks(gate, f"{name}: ")]
     closers = show_blocks([*sweep_blocks(sweep, lambda name: load_result(folder / name)), *verdicts])
     show(f"Saved {Path(out, SUMMARY_FILE)} and {SUMMARY_CSV} ({_totals(sweep)})")
     if sweep.status == "interrupted":
         show("Resume it:", f"  {command_with(arguments, [f'out={out}'], ['overwrite'])}")
-    elif closers:
+    elif closers and not any("replay" in gate for _, gate in gates):
         rows = [row for row in sweep.rows if row["folder"] == closers[0].folder]
-        row, *_ = rows or next(iter(leaderboards(sweep.rows).values()))
+        row, *_ = rows or next(iter(leaderboards(sweep.rows, Ranking.of(sweep.rank_by)).values()))
         settings = [setting for setting in _as_settings(row) if not setting.startswith(("seed=", "episodes="))]
         show_replay(load_result(folder / row["folder"]), arguments, settings)
 

@@ -14,13 +14,17 @@ Medium = Literal["terminal", "report"]
 
 @dataclass(frozen=True)
 class Table:
-    """A table of text. Its first ``text_columns`` are set flush left, and the others hold numbers or single words."""
+    """A table of text. Its first ``text_columns`` are set flush left, and the others hold numbers or single words.
+
+    In a terminal that is too narrow, the last ``spare_columns`` may go on in a table beneath, after the text columns.
+    """
 
     headings: Sequence[str]
     rows: Sequence[Sequence[str]]
     text_columns: int = 1
     sortable: bool = False
     bold_row: int | None = None
+    spare_columns: int = 0
 
 
 @dataclass(frozen=True)

@@ -22,6 +22,7 @@ COLUMNS: dict[str, tuple[str, Any]] = {
     "success": ("success", np.int8),
     "first_obs_hash": ("first_obs_hash", "S16"),
 }
+OTHER_SUCCESS = "other success"  # no metric can have this name
 _SUCCESS_VALUES = {UNKNOWN_SUCCESS: None, 0: False, 1: True}
 _ROWS_AT_ONCE = 4096
 
@@ -41,6 +42,7 @@ class Episodes:
         success: 1, 0, or -1 when nothing tells.
         first_obs_hash: 16 hex digits that identify the first observation.
         metrics: A float64 column for each further thing that was measured, by name.
+        other_success: ``success`` by the rule that was not chosen, or NaN. Only the summary shows it.
     """
 
     index: np.ndarray
@@ -53,12 +55,14 @@ class Episodes:
     success: np.ndarray
     first_obs_hash: np.ndarray
     metrics: dict[str, np.ndarray] = field(default_factory=dict)
+    other_success: np.ndarray | None = field(default=None, repr=False)
 
     @classmethod
     def from_columns(cls, columns: Mapping[str, Any]) -> Self:
-        """The inverse of ``named``."""
+        """The inverse of ``stored``."""
         fixed = {attribute: np.asarray(columns[name], dtype) for name, (attribute, dtype) in COLUMNS.items()}
-        return cls(**fixed, metrics={name: np.asarray(columns[name], float) for name in columns if name not in COLUMNS})
+        rest = {name: np.asarray(columns[name], float) for name in columns if name not in COLUMNS}
+        return cls(**fixed, other_success=rest.pop(OTHER_SUCCESS, None), metrics=rest)
 
     @classmethod
     def from_rows(cls, rows: Sequence[Mapping[str, Any]]) -> Self:
@@ -72,7 +76,7 @@ class Episodes:
     @classmethod
     def concatenate(cls, parts: Iterable[Self]) -> Self:
         """All the episodes of ``parts``, in that order. Those that hold any must have the same metrics."""
-        tables = [part.named() for part in parts if len(part)] or [cls.from_rows([]).named()]
+        tables = [part.stored() for part in parts if len(part)] or [cls.from_rows([]).stored()]
         if any(table.keys() != tables[0].keys() for table in tables):
             raise ValueError("episodes with different metrics cannot be joined")
         return cls.from_columns({name: np.concatenate([table[name] for table in tables]) for name in tables[0]})
@@ -81,13 +85,23 @@ class Episodes:
         """Every array under its name in episodes.csv, the metrics last."""
         return {name: getattr(self, attribute) for name, (attribute, _) in COLUMNS.items()} | self.metrics
 
+    def stored(self) -> dict[str, np.ndarray]:
+        """All that a repeat needs."""
+        other = np.full(len(self), np.nan) if self.other_success is None else self.other_success
+        return self.named() | {OTHER_SUCCESS: other}
+
+    def measured(self) -> dict[str, np.ndarray]:
+        """Each metric's values, return, success and length included. An episode that doesn't tell has not succeeded."""
+        success = {"success": (self.success == 1).astype(float)} if (self.success != UNKNOWN_SUCCESS).any() else {}
+        return {"return": self.returns, **success, **self.metrics, "length": self.length.astype(float)}
+
     def columns(self) -> list[np.ndarray]:
         """The arrays, in the order of the files' columns."""
         return list(self.named().values())
 
     def select(self, which: np.ndarray | slice) -> Self:
         """The episodes that a mask, an array of positions or a slice picks."""
-        return self.from_columns({name: column[which] for name, column in self.named().items()})
+        return self.from_columns({name: column[which] for name, column in self.stored().items()})
 
     def sorted(self) -> Self:
         """The same episodes by ascending index."""

@@ -16,6 +16,7 @@ from evalkit.core.episodes import UNKNOWN_SUCCESS
 from evalkit.core.spaces import Array, Tree, empty_batch, map_tree, put_rows
 from evalkit.envs.hashing import observation_hashes
 from evalkit.envs.specs import spec_of
+from evalkit.metrics.gauge import Readers
 from evalkit.tensors.tensordicts import action_keys, observation_keys, read_tree, write_tree
 
 Rows = np.ndarray | slice
@@ -29,8 +30,15 @@ class Step(NamedTuple):
     reward: Array  # float64
     terminated: Array
     truncated: Array
-    measures: Array | None = None  # float64 [rows, metrics], if the environment has any
     capped: Array | None = None  # where it was the one to apply env.max_steps
+
+
+class Outcomes(NamedTuple):
+    """Of episodes that have ended: 1, 0 or UNKNOWN_SUCCESS by the rule and by the other one, and each metric or NaN."""
+
+    success: np.ndarray
+    other_success: np.ndarray
+    metrics: dict[str, np.ndarray]
 
 
 class Detached(NamedTuple):
@@ -58,7 +66,7 @@ class BatchedEnv(EnvBase):
         xp: The library of this env's arrays: NumPy, or torch when it runs on ``array_device``.
         flat_cost: A call costs about the same for few slots as for many.
         reuses: A slot's episodes are all played on one instance of the environment, if it has instances.
-        metrics: What each step measures besides its reward, and the name of each one's reducer.
+        info_keys: Those of the episodes that lacked a metric.
         warnings: What it noticed about the environment so far.
     """
 
@@ -72,7 +80,7 @@ class BatchedEnv(EnvBase):
         self.observation_space = observation_space
         self.action_space = action_space
         self.array_device = array_device
-        self.metrics: dict[str, str] = {}
+        self.info_keys: set[str] = set()
         self.warnings: set[str] = set()
         self._observation_places = observation_keys(observation_space)
         self._action_places = action_keys(action_space)
@@ -108,9 +116,14 @@ class BatchedEnv(EnvBase):
         """The chosen entries of each slot's latest info, or None if none are chosen. An absent entry is left out."""
         return None
 
-    def successes(self, rows: np.ndarray) -> np.ndarray:
-        """What each slot's latest info says of success: 1, 0 or UNKNOWN_SUCCESS."""
-        return np.full(len(rows), UNKNOWN_SUCCESS, np.int8)
+    def measure(self, readers: Readers) -> None:
+        """Read these metrics off every step. Call it before the first reset."""
+        raise NotImplementedError
+
+    def outcomes(self, rows: np.ndarray) -> Outcomes:
+        """Raises SlotError for a flag or a value that is unusable."""
+        unknown = np.full(len(rows), UNKNOWN_SUCCESS, np.int8)
+        return Outcomes(unknown, unknown, {})
 
     def action_masks(self, rows: Rows) -> np.ndarray:
         """[rows, choices], true where an action is legal now."""
@@ -199,7 +212,7 @@ class BatchWrapper(BatchedEnv):
     def __init__(self, inner: BatchedEnv, observation_space: Space, action_space: Space) -> None:
         super().__init__(observation_space, action_space, inner.slots)
         self.inner = inner
-        self.flat_cost, self.metrics, self.warnings = inner.flat_cost, inner.metrics, inner.warnings
+        self.flat_cost, self.info_keys, self.warnings = inner.flat_cost, inner.info_keys, inner.warnings
 
     @property
     def reuses(self) -> bool:
@@ -215,8 +228,8 @@ class BatchWrapper(BatchedEnv):
     def infos(self, rows: Rows) -> list[dict[str, Any]] | None:
         return self.inner.infos(rows)
 
-    def successes(self, rows: np.ndarray) -> np.ndarray:
-        return self.inner.successes(rows)
+    def outcomes(self, rows: np.ndarray) -> Outcomes:
+        return self.inner.outcomes(rows)
 
     def action_masks(self, rows: Rows) -> np.ndarray:
         return self.inner.action_masks(rows)

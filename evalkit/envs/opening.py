@@ -1,8 +1,9 @@
 """From ``env.*`` to a backend."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from evalkit._util.errors import EvalkitError, InputError, describe_exception
@@ -14,22 +15,40 @@ from evalkit.envs.batched import BatchedEnv
 from evalkit.envs.perturbation import Perturbed, require_chances
 from evalkit.envs.policy_view import Episode, PolicyView
 from evalkit.envs.wrapping import wrapped, wrapper_named
+from evalkit.metrics.gauge import Readers
 from evalkit.settings.env import EnvSettings
+from evalkit.settings.metrics import read_metric
 
 
-def open_env(settings: EnvSettings, source: Any = None, policy_wrappers: Sequence[Any] | None = None) -> Backend:
+def open_env(
+    settings: EnvSettings,
+    source: Any = None,
+    policy_wrappers: Sequence[Any] | None = None,
+    metrics: Mapping[str, Any] | None = None,
+) -> Backend:
     """``source`` is a caller's own factory or environment, in place of ``settings.id``.
 
     Raises:
         InputError: The environment cannot be made, or its backend cannot honour a setting.
     """
-    if policy_wrappers and settings.backend not in BACKENDS.built_in:
-        raise InputError(f"env.backend={settings.backend} cannot honour policy.wrappers", "Use another backend.")
-    backend: Backend = BACKENDS["gymnasium" if policy_wrappers else settings.backend](settings, source)
+    asked = {"policy.wrappers": policy_wrappers, "metrics": metrics, "env.options": settings.options}
+    needs_own_code = [name for name, value in (asked | {"env.starts": settings.starts}).items() if value]
+    if needs_own_code and settings.backend not in BACKENDS.built_in:
+        raise InputError(f"env.backend={settings.backend} cannot honour {needs_own_code[0]}", "Use another backend.")
+    backend: Backend = BACKENDS["gymnasium" if needs_own_code else settings.backend](settings, source)
+    if metrics:
+        readers = Readers({name: read_metric(name, given) for name, given in metrics.items()})
+        backend = replace(backend, batch=partial(_measuring, backend.batch, readers))
     if settings.perturb.active().keys() - {"physics"}:
         require_chances(settings.perturb, backend.observation_space, backend.action_space)
         backend = _around(backend, lambda batch: Perturbed(batch, settings.perturb))
     return _seen_through(backend, list(map(wrapper_named, policy_wrappers))) if policy_wrappers else backend
+
+
+def _measuring(batch: Callable[[int], BatchedEnv], readers: Readers, slots: int) -> BatchedEnv:
+    env = batch(slots)
+    env.measure(readers)
+    return env
 
 
 def _around(backend: Backend, wrap: Callable[[BatchedEnv], BatchedEnv]) -> Backend:

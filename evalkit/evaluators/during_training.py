@@ -3,6 +3,7 @@
 import inspect
 import math
 from collections.abc import Mapping
+from dataclasses import replace
 from numbers import Integral
 from os import PathLike
 from typing import Any, Protocol, Self
@@ -10,6 +11,7 @@ from typing import Any, Protocol, Self
 from evalkit._util.errors import InputError, describe_exception
 from evalkit.execution.evaluation import Evaluation
 from evalkit.execution.spec import RunSpec
+from evalkit.results.compare.scores import Scores
 from evalkit.results.result import Result
 from evalkit.settings.env import EnvSettings
 from evalkit.settings.gate import MAX_EPISODES
@@ -17,7 +19,19 @@ from evalkit.settings.parsing import require
 from evalkit.settings.presets import from_keywords
 from evalkit.settings.run import RunSettings
 
-_SETTINGS = ("env", "policy", "device", "seed", "env_seeds", "deterministic", "num_envs", "workers", "timeout_s")
+_SETTINGS = (
+    "env",
+    "policy",
+    "metrics",
+    "rank_by",
+    "device",
+    "seed",
+    "env_seeds",
+    "deterministic",
+    "num_envs",
+    "workers",
+    "timeout_s",
+)
 
 
 class Logger(Protocol):
@@ -48,20 +62,21 @@ class Evaluator:
 
 
 class RewardEvaluator(Evaluator):
-    """Tracks the policy with the highest mean return. The later one wins a tie.
+    """Tracks the policy with the highest mean return, or the best by ``rank_by``. The later one wins a tie.
 
     Every evaluation plays the same seeds. It leaves the policy, its normaliser and the global random state as they are.
 
     Args:
         env: As for ``evalkit.evaluate``. A live one gets reset and stepped, so it must not be the trainer's own.
         eval_freq: Evaluate whenever ``iteration + 1`` has passed a multiple of this.
-        num_episodes: Episodes in each evaluation. None: one, or as many as ``env_seeds`` has.
+        num_episodes: Episodes in each evaluation. None: one, or as many as ``env_seeds`` or ``env.starts`` has.
         keep_best: Keep a deep copy of the best policy.
         **settings: As for ``evalkit.evaluate``: ``seed``, ``env_seeds``, ``deterministic``, ``device``, ``num_envs``,
-            ``workers``, ``timeout_s`` and those under ``env`` and ``policy``.
+            ``workers``, ``timeout_s``, ``rank_by`` and those under ``env``, ``policy`` and ``metrics``.
 
     Attributes:
         best_reward, best_iteration: The best policy's mean return and iteration; None while there is none.
+        best_score: Its mean of the metric that ranks.
 
     Raises:
         InputError: A setting is bad.
@@ -86,13 +101,15 @@ class RewardEvaluator(Evaluator):
                 hint = f"It takes eval_freq, num_episodes, keep_best, logger, {', '.join(_SETTINGS)}."
                 raise InputError(f"{type(self).__name__} has no setting {name}", hint)
         self._env: Any = None if isinstance(env, str | Mapping | EnvSettings) else env
-        episodes = num_episodes or (1 if settings.get("env_seeds") is None else None)
-        defaults = {"workers": 1, "episodes": episodes, "env": env if self._env is None else None}
+        defaults = {"workers": 1, "episodes": num_episodes, "env": env if self._env is None else None}
         self._settings = from_keywords(RunSettings, defaults | settings)
+        if not (num_episodes or self._settings.env_seeds or self._settings.env.starts):
+            self._settings = replace(self._settings, episodes=1)
         self.eval_freq = eval_freq
         self.keep_best = keep_best
         self.logger = logger
         self.best_reward: float | None = None
+        self.best_score: float | None = None
         self.best_iteration: int | None = None
         self._best_policy: Any = None
         self._marker = 0
@@ -115,11 +132,14 @@ class RewardEvaluator(Evaluator):
         evaluation = Evaluation(RunSpec(self._settings, policy, self._env), trials=self._trials)
         result = evaluation.result(evaluation.play(evaluation.plan()))
         self._last_evaluated = iteration
+        ranking = self._settings.ranking
+        Scores.of_result("this run", result).by(ranking.metric)  # which refuses a success that nothing tells
         mean = result.summary["return"]["mean"]
-        if self._is_best(mean, iteration):
+        score = ranking.estimate({"mean": mean, "metrics": result.means()})["mean"]
+        if self._is_best(score, iteration):
             if self.keep_best:
                 self._best_policy = _copy_of(policy)
-            self.best_reward, self.best_iteration = mean, iteration
+            self.best_reward, self.best_score, self.best_iteration = mean, score, iteration
         if self.logger is not None:
             for name, value in self._scalars(result).items():
                 self.logger.log_scalar(name, value, step=iteration)
@@ -134,17 +154,20 @@ class RewardEvaluator(Evaluator):
         if is_instance and hasattr(env, "close") and not getattr(env, "is_closed", False):
             env.close()
 
-    def _is_best(self, mean: float, iteration: int) -> bool:
-        return self.best_reward is None or mean >= self.best_reward
+    def _is_best(self, score: float, iteration: int) -> bool:
+        best = self.best_reward if self._settings.ranking.metric == "return" else self.best_score
+        return best is None or self._settings.ranking.sign * (score - best) >= 0
 
     def _scalars(self, result: Result) -> dict[str, float]:
         returns = result.summary["return"]
         spread = {f"evaluation_reward_{name}": returns[name] for name in ("std", "max", "min")}
-        return {"evaluation_reward": returns["mean"], **spread}
+        means = {f"evaluation_{name}": float(each["mean"] or 0) for name, each in result.means().items()}
+        has_more = len(means) > 1 or self._settings.ranking.metric == "length"
+        return {"evaluation_reward": returns["mean"], **spread, **(means if has_more else {})}
 
 
 class ThresholdEvaluator(RewardEvaluator):
-    """Tracks the earliest policy whose mean return reaches ``reward_threshold``. A later drop changes nothing.
+    """Tracks the earliest policy whose mean return, or mean of ``rank_by``, reaches ``reward_threshold``.
 
     It takes ``RewardEvaluator``'s arguments too. ``best_iteration`` is None while the threshold is not reached.
     """
@@ -155,8 +178,9 @@ class ThresholdEvaluator(RewardEvaluator):
         super().__init__(env, **arguments)
         self.reward_threshold = reward_threshold
 
-    def _is_best(self, mean: float, iteration: int) -> bool:
-        return mean >= self.reward_threshold and (self.best_iteration is None or iteration < self.best_iteration)
+    def _is_best(self, score: float, iteration: int) -> bool:
+        reaches = self._settings.ranking.sign * (score - self.reward_threshold) >= 0
+        return reaches and (self.best_iteration is None or iteration < self.best_iteration)
 
     def _scalars(self, result: Result) -> dict[str, float]:
         return {} if self.best_iteration is None else {"evaluation_numsteps": self.best_iteration}

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from evalkit._util.errors import Notice, code_of
+from evalkit._util.errors import InputError, Notice, code_of
 from evalkit._util.files import plain
 from evalkit.checkpoints import hub
 from evalkit.core import plugins
@@ -17,6 +17,7 @@ from evalkit.core.episodes import Episodes
 from evalkit.core.registry import EVALUATORS
 from evalkit.execution.executor import Executor
 from evalkit.execution.executors.local.executor import LocalExecutor
+from evalkit.execution.findings import episode_warnings, filled_in, require_metrics
 from evalkit.execution.inputs import change_warnings
 from evalkit.execution.load import load
 from evalkit.execution.spec import RunSpec
@@ -27,7 +28,8 @@ from evalkit.metrics.summary import all_equal, sample_warnings, summarise
 from evalkit.results.result import PolicyInfo, Provenance, Result, Status, Timing
 from evalkit.rollout.observers import WorkerObserver
 from evalkit.rollout.plan import Plan
-from evalkit.settings.run import DEFAULT_EPISODES, DeviceSettings
+from evalkit.settings.metrics import rates_among
+from evalkit.settings.run import DeviceSettings
 
 if TYPE_CHECKING:
     from evalkit.execution.loaded import LoadedRun
@@ -72,6 +74,7 @@ class Evaluation:
         self._stored = stored[1] if stored else Episodes.from_rows([])
         self._played: list[Episodes] = []
         self._plan: Plan | None = None
+        self._expects_metrics = False
         self._stats: list[WorkerStats] = []
         self._finished = self._forgotten_steps = 0
         self._rollout_s = self._policy_s = self._env_s = 0.0
@@ -93,6 +96,10 @@ class Evaluation:
         return self._provenance
 
     @property
+    def config(self) -> dict[str, Any]:
+        return plain(asdict(self.settings))
+
+    @property
     def policy_info(self) -> PolicyInfo:
         """The stored episodes may be of the same bytes at another commit."""
         commit: Any = {"commit": self.settings.policy.commit} if self.settings.policy.commit else {}
@@ -108,8 +115,7 @@ class Evaluation:
         settings = self.settings
         if settings.env_seeds is not None:
             return Plan.of_seeds(settings.env_seeds[:episodes])
-        count = episodes or (settings.episodes if isinstance(settings.episodes, int) else DEFAULT_EPISODES)
-        return Plan.of_run(settings.seed or 0, count)
+        return Plan.of_run(settings.seed or 0, episodes or settings.planned_episodes)
 
     def variant(self, name: str, spec: RunSpec) -> "Evaluation":
         """An evaluation under other settings, such as the baseline's, that is stored with this one."""
@@ -127,11 +133,18 @@ class Evaluation:
         missing = plan.select(~np.isin(plan.env_seed, Episodes.concatenate(known).env_seed))
         if len(missing):
             self._play_missing(plan, missing, [*self.observers, *observers])
-        self._plan, episodes = plan, self._known(plan)
+        self._plan = plan
+        if self.settings.metrics:
+            self._require_metrics(plan)
+        episodes = self._known(plan)
         has_one_start = len(plan) > 1 and all_equal(episodes.first_obs_hash) and self._may_replay_one_start()
         if has_one_start and self.cached("why one start", lambda: self._try_out(plan)) == "in_order":
             self.provenance["warnings"].append(same_start(self.settings))
         return episodes
+
+    def expect_metrics(self) -> None:
+        """Another run has shown that the metrics' entries exist, so one that no episode has here was not mistyped."""
+        self._expects_metrics = True
 
     def cached(self, key: str, compute: Callable[[], Any]) -> Any:
         """JSON data that takes playing to compute, kept so that a repeat need not. ``key`` names all it depends on."""
@@ -154,7 +167,12 @@ class Evaluation:
         if EVALUATORS.addition(settings.evaluator.name):  # the stored episodes may have been played without it
             provenance["versions"] |= code_of_run(settings)[0]
             self._save()
-        doubts = [*provenance["warnings"], *self._episode_warnings(episodes), *sample_warnings(episodes), *warnings]
+        doubts = [
+            *provenance["warnings"],
+            *episode_warnings(episodes, settings, provenance["env"]),
+            *sample_warnings(episodes),
+            *warnings,
+        ]
         doubts += [
             *plugins.failures(),
             *hub.cache_warnings(settings.policy),
@@ -165,7 +183,7 @@ class Evaluation:
             error=None,
             evaluator=settings.evaluator.name,
             details=details or {},
-            config=plain(asdict(settings)),
+            config=self.config,
             versions=provenance["versions"],
             warnings=list(dict.fromkeys(doubts)),
             gate=gate,
@@ -173,7 +191,7 @@ class Evaluation:
             env=provenance["env"],
             policy=self.policy_info,
             sources=provenance.get("sources", {}),
-            summary=summarise(episodes),
+            summary=summarise(episodes, rates_among(settings.metrics), settings.env.success_rule),
             timing=self._timing(episodes),
             episodes=episodes,
         )
@@ -292,33 +310,26 @@ class Evaluation:
         if self._store:
             self._store.save(self.provenance)
 
+    def _require_metrics(self, plan: Plan) -> None:
+        keys = {key for each in self._stats for key in each.info_keys}
+        try:
+            require_metrics(self._as_played(plan), self.settings, None if self._expects_metrics else keys)
+        except InputError:
+            if self._store and not len(self._stored):  # they would only be in the way of the mended command
+                self._store.discard()
+            raise
+
     def _known(self, plan: Plan) -> Episodes:
+        episodes, bar = filled_in(self._as_played(plan), self.settings), self.settings.env.success_return
+        if bar is None:
+            return episodes
+        return replace(episodes, success=(episodes.returns >= bar).astype(np.int8), other_success=None)
+
+    def _as_played(self, plan: Plan) -> Episodes:
         """Whichever of the plan's episodes are known, under the plan's indices. The latest played wins."""
         known = Episodes.concatenate([*reversed(self._played), self._stored])
         _, in_plan, in_known = np.intersect1d(plan.env_seed, known.env_seed, return_indices=True)
-        episodes = replace(known.select(in_known), index=plan.index[in_plan]).sorted()
-        bar = self.settings.env.success_return
-        return episodes if bar is None else replace(episodes, success=(episodes.returns >= bar).astype(np.int8))
-
-    def _episode_warnings(self, episodes: Episodes) -> list[str]:
-        env, warnings = self.settings.env, list[str]()
-        if episodes.capped.any() and env.max_steps is None:
-            warnings.append(
-                Notice(
-                    "capped",
-                    f"{episodes.capped.sum():,} of {len(episodes):,} episodes were cut at the default cap of "
-                    f"{self.provenance['env']['max_steps']:,} steps, as the environment has no time limit. "
-                    "Their returns depend on that cap; env.max_steps sets it.",
-                )
-            )
-        if env.success_key and len(episodes) and (episodes.success < 0).all():
-            warnings.append(
-                Notice(
-                    "no_success_flag",
-                    f"No episode's last info had an entry {env.success_key!r}. Check env.success_key.",
-                )
-            )
-        return warnings
+        return replace(known.select(in_known), index=plan.index[in_plan]).sorted()
 
     def _timing(self, episodes: Episodes) -> Timing:
         played = Episodes.concatenate(self._played)

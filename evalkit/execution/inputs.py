@@ -56,7 +56,7 @@ def hash_of(path: Path) -> str:
 
 def is_argument(name: str) -> bool:
     """Whether the user's code opens the file, and so may as well be writing to it."""
-    return not name.startswith("side file") and name.count(".") > 1
+    return not name.startswith("side file") and (name.count(".") > 1 or name == "env.starts")
 
 
 def label(name: str) -> str:

@@ -18,7 +18,7 @@ from evalkit.envs.batched import SlotError
 from evalkit.envs.opening import open_env
 from evalkit.execution import inputs
 from evalkit.execution.spec import RunSpec
-from evalkit.execution.versions import code_of_env, code_of_run, loaded_versions
+from evalkit.execution.versions import code_of_env, code_of_metrics, code_of_run, loaded_versions
 from evalkit.policies.network.normalizers import Standardize
 from evalkit.policies.policy import Policy
 from evalkit.policies.task import MisfitError, Task
@@ -28,7 +28,7 @@ from evalkit.rollout.isolation import isolated
 from evalkit.settings.env import EnvSettings, resolve_env
 from evalkit.settings.parsing import parse
 from evalkit.settings.policy import PolicySettings
-from evalkit.settings.run import DEFAULT_EPISODES, RunSettings
+from evalkit.settings.run import RunSettings
 
 _NO_DISTRIBUTION = Notice(
     "no_distribution", "deterministic=false changes nothing: this policy has no distribution to sample from."
@@ -49,7 +49,8 @@ class LoadedRun:
     @property
     def runs_users_code(self) -> bool:
         is_users = self.checkpoint.format in ("factory", "python") or self.spec.settings.policy.trust
-        return is_users or not self.backend.traits.is_known_safe or bool(self.spec.settings.policy.wrappers)
+        adds_code = self.spec.settings.policy.wrappers or self.spec.settings.metrics
+        return is_users or not self.backend.traits.is_known_safe or bool(adds_code)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return partial(build, is_copy=True), (self.spec,)
@@ -68,12 +69,12 @@ def build(spec: RunSpec, is_copy: bool = False) -> LoadedRun:
             env, assumptions = _with_recorded(settings, checkpoint, name)
         elif env.frame_skip is None and (skip := checkpoint.env.get("frame_skip")):
             env, assumptions = replace(env, frame_skip=skip), [f"as the checkpoint records: env.frame_skip={skip}"]
-        backend = open_env(env, spec.env, settings.policy.wrappers)
+        backend = open_env(env, spec.env, settings.policy.wrappers, settings.metrics)
         task = Task(backend.info["id"], backend.observation_space, backend.action_space, settings.deterministic)
         try:
             policy = checkpoint.build(task)
             _normalise_once(policy, backend, settings.policy, name)
-            policy = policy.prepare(device, _most_episodes(settings))
+            policy = policy.prepare(device, settings.planned_episodes)
         except MisfitError as error:
             raise _misfit(error, name, task, checkpoint) from error
         if policy.needs_mask:
@@ -97,17 +98,12 @@ def build(spec: RunSpec, is_copy: bool = False) -> LoadedRun:
         versions=loaded_versions() | versions | env_versions,
         modules=modules,
         sources={
+            "metrics": code_of_metrics(settings.metrics),
             "env": env_modules | {n: sha for n, sha in named.items() if n.startswith("env.")},
             "policy": {n: sha for n, sha in named.items() if not n.startswith("env.")},
         },
     )
     return LoadedRun(spec, checkpoint, backend, policy, device, provenance)
-
-
-def _most_episodes(settings: RunSettings) -> int:
-    if settings.episodes == "auto":
-        return settings.gate.max_episodes
-    return len(settings.env_seeds or ()) or settings.episodes or DEFAULT_EPISODES
 
 
 def _family(env_id: str) -> str:

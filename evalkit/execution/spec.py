@@ -19,3 +19,8 @@ class RunSpec:
     # Even one worker is a process of its own, where forking is safe. A crash then costs no result, and whatever
     # playing changes in the process, a baseline finds as the policy did.
     apart: bool = False
+
+    @property
+    def is_live(self) -> bool:
+        """Whether its episodes depend on a Python object, which has no hash to recognise it by."""
+        return self.model is not None or self.env is not None or self.settings.has_live_metrics

@@ -53,7 +53,3 @@ def require_resumable(run: LoadedRun, stored: Episodes) -> None:
             f"cannot resume: env_seed {seed} no longer gives the first observation that its stored episode had, so the "
             "environment has changed or ignores its seed"
         )
-    with isolated(), closing(run.backend.batch(1)) as env:
-        if env.metrics.keys() != stored.metrics.keys():
-            theirs, ours = list(stored.metrics), list(env.metrics)
-            raise other_run(f"cannot resume: the stored episodes have the metrics {theirs}, and new ones {ours}")

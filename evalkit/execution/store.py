@@ -24,5 +24,8 @@ class Store(Protocol):
     def forget(self) -> None:
         """Drop every episode."""
 
+    def discard(self) -> None:
+        """Drop all that it holds, as if no run had begun."""
+
     def variant(self, name: str, spec: RunSpec) -> "Store":
         """The store of a companion run, such as the baseline's."""

@@ -4,12 +4,13 @@ import ast
 import platform
 import sys
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from functools import cache
 from importlib import metadata
 from importlib.util import resolve_name
 from pathlib import Path
+from typing import Any
 
 from evalkit._util import VERSION
 from evalkit._util.files import sha256_of
@@ -104,6 +105,12 @@ def code_of_env(settings: EnvSettings, defining: Iterable[str]) -> tuple[dict[st
     return versions, dict(sorted(hashes.items()))
 
 
+def code_of_metrics(metrics: Mapping[str, Any]) -> dict[str, str]:
+    """The hashes of the user's modules that the metrics' functions are made of."""
+    named = [given for name, given in texts_in("", metrics) if name.endswith(".fn")]
+    return code_of_env(EnvSettings(), map(_module_of, named))[1]
+
+
 def _as_imported(path: Path, module: object) -> str:
     """The file's hash when this import of it was first seen, since an edit after that changes nothing that plays."""
     spec = getattr(module, "__dict__", {}).get("__spec__")  # a reload makes a new one
@@ -135,5 +142,8 @@ def _imports(path: Path, package: str, sha: str) -> list[str]:
 
 def _named_modules(settings: RunSettings | EnvSettings) -> set[str]:
     texts = (pair for name, value, marks in walk(settings) if marks & Mark.CODE for pair in texts_in(name, value))
-    references = [text for name, text in texts if ":" in text or name.endswith("._target_")]
-    return {text.partition(":")[0] if ":" in text else text.rpartition(".")[0] for text in references}
+    return {_module_of(text) for name, text in texts if ":" in text or name.endswith(("._target_", ".fn"))}
+
+
+def _module_of(reference: str) -> str:
+    return reference.partition(":")[0] if ":" in reference else reference.rpartition(".")[0]

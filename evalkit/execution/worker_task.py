@@ -38,6 +38,7 @@ class WorkerStats(NamedTuple):
     modules: dict[str, str]
     device: str
     unit_outputs: bool  # every output lay within +-1 although the bounds are others
+    info_keys: set[str]  # as in BatchedEnv
 
 
 Message = Episodes | Observed | WorkerStats
@@ -82,7 +83,9 @@ class WorkerTask:
             env.warnings.discard(CONVERTED)
         unit_outputs = any(seen.within_unit for seen in ranges)
         modules, device = code_of_run(run.spec.settings, run.checkpoint.format)[1], run.provenance["device"]
-        send(WorkerStats(slots.policy_s, slots.env_s, sorted(env.warnings), modules, device, unit_outputs))
+        send(
+            WorkerStats(slots.policy_s, slots.env_s, sorted(env.warnings), modules, device, unit_outputs, env.info_keys)
+        )
 
 
 def array_device_for(run: LoadedRun, observed: bool) -> torch.device | None:

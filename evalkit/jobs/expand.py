@@ -1,9 +1,9 @@
-"""From a ``policy`` that names many checkpoints to a job for each."""
+"""From settings that stand for many runs, such as a ``policy`` that names many checkpoints, to a job for each."""
 
 import glob
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
@@ -15,6 +15,9 @@ from evalkit.checkpoints.discovery import checkpoints_in, could_be_checkpoint, i
 from evalkit.checkpoints.names import natural_order
 from evalkit.jobs.evaluator import Job
 from evalkit.jobs.limits import MAX_JOBS, require_few_enough
+from evalkit.jobs.scenarios import expand_scenarios
+from evalkit.jobs.suite import expand_suites, shipped_env
+from evalkit.settings.env import EnvSettings
 from evalkit.settings.presets import preset_names
 
 _MOST_MATCHES = 10 * MAX_JOBS
@@ -31,7 +34,12 @@ def names_many(name: str | None) -> bool:
     return bool(re.search(r"[*?\[]", name)) if path is None else path.is_dir() and not is_checkpoint_folder(path)
 
 
-def expand_policies(jobs: Iterable[Job]) -> list[Job]:
+def expand(jobs: Iterable[Job], env_named: Callable[[str], EnvSettings] = shipped_env) -> list[Job]:
+    """A job for each scenario, task of a suite and checkpoint that these stand for."""
+    return _expand_policies(expand_suites(expand_scenarios(jobs), env_named))
+
+
+def _expand_policies(jobs: Iterable[Job]) -> list[Job]:
     """The jobs, with each whose policy names many replaced by one for each checkpoint, and none twice."""
     found: dict[str | None, tuple[list[str], tuple[str, ...]]] = {}
     expanded: dict[str, Job] = {}

@@ -46,8 +46,7 @@ def run_job(
         out = store = None
         if settings.out is not None:
             out = stack.enter_context(claimed(settings.out))
-            comparable = spec.model is None and spec.env is None
-            store = FolderStore(out, settings, comparable=comparable, refresh=refresh)
+            store = FolderStore(out, settings, comparable=not spec.is_live, refresh=refresh)
         executor = executor or stack.enter_context(open_executor(settings.executor))
         return _evaluate(Evaluation(spec, store, progress, executor, trials), out, recorder)
 

@@ -1,6 +1,7 @@
 """What an output folder keeps so that a repeat plays only the missing episodes."""
 
 import json
+from contextlib import suppress
 from pathlib import Path
 
 from evalkit._util.errors import InputError, describe_exception, other_run, warnings_in, with_codes
@@ -86,9 +87,13 @@ class FolderStore:
         with writing(self._out):
             (self._out / JOURNAL_FILE).unlink(missing_ok=True)
 
+    def discard(self) -> None:
+        with writing(self._out), suppress(OSError):
+            clear_outputs(self._out)
+            (self._out / RUN_FILE).parent.rmdir()
+
     def variant(self, name: str, spec: RunSpec) -> "FolderStore":
-        comparable = spec.model is None and spec.env is None
-        return FolderStore(self._out / name, spec.settings, comparable=comparable, refresh=self._refresh)
+        return FolderStore(self._out / name, spec.settings, comparable=not spec.is_live, refresh=self._refresh)
 
     def _check(self) -> Provenance | None:
         run_file = self._out / RUN_FILE

@@ -14,6 +14,7 @@ from evalkit._util.errors import InputError
 from evalkit._util.wording import counted
 from evalkit.jobs.evaluator import Findings, Job, SuiteEntry
 from evalkit.jobs.step_names import places
+from evalkit.results.compare.scenarios import is_of_the_env
 from evalkit.results.files import load_result
 from evalkit.results.sweep import Row, settings_name
 from evalkit.settings.env import EnvSettings, resolve_env
@@ -66,11 +67,12 @@ def _filled(path: Any, name: str) -> Any:
 def sum_up(jobs: Sequence[Job], rows: list[Row], out: Path) -> Findings:
     """The findings of a suite's jobs, which ``rows`` match one for one. docs/sweeps.md describes the details."""
     by_agent: dict[str, dict[TaskSettings, list[Row]]] = defaultdict(lambda: defaultdict(list))
-    suites = {}
+    suites, scenarios = {}, {}
     for job, row in zip(jobs, rows, strict=True):
         assert job.entry is not None
         by_agent[job.entry.agent][job.entry.task].append(row)
         suites[job.entry.agent] = job.entry.suite
+        scenarios[job.entry.agent] = {k: v for k, v in job.swept.items() if is_of_the_env(k) and k != "env"}
     agents, warnings, scores = [], [], {}
     for name, tasks in by_agent.items():
         done = {task: [row for row in runs if row["status"] == "complete"] for task, runs in tasks.items()}
@@ -91,7 +93,7 @@ def sum_up(jobs: Sequence[Job], rows: list[Row], out: Path) -> Findings:
     improvements = [
         {"agent": a, "over": b, **_entry(across_runs.probability_of_improvement(scores[a], scores[b], _rng()))}
         for a, b in pairs
-        if suites[a].tasks == suites[b].tasks
+        if suites[a].tasks == suites[b].tasks and scenarios[a] == scenarios[b]
     ]
     return Findings(rows, {"suite": {"agents": agents, "improvements": improvements}}, warnings)
 
@@ -117,6 +119,11 @@ def _task_row(task: TaskSettings, runs: list[Row], ends: np.ndarray) -> dict[str
         "folders": [row["folder"] for row in runs],
         "return": _entry(returns),
         "score": _entry(Estimate(*across_runs.normalise(np.array(returns), task.low, task.high))),
+        "metrics": {
+            name: {"mean": np.mean([row["metrics"][name]["mean"] for row in runs])}
+            for name in (runs[0]["metrics"] if runs else ())
+            if all(name in row["metrics"] for row in runs)
+        },
         "run_scores": across_runs.normalise(estimates[:, 0], task.low, task.high),
     }
 

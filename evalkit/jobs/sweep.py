@@ -26,16 +26,16 @@ from evalkit.jobs.evaluator import Findings, Job
 from evalkit.jobs.expand import left_out_warning
 from evalkit.jobs.folders import claimed
 from evalkit.jobs.job import failed_row, row_of
+from evalkit.jobs.scenarios import idle_scenarios, with_own_baselines
 from evalkit.jobs.store import FolderStore, clear_outputs
 from evalkit.jobs.suite import sum_up
 from evalkit.results.compare.ranking import rank, shared_statistics
-from evalkit.results.gates.checks import require_judgeable
+from evalkit.results.gates.checks import guaranteed_bars
 from evalkit.results.own_files import RESULT_FILE, SUMMARY_CSV, SUMMARY_FILE, holds_a_run, is_own, require_room
 from evalkit.results.result import EnvInfo, Status
 from evalkit.results.sweep import Row, Sweep, empty_row, load_sweep, write_sweep
 from evalkit.settings.evaluator import EvaluatorSettings
 from evalkit.settings.presets import preset_names
-from evalkit.settings.run import DEFAULT_EPISODES
 
 
 class SweepFolder:
@@ -72,7 +72,10 @@ class SweepFolder:
             alike[job.settings.device, job.settings.workers].append(job)
         for group in alike.values():
             self._executor.map(self._row_of, group, group[0].settings, self._receive)
-        return [self.rows[job.folder] for job in jobs]
+        rows = [self.rows[job.folder] for job in jobs]
+        if rows and all(row["code"] == "no_such_key" for row in rows):  # a mistyped setting, which only playing shows
+            raise InputError(*str(rows[0]["error"]).split("\n", 1), code="no_such_key")
+        return rows
 
     def write(self, summary: Sweep) -> None:
         with writing(self.out):
@@ -115,15 +118,19 @@ def run_sweep(jobs: Sequence[Job], out: str, progress: Progress | None = None) -
     evaluator, started = jobs[0].settings.evaluator, perf_counter()
     _require_one_kind(jobs)
     commits: dict[tuple[str, str], str] = {}
-    jobs = [replace(job, settings=hub.pinned(job.settings, commits)) for job in jobs]
+    jobs = [replace(job, settings=hub.pinned(job.settings, commits)) for job in with_own_baselines(jobs)]
     matched = {path for paths in {id(job.left_out): job.left_out for job in jobs}.values() for path in paths}
     left_out = sorted(matched - {job.settings.policy.path for job in jobs}, key=natural_order)
 
     def finish(findings: Findings, status: Status) -> Sweep:
-        warnings = [*findings.warnings, *shared_statistics(findings.rows, folder)]
+        warnings = [
+            *findings.warnings,
+            *shared_statistics(findings.rows, folder),
+            *idle_scenarios(findings.rows, folder),
+        ]
         warnings += [text for text in plugins.failures() if all(text not in row["warnings"] for row in findings.rows)]
         warnings += [left_out_warning(left_out)] if left_out else []
-        rows = rank(findings.rows, folder)
+        rows = rank(findings.rows, folder, jobs[0].settings.ranking)
         summary = Sweep(
             status=status,
             evaluator=evaluator.name,
@@ -132,6 +139,7 @@ def run_sweep(jobs: Sequence[Job], out: str, progress: Progress | None = None) -
             total_s=perf_counter() - started,
             rows=rows,
             left_out=left_out,
+            rank_by=jobs[0].settings.rank_by,
         )
         workspace.write(summary)
         return summary
@@ -159,6 +167,7 @@ def _require_one_kind(jobs: Sequence[Job]) -> None:
         settings = job.settings
         return {
             "evaluators": settings.evaluator.name,
+            "values of rank_by": settings.rank_by,
             "executors": settings.executor,
             "output folders": settings.out,
             "suites and single environments": job.entry is None,
@@ -173,10 +182,11 @@ def _is_stored(job: Job) -> bool:
     """Whether the job looks as if it needs no new episode. Raises InputError if its folder holds a different run."""
     settings, folder = job.settings, Path(str(job.settings.out))
     stored = FolderStore(folder, settings, refresh=True).load() if folder.exists() else None
-    wanted = len(settings.env_seeds or []) or (settings.episodes or DEFAULT_EPISODES)
     if stored is None or settings.record.is_on:
         return False
-    return (folder / RESULT_FILE).exists() and (wanted == "auto" or len(stored[1]) >= wanted)
+    return (folder / RESULT_FILE).exists() and (
+        settings.episodes == "auto" or len(stored[1]) >= settings.planned_episodes
+    )
 
 
 def _check_settings(jobs: Sequence[Job], executor: Executor) -> None:
@@ -198,7 +208,7 @@ def _check_settings(jobs: Sequence[Job], executor: Executor) -> None:
 
     def described(job: Job) -> EnvInfo:
         try:
-            return with_timeout(partial(open_env, job.settings.env)).info
+            return with_timeout(partial(open_env, job.settings.env, metrics=job.settings.metrics)).info
         except InputError as error:
             with suppress(InputError):  # the arguments that it lacks may be recorded in the checkpoint
                 return load(RunSpec(job.settings)).backend.info
@@ -208,7 +218,8 @@ def _check_settings(jobs: Sequence[Job], executor: Executor) -> None:
     for job in (job for job in jobs if job.settings.env.id):
         if repr(job.settings.env) not in infos:
             infos[repr(job.settings.env)] = described(job)
-        require_judgeable(job.settings.gate, infos[repr(job.settings.env)])
+        config = {"metrics": job.settings.metrics}
+        guaranteed_bars(job.settings.gate, config, infos[repr(job.settings.env)], is_sequential=False)
     for job in {repr((job.settings.env, job.settings.record)): job for job in jobs}.values():
         if job.settings.record.is_on:
             from evalkit.recording.recorded import require_recordable

@@ -1,6 +1,7 @@
 """The statistics of a result's episodes, and the reasons to doubt them."""
 
 import math
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
@@ -17,10 +18,13 @@ ENOUGH_EPISODES = 30
 _EPISODES_PER_SQUARED_SKEW = 8
 
 
-def summarise(episodes: Episodes) -> dict[str, Any]:
-    """The "summary" of result.json. Whatever the episodes are too few to give is None."""
+def summarise(episodes: Episodes, rates: Collection[str] = (), success_rule: str = "last") -> dict[str, Any]:
+    """The "summary" of result.json. Whatever the episodes are too few to give is None.
+
+    ``rates`` names the metrics that are 0 or 1 by their nature.
+    """
     returns = episodes.returns
-    metrics = {name: _mean_and_spread(values) for name, values in episodes.metrics.items()}
+    metrics = {name: _mean_and_spread(values, name in rates) for name, values in episodes.metrics.items()}
     return plain(
         {
             "episodes": len(episodes),
@@ -32,19 +36,18 @@ def summarise(episodes: Episodes) -> dict[str, Any]:
                 **_entries("iqm", intervals.iqm(returns)),
                 **_entries("worst_10pct", intervals.worst_tenth_mean(returns)),
             },
-            "length": {"mean": intervals.mean(episodes.length).value, **_spread(episodes.length)},
+            "length": _mean_and_spread(episodes.length),
             **_entries("success_rate", success_rate(episodes)),
+            **_both_success_rates(episodes, success_rule),
             **_entries("truncation_rate", intervals.rate(int(episodes.truncated.sum()), len(episodes))),
             **({"metrics": metrics} if metrics else {}),
         }
     )
 
 
-def mean_of(episodes: Episodes, metric: str, confidence: float = CONFIDENCE) -> Estimate:
-    """The mean of the column that episodes.csv calls ``metric``."""
-    if metric == "success":
-        return success_rate(episodes, confidence)
-    return intervals.mean(episodes.named()[metric], confidence)
+def mean_of(values: np.ndarray, is_rate: bool = False, confidence: float = CONFIDENCE) -> Estimate:
+    """With the exact interval if the values are 0 or 1 by their nature."""
+    return intervals.rate(int(values.sum()), len(values), confidence) if is_rate else intervals.mean(values, confidence)
 
 
 def success_rate(episodes: Episodes, confidence: float = CONFIDENCE) -> Estimate:
@@ -128,8 +131,18 @@ def _entries(name: str, estimate: Estimate) -> dict[str, float]:
     return {name: estimate.value, f"{name}_ci_low": estimate.low, f"{name}_ci_high": estimate.high}
 
 
-def _mean_and_spread(values: np.ndarray) -> dict[str, float]:
-    mean = intervals.mean(values)
+def _both_success_rates(episodes: Episodes, rule: str) -> dict[str, float]:
+    """Nothing unless the two rules disagree on an episode."""
+    other = episodes.other_success
+    if other is None or np.isnan(other).any() or np.array_equal(other == 1, episodes.success == 1):
+        return {}
+    flags = dict(zip(("last", "any")[:: 1 if rule == "last" else -1], (episodes.success, other), strict=True))
+    rates = {name: mean_of(flags[name] == 1, is_rate=True) for name in ("last", "any")}
+    return _entries("success_rate_last", rates["last"]) | _entries("success_rate_any", rates["any"])
+
+
+def _mean_and_spread(values: np.ndarray, is_rate: bool = False) -> dict[str, float]:
+    mean = mean_of(values, is_rate)
     return {"mean": mean.value, **_spread(values), "ci_low": mean.low, "ci_high": mean.high}
 
 

@@ -7,8 +7,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from evalkit._util.errors import InputError, Notice
-from evalkit.core.episodes import Episodes
 from evalkit.execution.evaluation import Evaluation
 from evalkit.execution.load import load
 from evalkit.execution.spec import RunSpec
@@ -51,7 +52,7 @@ def run_recorded(
             if recorders:
                 evaluation.observers.append(recording.enter_context(steps.observer()))
             result = run(evaluation)
-        videos, warnings = _film(replayer, evaluation, result.episodes, out) if replayer and out else ([], [])
+        videos, warnings = _film(replayer, evaluation, result, out) if replayer and out else ([], [])
     recordings = {"steps": STEPS_FILES[record.steps] if record.steps else None, "videos": videos}
     return replace(
         result,
@@ -78,19 +79,19 @@ def _replayer(load_run: Callable[[], Any]) -> "Replayer":
     return Replayer(run)
 
 
-def _chosen(episodes: Episodes, which: int | str | None) -> range:
-    """Positions in ``episodes``. Of equal returns, the first is taken."""
+def _chosen(merits: np.ndarray, which: int | str | None) -> range:
+    """Positions among the episodes. Of equals, the first is taken."""
     if which in ("worst", "best"):
-        position = episodes.returns.argmin() if which == "worst" else episodes.returns.argmax()
+        position = merits.argmin() if which == "worst" else merits.argmax()
         return range(position, position + 1)
-    return range(len(episodes))[: which if isinstance(which, int) else None]
+    return range(len(merits))[: which if isinstance(which, int) else None]
 
 
 def _film(
-    replayer: "Replayer", evaluation: Evaluation, episodes: Episodes, out: Path
+    replayer: "Replayer", evaluation: Evaluation, result: Result, out: Path
 ) -> tuple[list[dict[str, Any]], list[str]]:
     record = evaluation.settings.record
-    chosen = _chosen(episodes, record.video)
+    episodes, chosen = result.episodes, _chosen(result.merits(), record.video)
     videos, departures = [], []
     for finished, position in enumerate(chosen):
         evaluation.progress(finished, len(chosen))

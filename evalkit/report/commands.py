@@ -1,22 +1,14 @@
 """Commands that play a result's episodes again, built from its config alone."""
 
-from evalkit._util.errors import code_of
 from evalkit.results.result import Result
-from evalkit.settings.command import command_for
+from evalkit.settings.command import command_for, names_everything, replay_of
 from evalkit.settings.marks import CHANGES_RECORDS, Mark
 from evalkit.views.result import entry_of
 
 
 def can_be_repeated(result: Result) -> bool:
     """Not so if a policy was a Python object, or an agent whose episode depended on its lineage."""
-    baseline = result.config["baseline"]
-    is_live = str(baseline["path"] if isinstance(baseline, dict) else baseline).startswith("<")
-    return result.config["policy"]["path"] is not None and not is_live and entry_of(result.evaluator).repeatable
-
-
-def stands_alone(result: Result) -> bool:
-    """Whether a seed is enough to play one of its episodes again."""
-    return not {"in_order", "ignores_seed"} & set(map(code_of, result.warnings))
+    return names_everything(result.config) and entry_of(result.evaluator).repeatable
 
 
 def repeat_command(result: Result) -> str:
@@ -26,7 +18,7 @@ def repeat_command(result: Result) -> str:
 
 def replay_command(result: Result, env_seed: int) -> str:
     """One episode again."""
-    return command_for(result.config, CHANGES_RECORDS, f"env_seeds=[{env_seed}]", *with_video(result))
+    return str(replay_of(result.config, env_seed, *with_video(result)))
 
 
 def with_video(result: Result) -> list[str]:

@@ -4,14 +4,16 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from evalkit._util.wording import counted
-from evalkit.core.blocks import Finding
+from evalkit.core.blocks import Command, Finding
 from evalkit.report.document import Document, Section
 from evalkit.report.facts import RunFacts
 from evalkit.report.runs import as_one_section, run_blocks
 from evalkit.report.sources import SavedRun, SavedSweep
 from evalkit.results.compare.ranking import leaderboards, rank
 from evalkit.results.sweep import result_row, row_name
-from evalkit.views.sweep import board_blocks, board_finding, sweep_blocks
+from evalkit.settings.metrics import Ranking
+from evalkit.views.boards import board_blocks, board_finding
+from evalkit.views.sweep import sweep_blocks
 
 MAX_CLOSER_LOOKS = 8
 
@@ -74,8 +76,11 @@ def _note_jobs(facts: RunFacts, saved: SavedSweep, is_alone: bool) -> None:
 def _add_shared_boards(document: Document, runs: Sequence[SavedRun]) -> None:
     by_file = {str(run.file): run.result for run in runs}
     rows = [result_row(str(run.file), {"policy": run.name}, run.result) for run in runs]
-    for env_id, board in leaderboards(rank(rows, Path())).items():
-        document.take([*board_finding(env_id, board), *(board_blocks(env_id, board, by_file.get) if board[1:] else [])])
+    rankings = {run.result.ranking for run in runs}
+    ranking = rankings.pop() if len(rankings) == 1 else Ranking()
+    for title, board in leaderboards(rank(rows, Path(), ranking), ranking).items():
+        table = board_blocks(title, board, ranking, by_file.get) if board[1:] else []
+        document.take([*board_finding(title, board, ranking), *table])
 
 
 def _state_jobs(document: Document, saved: SavedSweep, prefix: str) -> None:
@@ -100,6 +105,8 @@ def _state_jobs(document: Document, saved: SavedSweep, prefix: str) -> None:
     for name, gate in gated:
         if gate["verdict"] != "pass" or passed == len(rows):
             document.state(gate["verdict"], f"{prefix}{name}: {gate['sentence']}")
+    replays = [Command(name, gate["replay"]) for name, gate in gated if "replay" in gate]
+    document.add("Replay the episodes that failed the gate", replays[:MAX_CLOSER_LOOKS], folded=True)
 
 
 def _add_sweep(document: Document, saved: SavedSweep) -> None:

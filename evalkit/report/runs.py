@@ -6,10 +6,13 @@ import numpy as np
 
 from evalkit._util.wording import counted
 from evalkit.core.blocks import Block, Command, Finding, Heading, Table, Video, shown_in
-from evalkit.report.commands import can_be_repeated, repeat_command, replay_command, stands_alone
+from evalkit.report.commands import can_be_repeated, repeat_command, replay_command
 from evalkit.report.sources import SavedRun, file_within
-from evalkit.results.numbers import mean_in_words, number
+from evalkit.results.compare.scores import stand_alone
+from evalkit.results.numbers import decimals, number
 from evalkit.results.result import Result
+from evalkit.settings.metrics import subject_of
+from evalkit.views.metrics import in_words
 from evalkit.views.parts import conditions
 from evalkit.views.result import places_of, result_blocks
 
@@ -27,8 +30,9 @@ def run_blocks(run: SavedRun, is_alone: bool) -> Iterator[Block]:
         stopped = "failed" if result.status == "failed" else "was interrupted"
         yield Finding(f"The run {stopped} after {finished}: {result.error}", "incomplete")
     elif is_alone:
-        mean = mean_in_words(result.summary["return"])
-        yield Finding(f"The mean return is {mean} over {counted(len(result.episodes), 'episodes')}.")
+        metric = result.ranking.metric
+        mean = in_words({**result.summary["return"], "metrics": result.means()}, metric)
+        yield Finding(f"The {subject_of(metric)} is {mean} over {counted(len(result.episodes), 'episodes')}.")
     yield Heading("Returns", conditions(result))
     yield from result_blocks(result)
     if len(result.episodes):
@@ -51,10 +55,11 @@ def as_one_section(run: SavedRun, title: str, folded: bool) -> Iterator[Block]:
 
 def _extremes(result: Result, places: int) -> Iterator[Block]:
     episodes, count = result.episodes, _EPISODES_AT_EACH_END
-    # Of equal returns the first is taken, as record.video does.
-    worst = np.argsort(episodes.returns, kind="stable")[:count]
-    best = np.argsort(-episodes.returns, kind="stable")[:count]
-    ends = {"Worst": worst, "Best": best[episodes.returns[best] > episodes.returns[worst[0]]]}
+    # Of equals the first is taken, as record.video does.
+    merits = result.merits()
+    worst, best = (np.argsort(sign * merits, kind="stable")[:count] for sign in (1, -1))
+    ends = {"Worst": worst, "Best": best[merits[best] > merits[worst[0]]]}
+    digits = {name: decimals(values.tolist()) for name, values in episodes.metrics.items()}
     ends["Worst"] = worst[~np.isin(worst, ends["Best"])]
     rows = [
         [
@@ -63,13 +68,14 @@ def _extremes(result: Result, places: int) -> Iterator[Block]:
             number(episode["return"], places),
             f"{episode['length']:,}",
             "terminated" if episode["terminated"] else "capped" if episode["capped"] else "truncated",
+            *(number(value, digits[name]) for name, value in episode.get("metrics", {}).items()),
         ]
         for end, positions in ends.items()
         for rank, episode in enumerate(episodes.select(positions).rows(), 1)
     ]
-    yield Table(["Episode", "Seed", "Return", "Length", "Ending"], rows)
+    yield Table(["Episode", "Seed", "Return", "Length", "Ending", *episodes.metrics], rows)
     for end, positions in ends.items():
-        if len(positions) and can_be_repeated(result) and stands_alone(result):
+        if len(positions) and can_be_repeated(result) and stand_alone(result.warnings):
             yield Command(f"Replay the {end.lower()}", replay_command(result, episodes.env_seed[positions[0]]))
 
 

@@ -30,7 +30,7 @@ class _Layout(NamedTuple):
 
     def encode(self, episodes: Episodes) -> bytes:
         records = np.zeros(len(episodes), self.record)
-        for name, column in episodes.named().items():
+        for name, column in episodes.stored().items():
             records[name] = column
         records[" checksum"] = self.checksums(records)
         return records.tobytes()
@@ -48,7 +48,7 @@ def read_journal(path: Path) -> Episodes:
 
 def append_to_journal(path: Path, episodes: Episodes) -> None:
     """Add records, in place of any torn one at the end. A journal with another first line is written anew."""
-    layout = _layout(tuple(episodes.metrics))
+    layout = _layout(tuple(episodes.stored())[len(COLUMNS) :])
     with path.open("a+b") as file:
         size = file.tell()
         file.seek(0)

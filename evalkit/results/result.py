@@ -4,7 +4,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, NotRequired, TypedDict
 
+import numpy as np
+
 from evalkit.core.episodes import Episodes
+from evalkit.settings.metrics import Ranking
 
 FORMAT_VERSION = 1
 
@@ -23,6 +26,8 @@ class EnvInfo(TypedDict):
     raw_rewards: bool
     perturb: dict[str, Any]  # the env.perturb.* settings that are in use
     reward_threshold: float | None  # the return that the environment calls solved, unless its episodes are cut short
+    options: NotRequired[dict[str, Any]]
+    starts: NotRequired[dict[str, Any]]  # how many "rows", and the "sha256" of their values
     return_range: NotRequired[list[float] | None]  # the least and the most that an episode can return, if known
     backend: NotRequired[str]  # if a seed may name another episode there than in Gymnasium's own code
 
@@ -94,3 +99,19 @@ class Result:
     timing: Timing
     sources: dict[str, dict[str, str]] = field(default_factory=dict)
     episodes: Episodes
+
+    @property
+    def ranking(self) -> Ranking:
+        return Ranking.of(self.config.get("rank_by"))
+
+    def means(self) -> dict[str, dict[str, float | None]]:
+        """The ``mean``, ``ci_low`` and ``ci_high`` of every metric but return: success, the user's own, and length."""
+        summary, keys = self.summary, ("mean", "ci_low", "ci_high")
+        success = dict(zip(keys, (summary[f"success_rate{end}"] for end in ("", "_ci_low", "_ci_high")), strict=True))
+        every = {"success": success, **summary.get("metrics", {}), "length": summary["length"]}
+        return {name: {key: each.get(key) for key in keys} for name, each in every.items() if each["mean"] is not None}
+
+    def merits(self) -> np.ndarray:
+        """How good each episode is by ``rank_by``, higher being better."""
+        metric, sign = self.ranking
+        return sign * self.episodes.measured().get(metric, self.episodes.returns)

@@ -3,7 +3,7 @@
 import csv
 import io
 import json
-from dataclasses import dataclass, field, fields
+from dataclasses import asdict, dataclass, field, fields
 from os import PathLike
 from pathlib import Path
 from typing import Any, Literal, TypedDict
@@ -13,10 +13,18 @@ from evalkit._util.files import csv_cell, plain, write_text
 from evalkit.results.files import output_file
 from evalkit.results.own_files import SUMMARY_CSV, SUMMARY_FILE
 from evalkit.results.result import Result, Status
+from evalkit.settings.env import EnvSettings
+from evalkit.settings.marks import CHANGES_RECORDS, Mark, marked
+from evalkit.settings.parsing import dotted
 
 FORMAT_VERSION = 1
 
-_NOT_IN_CSV = ("folder", "settings", "code", "retry_with", "warnings")
+_NOT_IN_CSV = ("folder", "settings", "code", "retry_with", "warnings", "metrics", "env_settings")
+
+
+# What a study's points take over from a row.
+MEANS: tuple[Literal["mean", "ci_low", "ci_high", "metrics"], ...] = ("mean", "ci_low", "ci_high", "metrics")
+_OF_THE_TASK = [name for name in marked(EnvSettings, CHANGES_RECORDS | Mark.VERDICT) if name != "id"]
 
 
 class Row(TypedDict):
@@ -39,9 +47,11 @@ class Row(TypedDict):
     std: float | None
     success_rate: float | None
     truncation_rate: float | None
+    metrics: dict[str, Any]  # as Result.means gives them
+    env_settings: dict[str, Any]  # under dotted names: those that were given, and the arguments that were recorded
     gate: dict[str, Any] | None
     warnings: list[str]
-    # Among the jobs of one environment.
+    # Among the jobs of one environment and scenario, by the sweep's rank_by.
     rank: int | None
     gap_to_best: float | None
     tied_with_best: bool | None
@@ -58,12 +68,14 @@ class Sweep:
     total_s: float
     rows: list[Row]
     left_out: list[str] = field(default_factory=list)
+    rank_by: str = "return"
 
 
 def empty_row(folder: str, settings: dict[str, Any], status: str, error: str | None = None) -> Row:
     """The row of a job that has no result."""
     known = {"folder": folder, "settings": plain(settings), "status": status, "error": error}
-    return dict.fromkeys(Row.__annotations__) | known | {"retry_with": [], "warnings": []}  # type: ignore[return-value]
+    empty: dict[str, Any] = {"retry_with": [], "warnings": [], "metrics": {}, "env_settings": {}}
+    return dict.fromkeys(Row.__annotations__) | known | empty  # type: ignore[return-value]
 
 
 def result_row(folder: str, settings: dict[str, Any], result: Result) -> Row:
@@ -81,9 +93,17 @@ def result_row(folder: str, settings: dict[str, Any], result: Result) -> Row:
         "std": returns["std"],
         "success_rate": summary["success_rate"],
         "truncation_rate": summary["truncation_rate"],
+        "metrics": result.means(),
+        "env_settings": _env_settings(result),
         "gate": result.gate,
         "warnings": result.warnings,
     }
+
+
+def _env_settings(result: Result) -> dict[str, Any]:
+    given, defaults = result.config.get("env", {}), plain(asdict(EnvSettings()))
+    own = {name: given[name] for name in _OF_THE_TASK if given.get(name, defaults[name]) != defaults[name]}
+    return dotted(own | {"kwargs": result.env["kwargs"], "perturb": result.env.get("perturb", {})})
 
 
 def row_name(row: Row) -> str:
@@ -108,10 +128,13 @@ def write_sweep(sweep: Sweep, folder: Path) -> None:
     columns = [name for name in Row.__annotations__ if name not in _NOT_IN_CSV]
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(["folder", *(f"settings.{key}" if key in columns else key for key in swept), *columns])
+    means = list(dict.fromkeys(key for row in sweep.rows for key in dotted(row["metrics"], "metrics.")))
+    named = (f"settings.{key}" if key in (*columns, *means) else key for key in swept)
+    writer.writerow(["folder", *named, *columns, *means])
     for row in sweep.rows:
         cells: dict[str, Any] = {**row, "gate": row["gate"] and row["gate"]["verdict"]}
         values = [row["folder"], *map(row["settings"].get, swept), *(cells[name] for name in columns)]
+        values += map(dotted(row["metrics"], "metrics.").get, means)
         writer.writerow(csv_cell(json.dumps(value) if isinstance(value, list | dict) else value) for value in values)
     write_text(folder / SUMMARY_CSV, text.getvalue())
     write_text(folder / SUMMARY_FILE, sweep_json(sweep))
@@ -124,7 +147,9 @@ def load_sweep(path: str | PathLike[str]) -> Sweep:
         InputError: The file is missing, damaged, not a summary, or from a newer evalkit.
     """
     with output_file(path, SUMMARY_FILE, FORMAT_VERSION) as data:
-        rows = [{"code": None} | row | {"warnings": warnings_in(row)} for row in data["rows"]]
+        rows = [
+            {"code": None, "metrics": {}, "env_settings": {}} | row | {"warnings": warnings_in(row)}
+            for row in data["rows"]
+        ]
         data["rows"] = [{name: row[name] for name in Row.__annotations__} for row in rows]
-        data.setdefault("left_out", [])
-        return Sweep(**{each.name: data[each.name] for each in fields(Sweep)})
+        return Sweep(**{each.name: data[each.name] for each in fields(Sweep) if each.name in data})

@@ -7,8 +7,7 @@ from typing import Self
 import numpy as np
 
 from evalkit.settings.run import SEED_LIMIT
-
-SEEDS_PER_RUN = 1_000_000
+from evalkit.settings.starts import SEEDS_PER_RUN
 
 
 @dataclass(frozen=True, eq=False)

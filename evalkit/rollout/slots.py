@@ -13,7 +13,6 @@ from evalkit.core import counter_rng
 from evalkit.core.episodes import LARGEST_VALUE, Episodes
 from evalkit.core.spaces import Array, Tree, empty_batch, leaves, map_tree, put_rows, take_rows
 from evalkit.envs.batched import BatchedEnv, Rows, SlotError, Step
-from evalkit.metrics.reducers import Tally
 from evalkit.policies.policy import Decision, Policy
 from evalkit.rollout.observers import Observer, Transition
 
@@ -43,7 +42,6 @@ class Slots:
         self.returns = env.to_array(np.zeros(count))
         self.terminated, self.truncated, self.capped = env.to_array(np.zeros((3, count), bool))
         self.running = env.to_array(np.zeros(count, bool))
-        self.tally = Tally(env.metrics, count, env.to_array)
         self.policy_s = self.env_s = 0.0
         # A GPU takes seconds over its first call.
         self._acting = heartbeat.Call.POLICY if policy.compute_device.type == "cpu" else heartbeat.Call.LOADING
@@ -75,7 +73,6 @@ class Slots:
         self.returns[at] = self.length[at] = 0
         self.terminated[at] = self.truncated[at] = self.capped[at] = False
         self.running[at] = True
-        self.tally.begin(at)
 
     def clear_memory(self, rows: np.ndarray) -> None:
         """Give these slots the policy's memory at the start of an episode."""
@@ -106,7 +103,6 @@ class Slots:
         if observers:
             self._notify(observers, rows, observation, noise, mask, decision, step)
         self.returns[rows] += xp.where(running, step.reward, 0.0)
-        self.tally.add(xp, rows, step.measures, running)
         self.length[rows] = length + running
         self.terminated[rows] |= step.terminated & running
         self.truncated[rows] |= step.truncated & running
@@ -131,13 +127,10 @@ class Slots:
             raise SlotError(rows[~np.isfinite(returns)][0], "an action or a reward was NaN, infinite or illegal")
         if (diverged := np.abs(returns) > LARGEST_VALUE).any():
             raise SlotError(rows[diverged][0], f"the return, {returns[diverged][0]:.3g}, is past {LARGEST_VALUE:g}")
-        metrics = map_tree(self.env.to_numpy, self.tally.totals(at, self.length[at]))
-        for name, values in metrics.items():
-            if not np.isfinite(values).all():
-                raise SlotError(rows[~np.isfinite(values)][0], f"the metric {name} was NaN or infinite")
-        successes = self.env.successes(rows)
+        success, other, metrics = self.env.outcomes(rows)
         index, seeds, hashes = self.index[rows], self.env_seed[rows], self.first_obs_hash[rows]
-        return Episodes(index, seeds, returns, length, terminated, truncated, capped, successes, hashes, metrics)
+        ends = terminated, truncated, capped
+        return Episodes(index, seeds, returns, length, *ends, success, hashes, metrics, other.astype(float))
 
     def _decide(self, rows: Rows, *inputs: Tree) -> Decision:
         try:

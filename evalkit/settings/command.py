@@ -8,7 +8,7 @@ from typing import Any
 
 from evalkit.core.registry import EVALUATORS
 from evalkit.settings.files import value_meant
-from evalkit.settings.marks import Mark, marked
+from evalkit.settings.marks import CHANGES_RECORDS, Mark, marked
 from evalkit.settings.presets import SHORTHANDS
 from evalkit.settings.run import RunSettings
 
@@ -38,6 +38,19 @@ def command_for(config: Mapping[str, Any], effects: Mark, *more: str) -> str:
     given = {key: config[key] for key in marked(RunSettings, effects) if key in config}
     defaults = asdict(_DEFAULTS) | ({"baseline": asdict(_DEFAULTS.policy)} if given.get("baseline") else {})
     return shlex.join(["evalkit", "run", *_arguments(given, defaults), *more])
+
+
+def names_everything(config: Mapping[str, Any]) -> bool:
+    """Whether a command can give these settings. A Python object is written down in angle brackets, or as no path."""
+    baseline, functions = config["baseline"], [m["fn"] for m in config.get("metrics", {}).values() if "fn" in m]
+    named = [baseline["path"] if isinstance(baseline, dict) else baseline, *functions]
+    return config["policy"]["path"] is not None and not any(str(name).startswith("<") for name in named)
+
+
+def replay_of(config: Mapping[str, Any], env_seed: int | None, *more: str) -> str | None:
+    """The command that plays one episode of a run again."""
+    can = names_everything({**config, "baseline": None})
+    return command_for(config, CHANGES_RECORDS, f"env_seeds=[{env_seed}]", *more) if can else None
 
 
 def _arguments(given: Mapping[str, Any], defaults: Mapping[str, Any], group: str = "") -> Iterator[str]:

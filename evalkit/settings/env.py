@@ -68,8 +68,14 @@ class EnvSettings:
     info_keys: Annotated[list[str], Mark.NO_NUMBER] = field(default_factory=list)
     # Score the rewards beneath all wrappers, over whole games. False: what the outermost wrapper gives.
     raw_rewards: bool = True
-    # The info entry that tells success on the last step. None: "is_success" or "success".
+    # The info entry that tells success. None: "is_success" or "success".
     success_key: Annotated[str | None, Mark.RECORD] = None
+    # Whether an episode succeeds by that entry on its last step, or on any.
+    success_rule: Annotated[Literal["last", "any"], Mark.RECORD] = field(default="last", kw_only=True)
+    # Passed to reset(options=).
+    options: Annotated[dict[str, Any], Mark.ARGUMENTS] = field(default_factory=dict, kw_only=True)
+    # A CSV or JSON Lines file with a row of further options for each episode.
+    starts: Annotated[str | None, Mark.PATH] = field(default=None, kw_only=True)
     # Count an episode as a success when its return reaches this, whatever its info says.
     success_return: Annotated[float | None, Mark.VERDICT] = None
     perturb: PerturbSettings = field(default_factory=PerturbSettings)
@@ -90,4 +96,6 @@ def resolve_env(given: EnvSettings, beneath: EnvSettings) -> EnvSettings:
     """The user's settings over those of a checkpoint or a suite, which fill in whatever is at its default."""
     defaults = vars(EnvSettings())
     own = {name: value for name, value in vars(given).items() if value != defaults[name]}
-    return replace(replace(beneath, **own), kwargs=beneath.kwargs | given.kwargs)
+    return replace(
+        replace(beneath, **own), kwargs=beneath.kwargs | given.kwargs, options=beneath.options | given.options
+    )

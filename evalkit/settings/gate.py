@@ -2,7 +2,8 @@
 
 import math
 import re
-from dataclasses import dataclass
+import sys
+from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from evalkit._util.errors import Notice
@@ -11,6 +12,7 @@ from evalkit.settings.parsing import require
 MAX_EPISODES = 1_000_000
 DEFAULT_CI_WIDTH = "5%"
 
+_BY_METRIC: dict[str, Literal[1, -1]] = {"min": 1, "max": -1, "max_rise": -1, "max_fall": 1}
 _OF_AUTO = ("min_episodes", "max_episodes", "ci_width")
 _PERCENTAGE = re.compile(r"(\d+\.?\d*|\.\d+) *%")
 
@@ -20,6 +22,7 @@ class Bar(NamedTuple):
 
     Attributes:
         direction: 1 if the mean must be at least ``level``, and -1 if at most.
+        in_every_episode: It asks that of no mean: the metric must be 0 each time.
         against_baseline: ``level`` is how far the mean may be on the wrong side of the baseline's.
     """
 
@@ -28,6 +31,7 @@ class Bar(NamedTuple):
     direction: Literal[1, -1]
     level: float | str
     against_baseline: bool = False
+    in_every_episode: bool = False
 
 
 @dataclass(frozen=True)
@@ -40,6 +44,14 @@ class GateSettings:
     min_success: float | None = None
     # The mean return may fall this far below the baseline's: in return, or as "5%" of the baseline's absolute mean.
     max_drop: float | str | None = None
+    # The least and the most that the mean of each named metric may be.
+    min: dict[str, float] = field(default_factory=dict)
+    max: dict[str, float] = field(default_factory=dict)
+    # How far that mean may lie above or below the baseline's: a number, or as "5%" of the baseline's absolute mean.
+    max_rise: dict[str, float | str] = field(default_factory=dict)
+    max_fall: dict[str, float | str] = field(default_factory=dict)
+    # The metrics that must be 0 in every episode.
+    never: list[str] = field(default_factory=list)
     # What must clear the bar: the whole interval, the plain mean, or a bound that holds for any returns in a known
     # range. None: guaranteed under episodes=auto if the range is known, and otherwise interval.
     statistic: Literal["interval", "mean", "guaranteed"] | None = None
@@ -51,23 +63,28 @@ class GateSettings:
     # episodes=auto also stops once the mean's interval is this narrow: in return, or as "5%" of the absolute mean.
     # None: DEFAULT_CI_WIDTH if no bar is set.
     ci_width: float | str | None = None
-    # The least and the most that an episode can return. None: as is known of a stock task.
-    floor: float | None = None
-    ceiling: float | None = None
+    # The least and the most that an episode can return, or have of each named metric. None: as known of a stock task.
+    floor: float | dict[str, float] | None = None
+    ceiling: float | dict[str, float] | None = None
 
     def __post_init__(self) -> None:
-        finite = not isinstance(self.min_return, float) or math.isfinite(self.min_return)
-        require(finite, "gate.min_return", "a finite number or solved", self.min_return)
-        share = self.min_success is None or 0 <= self.min_success <= 1
-        require(share, "gate.min_success", "a share from 0 to 1, such as 0.9", self.min_success)
-        for name in ("max_drop", "ci_width"):
-            value = getattr(self, name)
-            valid = _PERCENTAGE.fullmatch(value) if isinstance(value, str) else value is None or 0 <= value < math.inf
-            require(valid, f"gate.{name}", "a number from 0 up, or a percentage such as 5%", value)
-        for name, end in (("gate.floor", self.floor), ("gate.ceiling", self.ceiling)):
-            require(end is None or math.isfinite(end), name, "a finite number", end)
-        is_range = self.floor is None or self.ceiling is None or self.floor < self.ceiling
-        require(is_range, "gate.ceiling", f"above gate.floor ({self.floor})", self.ceiling)
+        amounts = [("gate.ci_width", self.ci_width)] * (self.ci_width is not None)
+        for setting, metric, _, level, against_baseline, _ in self.bars():
+            if against_baseline:
+                amounts.append((setting, level))
+            elif metric == "success":
+                require(0 <= float(level) <= 1, setting, "a share from 0 to 1, such as 0.9", level)
+            elif level != "solved":
+                rule = "a finite number" + " or solved" * (setting == "gate.min_return")
+                require(math.isfinite(float(level)), setting, rule, level)
+        for setting, amount in amounts:
+            valid = _PERCENTAGE.fullmatch(amount) if isinstance(amount, str) else 0 <= (amount or 0) < math.inf
+            require(valid, setting, "a number from 0 up, or a percentage such as 5%", amount)
+        floors, ceilings = self.ends("floor"), self.ends("ceiling")
+        for metric in floors | ceilings:
+            floor, ceiling = floors.get(metric, -sys.float_info.max), ceilings.get(metric, sys.float_info.max)
+            require(math.isfinite(floor), "gate.floor", "a finite number", floor)
+            require(floor < ceiling < math.inf, "gate.ceiling", "a finite number above gate.floor", ceiling)
         require(self.min_episodes >= 2, "gate.min_episodes", "at least 2", self.min_episodes)
         rule = f"from gate.min_episodes ({self.min_episodes:,}) to {MAX_EPISODES:,}"
         require(self.min_episodes <= self.max_episodes <= MAX_EPISODES, "gate.max_episodes", rule, self.max_episodes)
@@ -75,11 +92,20 @@ class GateSettings:
     def bars(self) -> list[Bar]:
         """All that a run must clear."""
         known = [("min_return", "return", False), ("min_success", "success", False), ("max_drop", "return", True)]
-        return [
+        bars = [
             Bar(f"gate.{name}", metric, 1, level, against_baseline)
             for name, metric, against_baseline in known
             if (level := getattr(self, name)) is not None
         ]
+        for name, direction in _BY_METRIC.items():
+            for metric, level in getattr(self, name).items():
+                bars.append(Bar(f"gate.{name}.{metric}", metric, direction, level, name.startswith("max_")))
+        return bars + [Bar("gate.never", metric, -1, 0, in_every_episode=True) for metric in dict.fromkeys(self.never)]
+
+    def ends(self, name: str) -> dict[str, float]:
+        """The "floor" or the "ceiling" of each metric that has been given one."""
+        given = getattr(self, name)
+        return given if isinstance(given, dict) else {} if given is None else {"return": given}
 
     @property
     def has_bar(self) -> bool:
@@ -103,6 +129,6 @@ def no_bar(given: list[str]) -> Notice:
     )
 
 
-def in_return_units(amount: float | str, mean: float) -> float:
-    """An amount of return as a number; a percentage is taken of ``mean``'s absolute value."""
+def as_number(amount: float | str, mean: float) -> float:
+    """An amount in its metric's units; a percentage is taken of ``mean``'s absolute value."""
     return abs(mean) * float(amount.removesuffix("%")) / 100 if isinstance(amount, str) else amount

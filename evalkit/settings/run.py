@@ -1,17 +1,19 @@
 """The settings of one run."""
 
 import re
-from dataclasses import dataclass, field
-from typing import Annotated, Literal
+from dataclasses import dataclass, field, replace
+from typing import Annotated, Any, Literal
 
 from evalkit.settings.env import EnvSettings
 from evalkit.settings.evaluator import EvaluatorSettings
 from evalkit.settings.executor import ExecutorSettings
 from evalkit.settings.gate import MAX_EPISODES, GateSettings
 from evalkit.settings.marks import Mark
+from evalkit.settings.metrics import Ranking, in_short, read_metric, require_measured
 from evalkit.settings.parsing import require
 from evalkit.settings.policy import PolicySettings
 from evalkit.settings.record import RecordSettings
+from evalkit.settings.starts import read_starts
 from evalkit.settings.suite import SuiteSettings
 
 DEFAULT_EPISODES = 100
@@ -42,7 +44,13 @@ class RunSettings:
     evaluator: Annotated[EvaluatorSettings, Mark.VERDICT] = field(default_factory=EvaluatorSettings)
     executor: Annotated[ExecutorSettings, Mark.NO_NUMBER] = field(default_factory=ExecutorSettings)
     suite: Annotated[SuiteSettings, Mark.NO_NUMBER] = field(default_factory=SuiteSettings)
-    # How many episodes. None: as many as env_seeds or a baseline result has, or else DEFAULT_EPISODES.
+    # Named variants of env.*, or a YAML file of them: {winter: {options: {...}, kwargs: {...}}}. Each is a job.
+    scenarios: Annotated[str | dict[str, Any] | None, Mark.NO_NUMBER | Mark.PATH] = None
+    # What to measure besides return, success and length: a reducer for each info entry, or the fields of a Metric.
+    metrics: Annotated[dict[str, Any], Mark.RECORD | Mark.CODE] = field(default_factory=dict)
+    # The metric by which one policy, checkpoint or episode is better than another. With a leading -, lower is better.
+    rank_by: Annotated[str, Mark.VERDICT] = "return"
+    # How many episodes. None: as many as env_seeds, a baseline result or env.starts has, or else DEFAULT_EPISODES.
     episodes: Annotated[int | Literal["auto"] | None, Mark.VERDICT] = None
     # Episode i resets with (seed * 1_000_000 + i) mod 2**31. None: a baseline result's seeds, or else 0.
     seed: Annotated[int | None, Mark.VERDICT] = None
@@ -55,7 +63,7 @@ class RunSettings:
     workers: Annotated[int | Literal["auto"], Mark.NO_NUMBER] = "auto"
     # Fail the run when one reset or step takes longer than this.
     timeout_s: Annotated[float | None, Mark.NO_NUMBER] = None
-    # A checkpoint or result that gate.max_drop compares with. It takes the policy.* settings, and is then a group.
+    # A checkpoint or result that the gate compares with. It takes the policy.* settings, and is then a group.
     baseline: Annotated[str | PolicySettings | None, Mark.VERDICT | Mark.PATH] = None
     gate: Annotated[GateSettings, Mark.VERDICT] = field(default_factory=GateSettings)
     record: Annotated[RecordSettings, Mark.NO_NUMBER] = field(default_factory=RecordSettings)
@@ -75,8 +83,15 @@ class RunSettings:
             require(not isinstance(count, int) or 1 <= count <= most, name, f"from 1 to {most:,}, or auto", count)
         require(self.seed is None or 0 <= self.seed < SEED_LIMIT, "seed", "from 0 to 2**31 - 1", self.seed)
         require(self.timeout_s is None or self.timeout_s > 0, "timeout_s", "above 0", self.timeout_s)
-        needed = "a checkpoint or result for gate.max_drop to compare with"
-        require(self.gate.max_drop is None or self.baseline, "baseline", needed, self.baseline)
+        self._settle_metrics()
+        for bar in self.gate.bars():
+            require_measured(bar.metric, bar.setting, self.metrics)
+            needed = f"a checkpoint or result for {bar.setting} to compare with"
+            require(not bar.against_baseline or self.baseline, "baseline", needed, self.baseline)
+        for name in ("floor", "ceiling"):
+            for metric in self.gate.ends(name):
+                require_measured(metric, f"gate.{name}", self.metrics)
+        require_measured(self.ranking.metric, "rank_by", self.metrics)
         gated = self.gate.has_bar or self.baseline is not None or self.episodes == "auto"
         rule = "one that takes gates, a baseline and episodes=auto, such as reward"
         require(self.evaluator.takes_gates or not gated, "evaluator", rule, self.evaluator.name)
@@ -87,6 +102,32 @@ class RunSettings:
     def baseline_policy(self) -> PolicySettings:
         """The ``baseline.*`` settings. Their path is None if there is no baseline."""
         return self.baseline if isinstance(self.baseline, PolicySettings) else PolicySettings(self.baseline)
+
+    @property
+    def ranking(self) -> Ranking:
+        return Ranking.of(self.rank_by)
+
+    @property
+    def planned_episodes(self) -> int:
+        """How many are played, or under episodes=auto may be, unless a baseline result says otherwise."""
+        if self.episodes == "auto":
+            return self.gate.max_episodes
+        by_default = len(read_starts(self.env.starts)) if self.env.starts else DEFAULT_EPISODES
+        return len(self.env_seeds or ()) or self.episodes or by_default
+
+    @property
+    def has_live_metrics(self) -> bool:
+        return any(isinstance(metric, dict) and callable(metric.get("fn")) for metric in self.metrics.values())
+
+    def _settle_metrics(self) -> None:
+        """``metrics.success`` is another way to say ``env.success_rule`` and ``env.success_key``."""
+        metrics = dict(self.metrics)
+        if "success" in metrics:
+            own = read_metric("success", given := metrics.pop("success"))
+            require(own.reduce in ("last", "any") and own.key, "metrics.success", "last or any, of an entry", given)
+            key = self.env.success_key if isinstance(given, str) else own.key
+            object.__setattr__(self, "env", replace(self.env, success_rule=own.reduce, success_key=key))  # type: ignore[arg-type]
+        object.__setattr__(self, "metrics", in_short(metrics))
 
     def _check_env_seeds(self, seeds: list[int]) -> None:
         require(1 <= len(seeds) <= MAX_EPISODES, "the number of env_seeds", f"from 1 to {MAX_EPISODES:,}", len(seeds))

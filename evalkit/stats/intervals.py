@@ -114,6 +114,17 @@ def rate(hits: int, trials: int, confidence: float = CONFIDENCE) -> Estimate:
     return Estimate(hits / trials, float(low), float(high))
 
 
+def paired_rates(gains: int, losses: int, pairs: int, confidence: float = CONFIDENCE) -> Estimate:
+    """The change in a proportion, from the pairs that went from 0 to 1 and those that went the other way.
+
+    Bonett and Price's interval (2012) adds one pair of each kind, so it has a width even if none differed.
+    """
+    up, down = (gains + 1) / (pairs + 2), (losses + 1) / (pairs + 2)
+    reach = float(special.ndtri((1 + confidence) / 2)) * math.sqrt((up + down - (up - down) ** 2) / (pairs + 2))
+    value = (gains - losses) / pairs
+    return Estimate(value, min(value, up - down - reach), max(value, up - down + reach)).within(-1, 1)
+
+
 def skewness(values: np.ndarray) -> float:
     """The third standardised moment; 0 when there is no spread."""
     return _sample_mean(values).skew * math.sqrt(len(values)) if len(values) > 1 else 0.0

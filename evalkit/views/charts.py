@@ -54,19 +54,19 @@ def histogram(title: str, caption: str, x_label: str, values: np.ndarray, marks:
     return Figure(title, caption, draw)
 
 
-def boxes(title: str, caption: str, y_label: str, returns: Sequence[tuple[str, np.ndarray]]) -> Figure:
-    """A box for each named sample of returns."""
+def boxes(title: str, caption: str, labels: tuple[str, str], samples: Sequence[tuple[str, np.ndarray]]) -> Figure:
+    """A box for each named sample. ``labels`` are those of the x and the y axis."""
 
     def draw(axes: "Axes") -> None:
-        for row, (_, values) in enumerate(returns):
+        for row, (_, values) in enumerate(samples):
             lowest, first, median, third, highest = np.quantile(values, [0, 0.25, 0.5, 0.75, 1])
             axes.plot([lowest, highest], [row, row], color=COLOURS[0], lw=1, marker="|")
             axes.barh(row, third - first, 0.55, first, color=COLOURS[4], zorder=2)
             axes.plot([median, median], [row - 0.28, row + 0.28], color=INK, lw=1.5, zorder=3)
         axes.use_sticky_edges = False
-        _label_rows(axes, [name for name, _ in returns], "Return", y_label)
+        _label_rows(axes, [name for name, _ in samples], *labels)
 
-    return Figure(title, caption, draw, _height_in(len(returns)))
+    return Figure(title, caption, draw, _height_in(len(samples)))
 
 
 def intervals(

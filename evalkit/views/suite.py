@@ -6,6 +6,7 @@ from evalkit._util.wording import counted
 from evalkit.core.blocks import Block, Finding, Heading, Only, Table
 from evalkit.results.numbers import Data, cells, decimals
 from evalkit.views import charts
+from evalkit.views.metrics import UNKNOWN, with_other_metrics
 
 _PLACES = 3
 _AGGREGATES = {"iqm": "Interquartile mean", "mean": "Mean", "optimality_gap": "Optimality gap"}
@@ -34,7 +35,9 @@ def _agent(agent: Data, folded: bool) -> Iterator[Block]:
     yield Heading(f"{agent['name']} on {agent['suite'] or 'the suite'}", sample, folded)
     places = decimals(task["return"]["value"] for task in tasks)
     rows = [[t["env"], str(t["runs"]), *cells(t["return"], places), *cells(t["score"], _PLACES)] for t in tasks]
-    yield Table(["Task", "Runs", "Mean return", "95% interval", "Score", "95% interval"], rows, sortable=True)
+    table = Table(["Task", "Runs", "Mean return", "95% interval", "Score", "95% interval"], rows, sortable=True)
+    points = [{"mean": None, "metrics": {n: UNKNOWN | m for n, m in t.get("metrics", {}).items()}} for t in tasks]
+    yield with_other_metrics(table, points, ("return", "length"))
     if agent["aggregates"]:
         rows = [[label, *cells(agent["aggregates"][key], _PLACES)] for key, label in _AGGREGATES.items()]
         yield Table(["Across tasks", "Score", "95% interval"], rows)

@@ -13,7 +13,7 @@ from evalkit.jobs.evaluator import Findings, Job, Workspace
 from evalkit.results.compare.comparison import compare_with_best
 from evalkit.results.compare.scores import Scores
 from evalkit.results.files import load_result
-from evalkit.results.sweep import Row
+from evalkit.results.sweep import MEANS, Row
 from evalkit.rollout.plan import Plan
 from evalkit.settings.run import SEED_LIMIT
 
@@ -23,7 +23,7 @@ def run(jobs: list[Job], workspace: Workspace) -> Findings:
     rows, runs, warnings = score_runs(jobs, workspace)
     # The later checkpoint wins a tie, as it does during training.
     winners = [
-        max(reversed(run.checkpoints), key=lambda each: (each.mean, each.row["step"] is not None)) for run in runs
+        max(reversed(run.checkpoints), key=lambda each: (each.merit, each.row["step"] is not None)) for run in runs
     ]
     fresh_jobs = [_on_fresh_seeds(winner) for winner in winners]
     fresh_rows = workspace.run(fresh_jobs)
@@ -57,8 +57,7 @@ def _held_out(winner: Scored, fresh: Row, out: Path) -> dict[str, Any] | None:
     first, second = (load_result(out / row["folder"]).policy for row in (winner.row, fresh))
     if (first["sha256"], first["side_files"]) != (second["sha256"], second["side_files"]):
         return None
-    numbers = {key: fresh[key] for key in ("folder", "mean", "ci_low", "ci_high")}
-    return {"seed": fresh["settings"]["held_out_seed"], **numbers}
+    return {"seed": fresh["settings"]["held_out_seed"], "folder": fresh["folder"], **{key: fresh[key] for key in MEANS}}
 
 
 def _with_ties(run: TrainingRun, winner: Scored, out: Path) -> dict[str, Any]:
@@ -68,6 +67,7 @@ def _with_ties(run: TrainingRun, winner: Scored, out: Path) -> dict[str, Any]:
     best, described = scores(winner), run.describe()
     for checkpoint, point in zip(run.checkpoints, described["points"], strict=True):
         point["tied_with_best"] = (
-            checkpoint is winner or compare_with_best(best, scores(checkpoint), len(run.checkpoints)).verdict != "worse"
+            checkpoint is winner
+            or compare_with_best(best, scores(checkpoint), len(run.checkpoints), run.ranking).verdict != "worse"
         )
     return described

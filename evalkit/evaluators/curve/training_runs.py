@@ -17,9 +17,11 @@ from evalkit.execution.load import load
 from evalkit.execution.spec import RunSpec
 from evalkit.jobs.evaluator import Job, Workspace
 from evalkit.jobs.step_names import places
+from evalkit.results.compare.scenarios import scenario_names
 from evalkit.results.files import load_result
 from evalkit.results.own_files import RESULT_FILE
-from evalkit.results.sweep import Row, row_name
+from evalkit.results.sweep import MEANS, Row, row_name
+from evalkit.settings.metrics import Ranking
 
 Version = tuple[int, int] | None
 """A file's size and time of change; None if there is no such file."""
@@ -38,13 +40,13 @@ class Scored:
         return _version(self.job) != self.version
 
     @property
-    def mean(self) -> float:
-        assert self.row["mean"] is not None
-        return self.row["mean"]
+    def merit(self) -> float:
+        return self.job.settings.ranking.merit(self.row)
 
     def point(self) -> dict[str, Any]:
         """The checkpoint as a point of a learning curve."""
-        return {key: self.row[key] for key in ("step", "policy_path", "folder", "mean", "ci_low", "ci_high")}
+        row = self.row
+        return {key: row[key] for key in ("step", "policy_path", "folder")} | {key: row[key] for key in MEANS}
 
 
 @dataclass(frozen=True)
@@ -52,7 +54,12 @@ class TrainingRun:
     """One run's checkpoints under one setting, by ascending step. Those with no known step come last."""
 
     name: str
+    scenario: str
     checkpoints: list[Scored]
+
+    @property
+    def ranking(self) -> Ranking:
+        return self.checkpoints[0].job.settings.ranking
 
     @property
     def settings(self) -> Any:
@@ -63,7 +70,8 @@ class TrainingRun:
         """What every study's details say of a run."""
         first = self.checkpoints[0].row
         points = [checkpoint.point() for checkpoint in self.checkpoints]
-        return {"name": self.name, "env_id": first["env_id"], "episodes": first["episodes"], "points": points}
+        where = {"env_id": first["env_id"], "scenario": self.scenario, "episodes": first["episodes"]}
+        return {"name": self.name, **where, "rank_by": self.checkpoints[0].job.settings.rank_by, "points": points}
 
 
 def score_runs(jobs: Sequence[Job], workspace: Workspace) -> tuple[list[Row], list[TrainingRun], list[str]]:
@@ -113,7 +121,7 @@ def _version(job: Job) -> Version:
 
 def _runs(checkpoints: list[Scored], warnings: list[str]) -> list[TrainingRun]:
     place = places(list(dict.fromkeys(_path(each.job) for each in checkpoints)))
-    groups = defaultdict(list)
+    groups, scenarios = defaultdict(list), scenario_names([each.row for each in checkpoints])
     for each in checkpoints:
         if each.row["status"] == "complete":
             settings = each.job.swept | {"policy": place[_path(each.job)].run}
@@ -121,7 +129,8 @@ def _runs(checkpoints: list[Scored], warnings: list[str]) -> list[TrainingRun]:
     runs = []
     for (name, _), members in groups.items():
         _settle_steps([(each.row, place[_path(each.job)].step) for each in members], warnings)
-        runs.append(TrainingRun(name, sorted(members, key=lambda s: (s.row["step"] is None, s.row["step"] or 0))))
+        members.sort(key=lambda each: (each.row["step"] is None, each.row["step"] or 0))
+        runs.append(TrainingRun(name, scenarios[members[0].row["folder"]], members))
     return runs
 
 

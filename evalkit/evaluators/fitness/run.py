@@ -18,7 +18,7 @@ from evalkit.results.result import Result
 from evalkit.results.sweep import Row, load_sweep, result_row
 from evalkit.settings.run import RunSettings
 
-_UNUSED_SETTINGS = ("episodes", "env_seeds", "timeout_s", "record", "executor", "suite")
+_UNUSED_SETTINGS = ("episodes", "env_seeds", "timeout_s", "record", "executor", "suite", "metrics", "rank_by")
 
 
 def run(jobs: Sequence[Job], workspace: Workspace) -> Findings:

@@ -4,7 +4,7 @@ import hashlib
 import json
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -15,17 +15,19 @@ import numpy as np
 from evalkit._util.errors import EvalkitError, InputError
 from evalkit._util.files import expanded, plain
 from evalkit.checkpoints.formats.known import known_format
+from evalkit.core.episodes import Episodes
 from evalkit.execution.evaluation import Evaluation
 from evalkit.execution.spec import RunSpec
 from evalkit.execution.ways import LIVE_CARRIES_STATE
 from evalkit.results.compare.comparison import require_comparable
-from evalkit.results.compare.scores import Scores
+from evalkit.results.compare.scores import Scores, code_behind, stand_alone
 from evalkit.results.files import load_result
 from evalkit.results.gates.checks import require_pairs
 from evalkit.results.own_files import RESULT_FILE
 from evalkit.results.result import Result
 from evalkit.rollout.plan import Plan
 from evalkit.settings.gate import GateSettings
+from evalkit.settings.metrics import BUILT_IN
 from evalkit.settings.policy import PolicySettings
 from evalkit.settings.run import SEED_LIMIT
 
@@ -56,10 +58,11 @@ class Baseline(ABC):
         """Refuse whatever is known to be wrong before these episodes are played."""
         settings, gate = self._candidate.settings, self._candidate.settings.gate
         baseline = self._foreseen(first_look)
-        candidate = _unplayed("this run", first_look, self._candidate.provenance["env"])
-        require_comparable(baseline, candidate)
-        if any(bar.against_baseline for bar in gate.bars()):
-            count = len(require_pairs(baseline, candidate).env_seed)
+        candidate = _unplayed(self._candidate, "this run", first_look)
+        require_comparable(baseline.by(settings.ranking.metric), candidate.by(settings.ranking.metric))
+        for bar in (bar for bar in gate.bars() if bar.against_baseline):
+            theirs, ours = (side.by(bar.metric, bar.setting) for side in (baseline, candidate))
+            count = len(require_pairs(theirs, ours, bar.setting).env_seed)
             if settings.episodes == "auto" and count < gate.min_episodes:
                 raise InputError(
                     f"episodes=auto needs gate.min_episodes={gate.min_episodes} paired episodes, and {self._name} "
@@ -139,14 +142,13 @@ class _Checkpoint(Baseline):
         own = replace(settings, env=env, policy=policy, baseline=None, gate=GateSettings())
         with self._blamed():
             self._evaluation = candidate.variant("baseline", RunSpec(own, candidate.spec.baseline, candidate.spec.env))
+        self._evaluation.expect_metrics()
         self._actions: dict[str, Any] | None = None
         self._shares_wrappers = bool(policy.wrappers) and settings.baseline_policy.wrappers is None
 
     def scores(self, plan: Plan) -> Scores:
-        if (
-            LIVE_CARRIES_STATE in self._candidate.provenance["warnings"]
-            and self._candidate.settings.gate.max_drop is not None
-        ):
+        is_judged = any(bar.against_baseline for bar in self._candidate.settings.gate.bars())
+        if is_judged and LIVE_CARRIES_STATE in self._candidate.provenance["warnings"]:
             raise InputError(
                 "the environment does not play a seed the same way twice, and the baseline would get it as the policy "
                 "left it",
@@ -165,7 +167,7 @@ class _Checkpoint(Baseline):
             )
             if is_other_kind and provenance["env"]["wrappers"] and self._evaluation.cached("wrapped", self._is_wrapped):
                 warnings.append(THROUGH_WRAPPERS)
-        return replace(Scores.of_episodes(self._name, episodes, provenance["env"]), warnings=warnings)
+        return replace(scores_of(self._evaluation, self._name, episodes), warnings=warnings)
 
     def _is_wrapped(self) -> bool:
         from evalkit.rollout.isolation import isolated
@@ -178,7 +180,7 @@ class _Checkpoint(Baseline):
 
     def _foreseen(self, plan: Plan) -> Scores:
         with self._blamed():
-            return _unplayed(self._name, plan, self._evaluation.provenance["env"])
+            return _unplayed(self._evaluation, self._name, plan)
 
     def _watch(self, plan: Plan) -> dict[str, Any] | None:
         from evalkit.evaluators.reward.action_differences import action_differences
@@ -196,8 +198,20 @@ class _Checkpoint(Baseline):
             raise
 
 
-def _unplayed(name: str, plan: Plan, env: Mapping[str, Any]) -> Scores:
-    return Scores(name, np.zeros(len(plan)), env, plan.env_seed)
+def scores_of(evaluation: Evaluation, name: str, episodes: Episodes) -> Scores:
+    provenance = evaluation.provenance
+    code, is_named = code_behind(provenance["versions"], provenance.get("sources", {})), evaluation.spec.env is None
+    known = {
+        "code": code,
+        "config": evaluation.config,
+        "stands_alone": is_named and stand_alone(provenance["warnings"]),
+    }
+    return Scores.of_episodes(name, episodes, provenance["env"], **known)
+
+
+def _unplayed(evaluation: Evaluation, name: str, plan: Plan) -> Scores:
+    blank = dict.fromkeys([*BUILT_IN, *evaluation.settings.metrics], np.zeros(len(plan)))
+    return Scores(name, blank, evaluation.provenance["env"], plan.env_seed, config=evaluation.config)
 
 
 def _policy_settings(candidate: PolicySettings, given: PolicySettings) -> PolicySettings:

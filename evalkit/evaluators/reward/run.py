@@ -1,14 +1,12 @@
-"""How much return does the policy get, and is that enough?"""
+"""How well does the policy do, and is that enough?"""
 
-from dataclasses import replace
 from typing import Any
 
 from evalkit._util.errors import Notice
-from evalkit.evaluators.reward.baseline import open_baseline
+from evalkit.evaluators.reward.baseline import open_baseline, scores_of
 from evalkit.execution.evaluation import Evaluation
-from evalkit.results.compare.comparison import compare
-from evalkit.results.compare.scores import Scores, code_behind
-from evalkit.results.gates.checks import judge, require_judgeable, run_checks
+from evalkit.results.compare.comparison import compare_all
+from evalkit.results.gates.checks import guaranteed_bars, judge, run_checks
 from evalkit.results.gates.sequential import StoppingRule
 from evalkit.results.result import Result
 
@@ -16,31 +14,31 @@ from evalkit.results.result import Result
 def run(evaluation: Evaluation) -> Result:
     """Play the planned episodes, in rounds under ``episodes=auto``, and judge them by the gate and the baseline."""
     settings, gate = evaluation.settings, evaluation.settings.gate
-    baseline = open_baseline(evaluation)
-    is_auto = settings.episodes == "auto"
-    plan = evaluation.plan(gate.max_episodes if is_auto else None)
-    plan, env = baseline.adjust(plan) if baseline else plan, evaluation.provenance["env"]
-    require_judgeable(gate, env)
-    rule = StoppingRule.sequential(gate, env, len(plan)) if is_auto else StoppingRule(gate, [len(plan)])
+    baseline, is_auto = open_baseline(evaluation), settings.episodes == "auto"
+    plan, env = baseline.adjust(evaluation.plan()) if baseline else evaluation.plan(), evaluation.provenance["env"]
+    is_guaranteed = guaranteed_bars(gate, evaluation.config, env, is_auto) > 0
+    starts = env["starts"]["rows"] if "starts" in env else 1
+    rule = (
+        StoppingRule.sequential(gate, len(plan), is_guaranteed, starts) if is_auto else StoppingRule(gate, [len(plan)])
+    )
     if baseline:
         baseline.require_usable(plan.select(slice(rule.looks[0])))
 
     for count in rule.looks:
         so_far = plan.select(slice(count))
         episodes = evaluation.play(so_far)
-        reference = baseline.scores(so_far) if baseline else None
-        checks = run_checks(gate, episodes, env, reference, len(rule.looks) if is_auto else None)
-        if reason := rule.reason_to_stop(episodes, checks):
+        own, reference = scores_of(evaluation, "this run", episodes), baseline.scores(so_far) if baseline else None
+        checks = run_checks(gate, own, reference, looks=len(rule.looks) if is_auto else None)
+        if reason := rule.reason_to_stop(own.by(settings.ranking.metric).values, checks):
             break
 
     details: dict[str, Any] = {}
     warnings = gate.warnings(is_auto)
     if baseline and reference:
-        code = code_behind(evaluation.provenance["versions"], evaluation.provenance.get("sources", {}))
-        own = replace(Scores.of_episodes("This policy", episodes, env), code=code)
-        comparison = compare(reference, own, rule.confidence)
-        details["baseline"] = comparison.as_dict() | baseline.details()
-        texts = comparison.warnings + [f"Baseline: {warning}" for warning in reference.warnings]
+        own = scores_of(evaluation, "This policy", episodes)
+        comparison, doubts = compare_all(reference, own, rule.confidence, settings.ranking)
+        details["baseline"] = comparison | baseline.details()
+        texts = doubts + [f"Baseline: {warning}" for warning in reference.warnings]
         warnings += [Notice("baseline", text) for text in texts]
     if is_auto and reason:
         details["auto"] = rule.account(reason, len(episodes))

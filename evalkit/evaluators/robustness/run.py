@@ -10,12 +10,15 @@ from evalkit.evaluators.robustness.settings import DEFAULT_FACTORS, DEFAULT_LEVE
 from evalkit.execution.load import load
 from evalkit.execution.spec import RunSpec
 from evalkit.jobs.evaluator import Findings, Job, Workspace
+from evalkit.results.compare.comparison import Pairs, mean_change
+from evalkit.results.compare.scores import Scores
 from evalkit.results.files import load_result
 from evalkit.results.result import Result
-from evalkit.results.sweep import Row, row_name
+from evalkit.results.sweep import MEANS, Row, row_name
 from evalkit.settings.env import PerturbSettings
+from evalkit.settings.metrics import Ranking
 from evalkit.settings.parsing import nested, parse
-from evalkit.stats import intervals
+from evalkit.stats.intervals import CONFIDENCE
 
 Levels = Mapping[str, Sequence[float]]
 """For each setting under ``env.perturb``, its levels in ascending order, the one that changes nothing among them."""
@@ -93,12 +96,12 @@ def _at_level(job: Job, name: str, level: float) -> Job:
 
 def _policy(job: Job, row: Row, played: Mapping[str, Mapping[float, Row]], out: Path) -> dict[str, Any]:
     clean = load_result(out / row["folder"])
-    threshold = _settings(job).reward_threshold
-    threshold = clean.env["reward_threshold"] if threshold is None else threshold
+    threshold, ranking = _settings(job).reward_threshold, job.settings.ranking
+    threshold = clean.env["reward_threshold"] if threshold is None and ranking == Ranking() else threshold
     curves = []
     for name, rows in played.items():
         points = [_point(level, each, clean, out) for level, each in rows.items() if each["status"] == "complete"]
-        below = [point["level"] for point in points if threshold is not None and point["mean"] < threshold]
+        below = [point["level"] for point in points if threshold is not None and not ranking.reaches(point, threshold)]
         # Physics can be pushed both ways, and each way has its own first failure.
         nominal = _nominal(name)
         firsts = {
@@ -111,17 +114,20 @@ def _policy(job: Job, row: Row, played: Mapping[str, Mapping[float, Row]], out: 
         "name": row_name(row | {"settings": {"policy": row["policy_path"]} | job.swept}),
         "env_id": row["env_id"],
         "reward_threshold": threshold,
-        "unperturbed": {key: row[key] for key in ("folder", "episodes", "mean", "ci_low", "ci_high")},
+        "rank_by": job.settings.rank_by,
+        "unperturbed": {"folder": row["folder"], "episodes": row["episodes"], **{key: row[key] for key in MEANS}},
         "curves": curves,
     }
 
 
 def _point(level: float, row: Row, clean: Result, out: Path) -> dict[str, Any]:
     # Both hold the same seeds in the same order, so their episodes pair up as they stand.
-    drop = intervals.mean(clean.episodes.returns - load_result(out / row["folder"]).episodes.returns)
+    pairs = Pairs(clean.episodes.env_seed, load_result(out / row["folder"]).merits(), clean.merits())
+    drop = mean_change(pairs, Scores.of_result("", clean).by(clean.ranking.metric).is_rate, CONFIDENCE)
     return {
         "level": level,
-        **{key: row[key] for key in ("folder", "mean", "ci_low", "ci_high")},
+        "folder": row["folder"],
+        **{key: row[key] for key in MEANS},
         "drop": drop.value,
         "drop_ci_low": drop.low,
         "drop_ci_high": drop.high,

@@ -8,9 +8,9 @@ from evalkit.jobs.evaluator import Findings, Job, Workspace
 
 
 def run(jobs: list[Job], workspace: Workspace) -> Findings:
-    """Score every checkpoint, and find each run's first whose mean return reaches the threshold."""
+    """Score every checkpoint, and find each run's first whose mean reaches the threshold."""
     rows, runs, warnings = score_runs(jobs, workspace)
-    firsts = [_first(run, "mean") for run in runs]
+    firsts = [_first(run) for run in runs]
     to_keep = [first.row for run, first in zip(runs, firsts, strict=True) if first and run.settings.keep_best]
     copies, keep_warnings = keep(to_keep, workspace.out) if to_keep else ({}, [])
     described = [
@@ -18,8 +18,8 @@ def run(jobs: list[Job], workspace: Workspace) -> Findings:
         | {
             "reward_threshold": run.settings.reward_threshold,
             "step": _step(first),
-            "step_low": _step(_first(run, "ci_high")),
-            "step_high": _step(_first(run, "ci_low")),
+            "step_low": _step(_first(run, 1)),
+            "step_high": _step(_first(run, -1)),
             "first": first and first.point() | {"kept": copies.get(first.row["folder"])},
         }
         for run, first in zip(runs, firsts, strict=True)
@@ -30,21 +30,18 @@ def run(jobs: list[Job], workspace: Workspace) -> Findings:
     return Findings(rows, {"runs": described}, warnings + keep_warnings)
 
 
-def _first(run: TrainingRun, statistic: str) -> Scored | None:
-    """The earliest checkpoint with a known step whose ``statistic`` reaches the threshold."""
-    for checkpoint in run.checkpoints:
-        point = checkpoint.point()
-        if None not in (point["step"], point[statistic]) and point[statistic] >= run.settings.reward_threshold:
-            return checkpoint
-    return None
+def _first(run: TrainingRun, end: int = 0) -> Scored | None:
+    """The earliest checkpoint with a known step that reaches the threshold. ``end`` is as for ``Ranking.reaches``."""
+    stepped = (each for each in run.checkpoints if each.row["step"] is not None)
+    return next((each for each in stepped if run.ranking.reaches(each.row, run.settings.reward_threshold, end)), None)
 
 
 def _step(checkpoint: Scored | None) -> int | None:
     return None if checkpoint is None else checkpoint.row["step"]
 
 
-def _contest(run: dict[str, Any]) -> tuple[str, float]:
-    return run["env_id"], run["reward_threshold"]
+def _contest(run: dict[str, Any]) -> tuple[str, str, float]:
+    return run["env_id"], run["scenario"], run["reward_threshold"]
 
 
 def _rank(run: dict[str, Any], runs: list[dict[str, Any]]) -> int | None:

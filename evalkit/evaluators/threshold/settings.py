@@ -13,7 +13,7 @@ class ThresholdSettings(CurveSettings):
     """How soon did the return reach a threshold? The best checkpoint is the first that does."""
 
     name: str = "threshold"
-    # The mean return to reach. Required.
+    # The mean return to reach, or the mean of what rank_by names. Required.
     reward_threshold: float | None = None
 
     def __post_init__(self) -> None:

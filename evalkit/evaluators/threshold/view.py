@@ -4,8 +4,10 @@ from collections.abc import Iterator
 from functools import partial
 
 from evalkit.core.blocks import Block, Closer
-from evalkit.evaluators.curve.view import all_curves, one_curve
-from evalkit.results.numbers import Data, mean_in_words, whole
+from evalkit.evaluators.curve.view import all_curves, one_curve, ranking_of
+from evalkit.results.numbers import Data, whole
+from evalkit.settings.metrics import subject_of
+from evalkit.views.metrics import in_words
 from evalkit.views.parts import OpenJob
 
 
@@ -22,18 +24,21 @@ def view(details: Data, open_job: OpenJob) -> Iterator[Block]:
 
 
 def _note(run: Data, point: Data) -> str:
-    return "reaches" if point["mean"] >= run["reward_threshold"] else ""
+    return "reaches" if ranking_of(run).reaches(point, run["reward_threshold"]) else ""
 
 
 def _findings(run: Data) -> Iterator[str]:
     first, threshold = run["first"], run["reward_threshold"]
-    highest = max(run["points"], key=lambda point: point["mean"])
+    ranking = ranking_of(run)
+    best, extreme = max(run["points"], key=ranking.merit), "highest" if ranking.sign > 0 else "lowest"
+    bar = f"{threshold:g}" if ranking.metric == "return" else f"a {subject_of(ranking.metric)} of {threshold:g}"
     if first:
-        scores = f"{first['policy_path']} scores {mean_in_words(first)}"
-        yield f"First reaches {threshold:g} at step {first['step']:,}: {scores}."
+        scores = f"{first['policy_path']} scores {in_words(first, ranking.metric)}"
+        yield f"First reaches {bar} at step {first['step']:,}: {scores}."
     else:
-        scope = " by a checkpoint with a known step" if highest["mean"] >= threshold else ""
-        yield f"{threshold:g} is not reached{scope}: the highest is {highest['policy_path']}, {mean_in_words(highest)}."
+        scope = " by a checkpoint with a known step" if ranking.reaches(best, threshold) else ""
+        closest = f"the {extreme} is {best['policy_path']}, {in_words(best, ranking.metric)}"
+        yield f"{bar[0].upper()}{bar[1:]} is not reached{scope}: {closest}."
     low, high = run["step_low"], run["step_high"]
     if low != high:
         surely = "no checkpoint clearly reaches it" if high is None else f"step {high:,} is the first that clearly does"

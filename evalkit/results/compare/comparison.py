@@ -1,9 +1,10 @@
-"""Differences in mean return, paired by seed wherever both sides provably played the same episodes."""
+"""Differences in a metric's mean, paired by seed wherever both sides provably played the same episodes."""
 
 import math
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from evalkit.metrics.summary import unseen_failures
 from evalkit.results.compare.scores import Scores
 from evalkit.results.result import env_conditions
 from evalkit.results.wording import what_would_settle, with_interval
+from evalkit.settings.metrics import Ranking, subject_of
 from evalkit.settings.parsing import dotted
 from evalkit.stats import intervals
 from evalkit.stats.intervals import CONFIDENCE, Estimate
@@ -40,7 +42,11 @@ class Pairs(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Comparison:
-    """A candidate's mean return less a baseline's. Without ``pairs``, ``unpaired_because`` says why."""
+    """A candidate's mean less a baseline's. Without ``pairs``, ``unpaired_because`` says why.
+
+    Attributes:
+        sign: 1 if higher is better, -1 if lower is, and 0 if nobody has said.
+    """
 
     baseline: Scores
     candidate: Scores
@@ -48,24 +54,26 @@ class Comparison:
     confidence: float
     pairs: Pairs | None
     unpaired_because: str | None
+    sign: int = 1
 
     @property
-    def verdict(self) -> Literal["better", "worse", "too close to call"]:
-        if self.difference.low > 0:
-            return "better"
-        return "worse" if self.difference.high < 0 else "too close to call"
+    def verdict(self) -> str:
+        """ "better" or "worse", or for want of a sign "higher" or "lower"; or else "too close to call"."""
+        words = {1: ("better", "worse"), -1: ("worse", "better"), 0: ("higher", "lower")}[self.sign]
+        return words[0] if self.difference.low > 0 else words[1] if self.difference.high < 0 else "too close to call"
 
     @property
     def size(self) -> int:
         """How many pairs the difference rests on, or how many values the smaller side has."""
-        return len(self.pairs.env_seed) if self.pairs else min(len(self.baseline.returns), len(self.candidate.returns))
+        return len(self.pairs.env_seed) if self.pairs else min(len(self.baseline.values), len(self.candidate.values))
 
     @property
     def sentence(self) -> str:
         """The finding in plain words."""
         baseline, candidate, level = self.baseline.name, self.candidate.name, self.baseline.level
         sample = f"over {counted(self.size, f'paired {level}')}" if self.pairs else "unpaired"
-        finding = f"the difference in mean return is {with_interval(self.difference, self.confidence)}, {sample}"
+        subject = subject_of(self.baseline.metric)
+        finding = f"the difference in {subject} is {with_interval(self.difference, self.confidence)}, {sample}"
         if math.isnan(self.difference.low):
             finding += f"; an interval needs two {level} on each side"
         elif self.difference.low == self.difference.high:
@@ -88,7 +96,7 @@ class Comparison:
             )
         if self.pairs is None:
             return [*warnings, f"{names} are compared unpaired: {self.unpaired_because}."]
-        if self.size < max(len(self.baseline.returns), len(self.candidate.returns)):
+        if self.size < max(len(self.baseline.values), len(self.candidate.values)):
             warnings.append(f"{names} are compared on the {self.size:,} seeds that they share, and on no others.")
         if self.baseline.first_obs_hash is None or self.candidate.first_obs_hash is None:
             warnings.append(f"{names} are paired by seed alone: there are no first observations to check.")
@@ -99,6 +107,7 @@ class Comparison:
         data = {
             "baseline": self.baseline.name,
             "candidate": self.candidate.name,
+            "metric": self.baseline.metric,
             "verdict": self.verdict,
             "sentence": self.sentence,
             "difference": self.difference.value,
@@ -112,7 +121,12 @@ class Comparison:
             "unpaired_because": self.unpaired_because,
         }
         return plain(
-            data | (_tally(self.pairs) if self.pairs else dict.fromkeys(("wins", "losses", "ties", "regressions")))
+            data
+            | (
+                _tally(self.pairs, self.sign)
+                if self.pairs
+                else dict.fromkeys(("wins", "losses", "ties", "regressions"))
+            )
         )
 
     def _size_to_settle(self) -> int | None:
@@ -120,7 +134,7 @@ class Comparison:
         return size_to_settle(self.difference, 0, self.size, self.confidence) if undecided else None
 
 
-def compare(baseline: Scores, candidate: Scores, confidence: float = CONFIDENCE) -> Comparison:
+def compare(baseline: Scores, candidate: Scores, confidence: float = CONFIDENCE, sign: int = 1) -> Comparison:
     """Compare two sides, paired if ``pair`` allows it and otherwise as independent samples.
 
     Raises:
@@ -131,17 +145,47 @@ def compare(baseline: Scores, candidate: Scores, confidence: float = CONFIDENCE)
         pairs = pair(baseline, candidate)
     except PairingError as error:
         skewed = baseline.level == "episodes"
-        difference = intervals.difference_of_means(candidate.returns, baseline.returns, confidence, skewed=skewed)
-        return Comparison(baseline, candidate, difference, confidence, None, error.message)
-    return Comparison(baseline, candidate, intervals.mean(pairs.differences, confidence), confidence, pairs, None)
+        difference = intervals.difference_of_means(candidate.values, baseline.values, confidence, skewed=skewed)
+        return Comparison(baseline, candidate, difference, confidence, None, error.message, sign)
+    change = mean_change(pairs, baseline.is_rate, confidence)
+    return Comparison(baseline, candidate, change, confidence, pairs, None, sign)
 
 
-def compare_with_best(best: Scores, other: Scores, ranked: int) -> Comparison:
-    """Compare one of ``ranked`` results with the one whose mean is highest. It is tied unless the verdict is "worse".
+def mean_change(pairs: Pairs, is_rate: bool, confidence: float) -> Estimate:
+    if is_rate:
+        gains, losses = (int((sign * pairs.differences > 0).sum()) for sign in (1, -1))
+        return intervals.paired_rates(gains, losses, len(pairs.env_seed), confidence)
+    return intervals.mean(pairs.differences, confidence)
+
+
+def compare_all(
+    baseline: Scores, candidate: Scores, confidence: float, ranking: Ranking
+) -> tuple[dict[str, Any], list[str]]:
+    """The comparison by what ranks as JSON data, with that of every shared metric under "metrics"; and warnings."""
+    main = compare(baseline.by(ranking.metric), candidate.by(ranking.metric), confidence, ranking.sign)
+    metrics, warnings = {}, main.warnings
+    for name in (name for name in candidate.measured if name in baseline.measured):
+        sides = baseline.by(name), candidate.by(name)
+        if unlike := _unlike_definitions(*sides):
+            warnings.append(f"{unlike}, so it is not compared.")
+            continue
+        sign = ranking.sign if name == ranking.metric else int(name in ("return", "success"))
+        each = compare(*sides, confidence, sign)
+        means = [side.values.mean() for side in sides] if each.pairs is None else np.mean(each.pairs[1:], axis=1)
+        data = each.as_dict()
+        metrics[name] = plain({"baseline_mean": means[0], "candidate_mean": means[1]}) | {
+            key: data[key] for key in ("difference", "ci_low", "ci_high", "verdict", "sentence")
+        }
+    return main.as_dict() | {"metrics": metrics}, warnings
+
+
+def compare_with_best(best: Scores, other: Scores, ranked: int, ranking: Ranking) -> Comparison:
+    """Compare one of ``ranked`` results with the one whose mean is best. It is tied unless the verdict is "worse".
 
     The best was picked from these very episodes, so any pair could have come up, and all are corrected for.
     """
-    return compare(best, other, intervals.corrected(math.comb(ranked, 2)))
+    confidence = intervals.corrected(math.comb(ranked, 2))
+    return compare(best.by(ranking.metric), other.by(ranking.metric), confidence, ranking.sign)
 
 
 def require_comparable(baseline: Scores, candidate: Scores) -> None:
@@ -157,6 +201,16 @@ def require_comparable(baseline: Scores, candidate: Scores) -> None:
             f"{baseline.name} holds {baseline.level}, but {candidate.name} holds {candidate.level}",
             "Compare episodes with episodes, or training runs with training runs.",
         )
+    if unlike := _unlike_definitions(baseline, candidate):
+        raise InputError(unlike, "Evaluate both with the same settings for it.")
+
+
+def _unlike_definitions(baseline: Scores, candidate: Scores) -> str:
+    ours, theirs = baseline.definition, candidate.definition
+    # A live function is written down with its address in memory, which says nothing.
+    if None in (ours, theirs) or len({re.sub(r" at 0x\w+", "", str(each)) for each in (ours, theirs)}) == 1:
+        return ""
+    return f"{baseline.name} measures {baseline.metric} by {ours}, and {candidate.name} by {theirs}"
 
 
 def pair(baseline: Scores, candidate: Scores) -> Pairs:
@@ -171,7 +225,7 @@ def pair(baseline: Scores, candidate: Scores) -> Pairs:
         raise PairingError(f"{(baseline if baseline.env_seed is None else candidate).name} has no episode seeds")
     seeds, ours, theirs = np.intersect1d(baseline.env_seed, candidate.env_seed, return_indices=True)
     # A few seeds in common by accident must not stand in for two large samples.
-    smaller = min(len(baseline.returns), len(candidate.returns))
+    smaller = min(len(baseline.values), len(candidate.values))
     if not len(seeds) or 2 * len(seeds) < smaller:
         raise PairingError(f"their seeds differ ({len(seeds):,} of {smaller:,} are shared)")
     if baseline.first_obs_hash is not None and candidate.first_obs_hash is not None:
@@ -181,14 +235,15 @@ def pair(baseline: Scores, candidate: Scores) -> Pairs:
                 f"the first observation differs for {len(differing):,} of {len(seeds):,} shared seeds (seed "
                 f"{differing[0]} is one), so the environment has changed or ignores its seed"
             )
-    return Pairs(seeds, baseline.returns[ours], candidate.returns[theirs])
+    return Pairs(seeds, baseline.values[ours], candidate.values[theirs])
 
 
 def env_differences(baseline: Mapping[str, Any], candidate: Mapping[str, Any]) -> str:
     """The env settings that both sides know and that differ, in words; "" when there are none."""
     # Only a backend whose seeds may name other episodes than Gymnasium's is stated. A table of scores states no limit.
     baseline, candidate = (
-        {"backend": "gymnasium", **env} if "time_limit" in env else env for env in (baseline, candidate)
+        {"backend": "gymnasium", "options": {}, "starts": {}, **env} if "time_limit" in env else env
+        for env in (baseline, candidate)
     )
     both = [name for name in env_conditions(baseline) if name in candidate]
     ours, theirs = (dotted({name: plain(env[name]) for name in both}, "env.") for env in (baseline, candidate))
@@ -199,8 +254,8 @@ def env_differences(baseline: Mapping[str, Any], candidate: Mapping[str, Any]) -
     )
 
 
-def _tally(pairs: Pairs) -> dict[str, Any]:
-    differences = pairs.differences
+def _tally(pairs: Pairs, sign: int) -> dict[str, Any]:
+    differences = pairs.differences * (sign or 1)
     return {
         "wins": (differences > 0).sum(),
         "losses": (differences < 0).sum(),

@@ -4,7 +4,7 @@ import csv
 import io
 import re
 import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice, pairwise, takewhile
 from pathlib import Path
@@ -13,7 +13,7 @@ import numpy as np
 
 from evalkit._util.errors import InputError, did_you_mean
 from evalkit._util.files import read_text
-from evalkit.core.episodes import LARGEST_VALUE
+from evalkit.core.episodes import COLUMNS, LARGEST_VALUE
 from evalkit.metrics.summary import return_warnings
 from evalkit.results.compare.scores import Scores
 from evalkit.results.files import PARTIAL_COLUMN, load_result
@@ -23,6 +23,7 @@ from evalkit.stats.across_runs import ENOUGH_RUNS
 _RETURN_COLUMN = re.compile(r"r|((episode|episodic|ep|eval|total)_)?(return|reward|score)s?")
 _SEED_COLUMNS = ("env_seed", "episode_seed", "seed")
 _RUN_COLUMNS = ("run", "run_id", "training_seed", "train_seed")
+_FLAGS = {"true": 1, "1": 1, "false": 0, "0": 0, "": 0}
 _ENV_COLUMNS = ("env", "env_id", "environment", "task", "game")
 _SUMMARY_LABEL = re.compile(r"(grand )?totals?|sum|mean|average|avg|median|std|stdev|min|max|count", re.IGNORECASE)
 # Stable-Baselines3's Monitor starts its file with a line of JSON, whose quotes a spreadsheet doubles.
@@ -52,9 +53,10 @@ class _Table:
         return [cells[position] if position < len(cells) else "" for _, cells in self.rows]
 
 
-def read_score_csv(path: Path, name: str, column: str | None = None) -> Scores:
+def read_score_csv(path: Path, name: str, column: str | None = None, wanted: Collection[str] = ()) -> Scores:
     """The returns in a table with a row for each episode, from ``column`` or else the one that is named like returns.
 
+    Length and success are read too, as are the ``wanted`` metrics and all those of evalkit's own table.
     A run column, or a seed that repeats, marks training runs; their means are then what is compared.
 
     Raises:
@@ -65,23 +67,49 @@ def read_score_csv(path: Path, name: str, column: str | None = None) -> Scores:
     signs = _signs_of_a_partial_run(table, text)
     complete, warnings = not signs, [*warnings, *signs]
     returns = _numbers(table, _return_column(table, column))
-    env = _env(table, text)
+    env, measured = _env(table, text), {"return": returns} | _metrics(table, wanted)
     runs, seeds = table.cells(*_RUN_COLUMNS), table.cells(*_SEED_COLUMNS)
     if runs is None and "seed" in table.names and len(set(labels := table.cells("seed") or [])) < len(returns):
         runs = labels
     _require_one_row_each(table, runs)
     if runs and len(set(runs)) > 1:
         _, run = np.unique(runs, return_inverse=True)
-        means = np.bincount(run, returns) / np.bincount(run)
-        if len(means) < ENOUGH_RUNS:
-            warnings.append(f"{len(means)} training runs are too few to trust; {ENOUGH_RUNS} or more are better.")
+        means = {metric: np.bincount(run, values) / np.bincount(run) for metric, values in measured.items()}
+        if len(set(runs)) < ENOUGH_RUNS:
+            warnings.append(f"{len(set(runs))} training runs are too few to trust; {ENOUGH_RUNS} or more are better.")
         return Scores(name, means, env, level="training runs", complete=complete, warnings=warnings)
     hashes = table.cells("first_obs_hash")
     # A spreadsheet rewrites a hash that looks like a number, and then the column proves nothing.
     intact = hashes and all(re.fullmatch("[0-9a-f]{16}", cell) for cell in hashes)
     first_obs_hash = np.array(hashes, "S16") if intact else None
     warnings += return_warnings(returns)
-    return Scores(name, returns, env, _seeds(seeds), first_obs_hash, complete=complete, warnings=warnings)
+    return Scores(name, measured, env, _seeds(seeds), first_obs_hash, complete=complete, warnings=warnings)
+
+
+def _metrics(table: _Table, wanted: Collection[str]) -> dict[str, np.ndarray]:
+    """A column that nobody asked for is left out if it is not plainly numbers."""
+    own = table.names[len(COLUMNS) :] if table.names[: len(COLUMNS)] == list(COLUMNS) else []
+    spelled = {_column_name(name): name for name in wanted}
+    columns: dict[str, tuple[str, ...]] = {
+        spelled.get(name, name): (name,) for name in (*own, *spelled) if name not in ("return", PARTIAL_COLUMN)
+    }
+    columns |= {"success": ("success", "is_success"), "length": ("length", "l", "episode_length", "ep_length")}
+    measured = {}
+    for metric, names in columns.items():
+        if (name := next((name for name in names if name in table.names), None)) and any(
+            cells := table.cells(name) or []
+        ):
+            flags = [_FLAGS.get(cell.lower()) for cell in cells]
+            try:
+                is_flag = None not in flags and (metric == "success" or all(cells))
+                values = np.array(flags, float) if is_flag else _numbers(table, name)
+                if metric == "success" and not np.isin(values, (0, 1)).all():
+                    raise InputError(f"{table.path}: {name} holds other values than true, false, 1 and 0")
+                measured[metric] = values
+            except InputError:
+                if metric in wanted:
+                    raise
+    return measured
 
 
 def _signs_of_a_partial_run(table: _Table, text: str) -> list[str]:

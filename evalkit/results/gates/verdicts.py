@@ -66,4 +66,6 @@ def markdown_text(text: str) -> str:
 def _verdict(gate: Mapping[str, Any] | None, error: str | None) -> tuple[str, str]:
     if error is not None:
         return "error", printable(error)
-    return ("none", _NO_GATE) if gate is None else (gate["verdict"], printable(gate["sentence"]))
+    if gate is None:
+        return "none", _NO_GATE
+    return gate["verdict"], printable(gate["sentence"] + (f" Replay it: {gate['replay']}" if "replay" in gate else ""))

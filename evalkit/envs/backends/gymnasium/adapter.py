@@ -1,5 +1,6 @@
 """The batched environment over any Gymnasium or Gym-like one."""
 
+import math
 from functools import partial
 from typing import Any
 
@@ -8,15 +9,15 @@ from tensordict import TensorDictBase
 
 from evalkit._util import heartbeat
 from evalkit._util.errors import describe_exception
-from evalkit.core.episodes import UNKNOWN_SUCCESS
 from evalkit.core.spaces import Array, Tree, describe_space, empty_batch, unbatch
 from evalkit.envs.backends.gymnasium.info import InfoReader
 from evalkit.envs.backends.gymnasium.maker import EnvMaker
 from evalkit.envs.backends.gymnasium.single_env import SlotEnv, action_mask_of
-from evalkit.envs.batched import BatchedEnv, Detached, Rows, SlotError, Step
+from evalkit.envs.backends.gymnasium.success import success_in
+from evalkit.envs.batched import BatchedEnv, Detached, Outcomes, Rows, SlotError, Step
 from evalkit.envs.rows import CONVERTED, changes_form, write_row
-
-_SUCCESS_KEYS = ("is_success", "success")
+from evalkit.metrics.gauge import Readers
+from evalkit.metrics.reducers import MetricError
 
 
 class GymAdapter(BatchedEnv):
@@ -30,7 +31,7 @@ class GymAdapter(BatchedEnv):
         self.reuses = maker.shared or (maker.known_way if way == "auto" else way) in ("reused", "alone")
         self._seeds = [0] * slots
         self._readers: list[InfoReader] = []
-        self._success_keys = (maker.settings.success_key,) if maker.settings.success_key else _SUCCESS_KEYS
+        self._metrics: Readers | None = None
         if maker.settings.info_keys:
             self.add_info_reader(InfoReader(maker.settings.info_keys))
 
@@ -38,6 +39,9 @@ class GymAdapter(BatchedEnv):
         """Keep what ``reader`` takes from each info, on step and on reset. Without a reader, info is dropped."""
         self._readers.append(reader)
         self.observation_spec = self.observation_spec.clone().update(reader.spec().expand(self.slots))
+
+    def measure(self, readers: Readers) -> None:
+        self._metrics = readers
 
     def reset_slots(self, rows: np.ndarray, seeds: np.ndarray) -> Tree:
         observations = empty_batch(self.observation_space, len(rows))
@@ -63,6 +67,8 @@ class GymAdapter(BatchedEnv):
             heartbeat.beat(self._seeds[slot])
             try:
                 observation, reward[row], terminated[row], truncated[row] = self.slot_envs[slot].step(own_action)
+            except MetricError as error:
+                raise SlotError(slot, str(error)) from error
             except (Exception, SystemExit) as error:
                 raise SlotError(slot, f"the environment's step raised {describe_exception(error)}") from error
             self._store(observations, row, observation, slot)
@@ -75,18 +81,24 @@ class GymAdapter(BatchedEnv):
         infos = (self.slot_envs[slot].info for slot in self._slot_numbers(rows))
         return [{key: value for reader in self._readers for key, value in reader.read(info).items()} for info in infos]
 
-    def successes(self, rows: np.ndarray) -> np.ndarray:
-        def success(slot: int) -> int:
-            info = self.slot_envs[slot].info
-            key = next((key for key in self._success_keys if info.get(key) is not None), None)
-            if key is None:
-                return UNKNOWN_SUCCESS
-            flags = np.ravel(np.array(info[key].tolist() if hasattr(info[key], "tolist") else info[key], object))
-            if not len(flags) or not all(flag in (0, 1) for flag in flags):
-                raise SlotError(slot, f"info[{key!r}] is {info[key]!r:.80}, and a success flag is true, false, 1 or 0")
-            return int(all(flags))
-
-        return np.array([success(slot) for slot in rows.tolist()], np.int8)
+    def outcomes(self, rows: np.ndarray) -> Outcomes:
+        flags, totals = [], []
+        for slot in rows.tolist():
+            env = self.slot_envs[slot]
+            try:
+                flags.append((success_in(env.info, env.success_keys), env.ever_succeeded))
+                totals.append(env.gauge.totals() if env.gauge else {})
+            except MetricError as error:
+                raise SlotError(slot, str(error)) from error
+            if any(map(math.isnan, totals[-1].values())):
+                self.info_keys.update(env.gauge.keys_seen(env.info) if env.gauge else ())
+        last, ever = np.array(flags, np.int8).reshape(-1, 2).T
+        metrics = {name: np.array([each[name] for each in totals]) for name in (totals[0] if totals else ())}
+        return (
+            Outcomes(ever, last, metrics)
+            if self._maker.settings.success_rule == "any"
+            else Outcomes(last, ever, metrics)
+        )
 
     def action_masks(self, rows: Rows) -> np.ndarray:
         masks = []
@@ -124,6 +136,8 @@ class GymAdapter(BatchedEnv):
             self._retire(self.slot_envs.pop(slot))
         if slot not in self.slot_envs:
             self.slot_envs[slot] = self._maker.make(self.reuses)
+            if self._metrics:
+                self.slot_envs[slot].measure(self._metrics)
         return self.slot_envs[slot]
 
     def _retire(self, env: SlotEnv) -> None:

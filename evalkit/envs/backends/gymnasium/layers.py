@@ -31,6 +31,14 @@ class Intercept:
         if attributes.get(self._name) is self:
             del attributes[self._name]
             attributes.update({} if self._own is None else {self._name: self._own})
+        elif isinstance(later := attributes.get(self._name), Intercept):
+            later._skip(self)
+
+    def _skip(self, earlier: "Intercept") -> None:
+        if self._own is earlier:
+            self.__wrapped__, self._own = earlier.__wrapped__, earlier._own
+        elif isinstance(self._own, Intercept):
+            self._own._skip(earlier)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Any:
         # If only the layer's attributes are being copied, they are a saved state, and will come back to it.

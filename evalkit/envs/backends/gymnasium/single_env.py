@@ -1,7 +1,7 @@
 """One slot's environment, measured beneath the wrappers."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from typing import Any
 
@@ -9,8 +9,13 @@ import gymnasium
 import numpy as np
 
 from evalkit._util.errors import Notice
+from evalkit.core.episodes import UNKNOWN_SUCCESS
 from evalkit.envs.backends.gymnasium.gym_compat import ModernForms, Modernised, StepResult, as_score, step_parts
 from evalkit.envs.backends.gymnasium.layers import PLAIN_WRAPPERS, Listener, layers_of
+from evalkit.envs.backends.gymnasium.success import USUAL_KEYS, success_in
+from evalkit.metrics.gauge import Gauge, Readers
+from evalkit.metrics.reducers import MetricError
+from evalkit.settings.env import EnvSettings
 from evalkit.tensors.global_rng import GeneratorStates, generators_kept, seed_generators
 
 BAD_INFO = Notice("bad_info", "The environment's info is not a dict, so evalkit ignored it.")
@@ -19,7 +24,9 @@ REWARDS_DIFFER = Notice(
     "A wrapper changes the rewards. Returns are sums of the raw rewards beneath it; "
     "env.raw_rewards=false scores the wrapper's instead.",
 )
-
+PARTS_ADDED = Notice(
+    "raw_rewards", "The reward has several parts, and no wrapper weighs them. Returns add them all up."
+)
 
 _LIVES = re.compile(r"life|lives|real_done", re.IGNORECASE)
 
@@ -54,6 +61,20 @@ class Meter(Listener):
         return sum(map(as_score, rewards))
 
 
+class _Beneath(Listener):
+    """Hands each step of one layer to ``hear(info, reward)``."""
+
+    def __init__(self, layer: gymnasium.Env, hear: Callable[[Any, Any], None]) -> None:
+        super().__init__(layer)
+        self._on_result = hear
+
+    def step(self, step: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
+        result = step(*arguments, **keywords)
+        _, reward, _, _, info = step_parts(result)
+        self._on_result(info if isinstance(info, Mapping) else {}, reward)
+        return result
+
+
 class SlotEnv:
     """An environment with all its wrappers, and the frame skip.
 
@@ -68,18 +89,28 @@ class SlotEnv:
         may_use_generators: If its reset seeds or draws from a global generator, as ``np.random.seed(seed)`` does,
             the episode gets those generators to itself. Otherwise the other slots' draws would change it.
         generators: Its own states of them, if it has any.
+        options_of: The options of the reset with a seed.
+        gauge: The metrics of the episode so far, once ``measure`` has been called.
+        ever_succeeded: What the best of its steps' infos says of success.
         start_generators: Sets them for a reset if it has none. By default to numbers that no other slot gets.
     """
 
-    def __init__(self, env: gymnasium.Env, beneath: Modernised | None, frame_skip: int, raw_rewards: bool) -> None:
+    def __init__(self, env: gymnasium.Env, beneath: Modernised | None, settings: EnvSettings) -> None:
         self.env = self.beneath_wrappers = env
         self.info: dict[str, Any] = {}
         self.changes = ExitStack()
         self.may_use_generators = False
         self.generators: GeneratorStates | None = None
         self.start_generators: Callable[[], None] = seed_generators
-        self._forms, self._beneath, self._frame_skip = ModernForms(env), beneath, frame_skip
-        self._rewards_differ = False
+        self._forms, self._beneath, self._frame_skip = ModernForms(env), beneath, settings.frame_skip or 1
+        self.options_of: Callable[[int], dict[str, Any] | None] = lambda seed: None
+        self.success_keys = (settings.success_key,) if settings.success_key else USUAL_KEYS
+        self._first_key, self._second_key = self.success_keys[0], self.success_keys[-1]
+        self.ever_succeeded, self._judges_any_step = UNKNOWN_SUCCESS, settings.success_rule == "any"
+        self.gauge: Gauge | None = None
+        self._readers: Readers | None = None
+        self._score = as_score
+        self._rewards_differ = self._added_parts = False
         if beneath:
             self.changes.callback(beneath.remove)
         layers = layers_of(env)
@@ -89,12 +120,22 @@ class SlotEnv:
         while len(layers) > 1 and type(layers[-2]) in PLAIN_WRAPPERS:  # then a look ahead on ``unwrapped`` is not heard
             layers.pop()
         # Which layer is the lowest whose reward is one number shows on the first step.
-        self._meters = [Meter(layer) for layer in layers[:0:-1]] if raw_rewards else []
+        self._meters = [Meter(layer) for layer in layers[:0:-1]] if settings.raw_rewards else []
+        self._lowest = layers[-1] if self._meters else None
+        self._listener: _Beneath | None = None
+        if self._judges_any_step:
+            self._listen()
         for meter in self._meters:
             self.changes.callback(meter.remove)
         self._has_lives = bool(self._meters) and any(
             _LIVES.search(" ".join([type(layer).__name__, *vars(layer)])) for layer in layers[:-1]
         )
+
+    def measure(self, readers: Readers) -> None:
+        self._readers = readers
+        self._listen()
+        if readers.reads_reward_parts:
+            self._score = self._sum_of_parts
 
     def reset(self, seed: int) -> Any:
         """The first observation of the episode with this seed."""
@@ -109,7 +150,9 @@ class SlotEnv:
         return observation
 
     def _reset(self, seed: int) -> Any:
-        observation, self.info = self._forms.reset(self.env.reset, seed=seed)
+        self.gauge = None
+        observation, self.info = self._forms.reset(self.env.reset, seed=seed, options=self.options_of(seed))
+        self.ever_succeeded, self.gauge = UNKNOWN_SUCCESS, Gauge(self._readers, observation) if self._readers else None
         # No loop is paid for the steps of a wrapper's warm-up. But a game's score includes its opening no-ops.
         for meter in () if self._is_atari else self._meters:
             meter.rewards.clear()
@@ -126,11 +169,21 @@ class SlotEnv:
         return result
 
     def _step(self, action: Any) -> tuple[Any, float, bool, bool]:
-        total = 0.0
+        total, gauge = 0.0, self.gauge
         for _ in range(self._frame_skip):
             result = self._forms.step(self.env.step, action)
-            observation, reward, terminated, truncated, self.info = self._measured(result) if self._meters else result
-            total += as_score(reward)
+            result = self._measured(result) if self._meters else result
+            observation, reward, terminated, truncated, info = result
+            self.info = info
+            total += self._score(reward)
+            if info and (self._first_key in info or self._second_key in info):
+                self._note_success(info)
+            if gauge:
+                gauge.add(info, reward)
+                if self._listener:
+                    gauge.compare(info)
+                if gauge.has_functions:
+                    gauge.call_functions(action, result, self.env)
             if terminated or truncated:
                 break
         return observation, total, terminated, truncated
@@ -138,7 +191,30 @@ class SlotEnv:
     def warnings(self) -> set[str]:
         """What was noticed about this environment."""
         is_bad = self._forms.saw_bad_info or (self._beneath and self._beneath.saw_bad_info)
-        return {text for text, seen in ((BAD_INFO, is_bad), (REWARDS_DIFFER, self._rewards_differ)) if seen}
+        seen = {BAD_INFO: is_bad, REWARDS_DIFFER: self._rewards_differ, PARTS_ADDED: self._added_parts}
+        return {text for text in seen if seen[text]}
+
+    def _listen(self) -> None:
+        if self._lowest and not self._listener:
+            self._listener = _Beneath(self._lowest, self._hear_beneath)
+            self.changes.callback(self._listener.remove)
+
+    def _hear_beneath(self, info: Mapping[str, Any], reward: Any) -> None:
+        if self._judges_any_step:
+            self._note_success(info)
+        if self.gauge:
+            self.gauge.add_beneath(info, reward)
+
+    def _note_success(self, info: Mapping[str, Any]) -> None:
+        try:
+            self.ever_succeeded = max(self.ever_succeeded, success_in(info, self.success_keys))
+        except MetricError:
+            if self._judges_any_step:  # otherwise only the last step's flag counts, and NaN may mean "not yet"
+                raise
+
+    def _sum_of_parts(self, reward: Any) -> float:
+        self._added_parts |= np.size(reward) > 1
+        return float(np.sum(reward, dtype=float))
 
     def _measured(self, result: StepResult) -> StepResult:
         # A wrapper may step the layer beneath behind its meter's back, or weigh its several rewards into one.

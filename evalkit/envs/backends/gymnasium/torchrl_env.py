@@ -31,7 +31,7 @@ class TorchRLBridge(gymnasium.Env):
             )
         self.env = env
         self._base = env.base_env if isinstance(env, TransformedEnv) else env
-        self._raw_rewards = raw_rewards
+        self._raw_rewards, self.takes_options = raw_rewards, isinstance(self._base, GymWrapper)
         left_out = {*_BOOKKEEPING, *_primed_keys(env)}
         spec = Composite({key: part for key, part in env.observation_spec.items() if key not in left_out})
         self._observation_key, self._observation_spec = _sole_entry(spec, "observation")
@@ -41,7 +41,8 @@ class TorchRLBridge(gymnasium.Env):
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         if seed is not None and isinstance(self._base, GymWrapper):
-            self._current = self.env.reset(seed=seed)  # set_seed would reset too, and skip the seed's episode
+            # set_seed would reset too, and skip the seed's episode.
+            self._current = self.env.reset(seed=seed, **({"options": options} if options else {}))
         else:
             if seed is not None:
                 torch.default_generator.manual_seed(seed)  # many draw from it, and not all seed it

@@ -1,0 +1,54 @@
+"""Which of a sweep's jobs met the same task. Only those can be ranked against each other."""
+
+import json
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+from evalkit.results.sweep import Row, row_name, settings_name
+
+
+def is_of_the_env(key: str) -> bool:
+    """Whether a swept setting says where a job plays, and not who plays."""
+    return key == "scenario" or key.partition(".")[0] == "env"
+
+
+def scenario_names(rows: Sequence[Row]) -> dict[str, str]:
+    """By each row's folder, what tells its scenario from the others of its environment; "" if there are none."""
+    by_env = defaultdict(list)
+    for row in rows:
+        by_env[row["env_id"]].append(row)
+    names = {}
+    for members in by_env.values():
+        played = [row for row in members if row["status"] == "complete"]
+        differing = _differing([row["env_settings"] for row in played])
+        swept = _differing([{k: v for k, v in row["settings"].items() if is_of_the_env(k)} for row in members])
+        # A summary that doesn't say what each job played was ranked as one board.
+        swept = swept if differing or any(row["metrics"] for row in played) else []
+        typed = {row["folder"]: _typed(row, swept) for row in members}
+        tasks = defaultdict(set)
+        for row in played:
+            tasks[typed[row["folder"]]].add(json.dumps(row["env_settings"], sort_keys=True))
+        for row in members:
+            name = typed[row["folder"]]
+            rest = {f"env.{key}": row["env_settings"].get(key) for key in differing} if len(tasks[name]) > 1 else {}
+            names[row["folder"]] = f"{name} {settings_name(rest)}".strip()
+    return names
+
+
+def player_name(row: Row) -> str:
+    """A job's name among others of the same scenario."""
+    settings = {key: value for key, value in row["settings"].items() if not is_of_the_env(key)}
+    return row_name(row | {"settings": settings}) if settings else str(row["policy_path"])
+
+
+def _differing(mappings: Sequence[dict[str, Any]]) -> list[str]:
+    keys = dict.fromkeys(key for each in mappings for key in each)
+    return [key for key in keys if any(each.get(key) != mappings[0].get(key) for each in mappings)]
+
+
+def _typed(row: Row, swept: Sequence[str]) -> str:
+    settings = row["settings"]
+    named = [str(settings[key]) for key in ("scenario", "env") if key in settings and key in ("scenario", *swept)]
+    others = {key: settings[key] for key in swept if key in settings and key not in ("scenario", "env")}
+    return " ".join([*named, settings_name(others)]).strip()

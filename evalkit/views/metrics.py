@@ -1,0 +1,93 @@
+"""The metrics of a sweep's rows, or of the points that a study makes of them, as cells and columns."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+
+from evalkit.core.blocks import Table
+from evalkit.results.numbers import MISSING, Data, decimals, interval, mean_in_words, number, share
+from evalkit.settings.metrics import Ranking, subject_of
+
+UNKNOWN = dict.fromkeys(("mean", "ci_low", "ci_high"))
+
+
+def estimate_of(point: Data, metric: str) -> Data:
+    return point if metric == "return" else point.get("metrics", {}).get(metric, UNKNOWN)
+
+
+def metrics_of(points: Sequence[Data]) -> list[str]:
+    """Length is left out where it only repeats the return, or never differs."""
+    names = dict.fromkeys(["return", *(name for point in points for name in point.get("metrics", {}))])
+    lengths = [estimate_of(point, "length")["mean"] for point in points]
+    repeats = all(length == abs(point["mean"] or 0) for length, point in zip(lengths, points, strict=True))
+    is_telling = "length" in names and not repeats and len(set(lengths)) > 1
+    return [name for name in names if name != "length"] + ["length"] * is_telling
+
+
+def title_of(metric: str) -> str:
+    """As in "Mean cost"."""
+    subject = subject_of(metric)
+    return subject[0].upper() + subject[1:]
+
+
+def heading_of(metric: str) -> str:
+    return metric.capitalize() if metric in ("return", "success", "length") else metric
+
+
+def formatter(metric: str, values: Iterable[float | None]) -> Callable[[float | None], str]:
+    """One way of writing a column of a metric's values."""
+    places = decimals(values)
+    return share if metric == "success" else lambda value: number(value, places)
+
+
+def bounds(estimate: Data, write: Callable[[float | None], str]) -> str:
+    low, high = estimate["ci_low"], estimate["ci_high"]
+    return interval(low, high, 0) if low is None or high is None else f"[{write(low)}, {write(high)}]"
+
+
+def mean_cells(points: Sequence[Data], metric: str) -> list[list[str]]:
+    """The mean and its interval, for each point."""
+    estimates = [estimate_of(point, metric) for point in points]
+    write = formatter(metric, (estimate["mean"] for estimate in estimates))
+    return [[write(estimate["mean"]), bounds(estimate, write)] for estimate in estimates]
+
+
+def in_words(point: Data, metric: str) -> str:
+    """A mean and its interval, for a sentence."""
+    if metric != "success":
+        return mean_in_words(estimate_of(point, metric))
+    return " ".join(cell for cell in mean_cells([point], metric)[0] if cell != MISSING)
+
+
+def mean_heading(ranking: Ranking) -> str:
+    return "Mean" if ranking.metric == "return" else title_of(ranking.metric)
+
+
+def with_other_metrics(table: Table, points: Sequence[Data], but: Iterable[str]) -> Table:
+    """A table that has a row for each point, with a further column for the mean of each metric that it lacks."""
+    names = [name for name in metrics_of(points) if name not in {*but}]
+    columns = [[mean for mean, _ in mean_cells(points, name)] for name in names]
+    rows = [[*row, *cells] for row, *cells in zip(table.rows, *columns, strict=True)]
+    headings = [*table.headings, *map(heading_of, names)]
+    return replace(table, headings=headings, rows=rows, spare_columns=table.spare_columns + len(names))
+
+
+def difference_cells(compared: Data, metric: str) -> list[str]:
+    """From an entry of a comparison's "metrics": both means, the difference, its interval, and what it shows."""
+    write = formatter(metric, (compared["candidate_mean"], compared["baseline_mean"]))
+    change = formatter("", (compared[key] for key in ("difference", "ci_low", "ci_high")))
+    if metric == "success":
+        change = lambda value: MISSING if value is None else f"{value:z.1%}"  # noqa: E731
+    shows = "" if compared["verdict"] == "too close to call" else compared["verdict"]
+    means = map(write, (compared["candidate_mean"], compared["baseline_mean"]))
+    return [*means, change(compared["difference"]), bounds(compared, change), shows]
+
+
+def compared_metrics(comparison: Data) -> dict[str, Data]:
+    """Those that say something. Length does not where it only repeats the return, or never differs."""
+    metrics = dict(comparison.get("metrics", {}))
+    length, returns = metrics.get("length"), metrics.get("return")
+    if length and comparison["metric"] != "length":
+        repeats = returns and all(length[key] == abs(returns[key]) for key in ("baseline_mean", "candidate_mean"))
+        if repeats or length["ci_low"] == length["ci_high"] == 0:
+            del metrics["length"]
+    return metrics
