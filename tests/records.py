@@ -24,6 +24,7 @@ def episodes_of(returns, **columns):
     """Episodes from distinct starts, with seeds from 0 unless ``env_seed`` gives them."""
     count = len(returns)
     seeds = np.asarray(columns.pop("env_seed", np.arange(count)))
+    metrics = {name: np.asarray(values, float) for name, values in columns.pop("metrics", {}).items()}
     defaults = {
         "index": np.arange(count),
         "length": np.full(count, 10),
@@ -34,7 +35,7 @@ def episodes_of(returns, **columns):
         "first_obs_hash": (seeds + 10**15).astype("S16"),
     }
     given = {name: np.asarray(column, defaults[name].dtype) for name, column in columns.items()}
-    return Episodes(env_seed=seeds, returns=np.asarray(returns, float), **defaults | given)
+    return Episodes(env_seed=seeds, returns=np.asarray(returns, float), metrics=metrics, **defaults | given)
 
 
 def scores_of(name, returns, env=None, **columns):

@@ -1,4 +1,7 @@
-"""Runs the examples in the README and the manual: every line of a ``sh`` block, and every ``python`` block."""
+"""Runs the examples in the README and the manual: every command of a ``sh`` block, and every ``python`` block.
+
+A block whose first line is a comment with a file's name is saved as that file. A command may end in ``# exits N``.
+"""
 
 import re
 import shlex
@@ -15,7 +18,7 @@ from tests.toys import mlp
 pytestmark = pytest.mark.slow
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-BLOCK = re.compile(r"^```(sh|python)\n(.*?)^```", re.DOTALL | re.MULTILINE)
+BLOCK = re.compile(r"^```(sh|python|yaml|text)\n(.*?)^```", re.DOTALL | re.MULTILINE)
 
 
 def text_of(page):
@@ -40,13 +43,17 @@ def readers_files(tmp_path_factory):
 def test_the_examples_run(cli, tmp_path, readers_files, page):
     shutil.copytree(readers_files, tmp_path, dirs_exist_ok=True)
     for language, code in BLOCK.findall(text_of(page)):
-        if language == "python":
+        if named := re.match(r"# ([\w/]+\.\w+)\n", code):
+            (tmp_path / named[1]).parent.mkdir(exist_ok=True)
+            (tmp_path / named[1]).write_text(code)
+        elif language == "python":
             exec(compile(code, page.name, "exec"), {"__name__": "__main__"})
-            continue
-        for program, *arguments in map(shlex.split, code.splitlines()):
+        for line in code.replace("\\\n", "").splitlines() if language == "sh" else ():
+            command, _, expected = line.partition("# exits ")
+            program, *arguments = shlex.split(command)
             assert program == "evalkit"
             ran = cli(*arguments)
-            assert ran.code == 0, f"{arguments}\n{ran.err}"
+            assert ran.code == int(expected or 0), f"{arguments}\n{ran.err}"
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -44,7 +44,7 @@ def names_everything(config: Mapping[str, Any]) -> bool:
     """Whether a command can give these settings. A Python object is written down in angle brackets, or as no path."""
     baseline, functions = config["baseline"], [m["fn"] for m in config.get("metrics", {}).values() if "fn" in m]
     named = [baseline["path"] if isinstance(baseline, dict) else baseline, *functions]
-    return config["policy"]["path"] is not None and not any(str(name).startswith("<") for name in named)
+    return config.get("policy", {}).get("path") is not None and not any(str(name).startswith("<") for name in named)
 
 
 def replay_of(config: Mapping[str, Any], env_seed: int | None, *more: str) -> str | None:

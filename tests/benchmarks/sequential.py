@@ -2,11 +2,12 @@
 
 import numpy as np
 
+from evalkit.results.compare.scores import Scores
 from evalkit.results.gates.checks import overall, run_checks
 from evalkit.results.gates.sequential import StoppingRule
 from evalkit.settings.gate import GateSettings
 from tests.benchmarks import return_pools
-from tests.records import ENV, episodes_of
+from tests.records import ENV
 
 TRIALS = 4000
 
@@ -14,16 +15,14 @@ TRIALS = 4000
 def simulate(pool, bar, min_episodes, floor=None, trials=TRIALS):
     """The share of runs that pass, the share that fail, and how many episodes they play on average."""
     gate = GateSettings(min_return=bar, min_episodes=min_episodes, floor=floor)
-    rule = StoppingRule.sequential(gate, ENV, gate.max_episodes)
+    rule = StoppingRule.sequential(gate, gate.max_episodes, is_guaranteed=floor is not None)
     rng = np.random.default_rng(0)
-    run = episodes_of(np.zeros(gate.max_episodes))
     verdicts, played = [], []
     for _ in range(trials):
-        run.returns[:] = rng.choice(pool, gate.max_episodes)
+        returns = rng.choice(pool, gate.max_episodes)
         for count in rule.looks:
-            episodes = run.select(slice(count))
-            checks = run_checks(gate, episodes, ENV, looks=len(rule.looks))
-            if rule.reason_to_stop(episodes, checks):
+            checks = run_checks(gate, Scores("run", {"return": returns[:count]}, ENV), looks=len(rule.looks))
+            if rule.reason_to_stop(returns[:count], checks):
                 break
         verdicts.append(overall(gate, checks))
         played.append(count)

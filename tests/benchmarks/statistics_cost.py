@@ -11,6 +11,7 @@ import numpy as np
 from scipy import stats
 
 from evalkit.metrics.summary import sample_warnings, summarise
+from evalkit.results.compare.scores import Scores
 from evalkit.results.gates.checks import judge, run_checks
 from evalkit.settings.gate import GateSettings
 from tests.records import ENV, episodes_of, saved_result
@@ -21,7 +22,8 @@ def main():
     episodes, gate = episodes_of(rng.normal(size=4096)), GateSettings(min_return=0.0)
 
     def ours():
-        return summarise(episodes), sample_warnings(episodes), judge(gate, run_checks(gate, episodes, ENV))
+        checks = run_checks(gate, Scores.of_episodes("run", episodes, ENV))
+        return summarise(episodes), sample_warnings(episodes), judge(gate, checks)
 
     def peer():
         return stats.bootstrap([episodes.returns], np.mean, n_resamples=1000, method="percentile")

@@ -10,6 +10,7 @@ from evalkit.metrics.summary import sample_warnings, summarise
 from evalkit.results.compare.ranking import rank
 from evalkit.results.files import load_result, write_result
 from evalkit.results.sweep import Sweep, result_row, write_sweep
+from evalkit.settings.metrics import Ranking
 from evalkit_cli.main import run_cli
 from tests.records import episodes_of
 
@@ -26,6 +27,8 @@ def play_every_kind(base):
 
     toy, cartpole = [*ARGUMENTS, "env.kwargs.luck=1"], ["run", "env=cartpole", "workers=1", "env.max_steps=30"]
     levels = ["evaluator.action_delay=[2,8]", "evaluator.physics.length=[0.9]"]
+    tank = ["run", "env=tests.metrics.tank:Tank", "policy=tests.metrics.tank:pump", "workers=1", "rank_by=-cost"]
+    tank.append("metrics={cost:sum,spill:any}")
     commands = {
         "gated": (1, *toy, "a/step_200.pt", "baseline=a/step_300.pt", "gate.max_drop=5%"),
         "auto": (0, *toy, "a/step_200.pt", "episodes=auto", "gate.min_return=5", "env.success_return=30"),
@@ -38,6 +41,8 @@ def play_every_kind(base):
         "robustness": (0, *cartpole, "demo", "episodes=5", "evaluator=robustness", *levels),
         "critic": (0, *cartpole, "ppo.zip", "episodes=5", "evaluator=critic"),
         "suite": (0, "run", "suite=tasks.yaml", "policy=demo", "policy=random", "episodes=4", "workers=1"),
+        "measured": (1, *tank, "env.starts=days.csv", "env.options.leak=0.1", "baseline=random", "gate.never=spill"),
+        "scenarios": (0, *tank, "scenarios={dry:{options:{rain:0}},wet:{options:{rain:2}}}", "episodes=5", "random"),
         "filmed": (0, *cartpole, "random", "episodes=4", "record.video=worst"),
     }
     folder = base / "every-kind"
@@ -45,6 +50,7 @@ def play_every_kind(base):
     with chdir(folder):
         save_run("a", {100: 10, 200: 30, 300: 50})
         save_run("b", {100: 5, 200: 15})
+        Path("days.csv").write_text("rain\n0\n1\n9\n")
         Path("damaged.pt").write_text("no checkpoint")
         Path("tasks.yaml").write_text("[{env: cartpole, low: 22, high: 500}]")
         stable_baselines3.PPO("MlpPolicy", "CartPole-v1", seed=0, device="cpu").save("ppo.zip")
@@ -78,7 +84,7 @@ def save_sweep(folder, results):
     for position, result in enumerate(results):
         job = save(Path(folder, f"job-{position}"), result)
         rows.append(result_row(job.name, {"policy": result.policy["path"]}, result))
-    rows = rank(rows, Path(folder))
+    rows = rank(rows, Path(folder), Ranking())
     write_sweep(
         Sweep(status="complete", evaluator="reward", details={}, warnings=[], total_s=1.0, rows=rows), Path(folder)
     )

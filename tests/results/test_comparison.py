@@ -3,6 +3,7 @@ import pytest
 
 from evalkit._util.errors import InputError
 from evalkit.results.compare.comparison import compare, compare_with_best
+from evalkit.settings.metrics import Ranking
 from evalkit.stats import intervals
 from tests.records import scores_of
 
@@ -81,7 +82,7 @@ def test_equal_policies_are_rarely_ranked_apart_but_a_bad_one_is():
     false_splits = 0
     for _ in range(200):
         field = [scores_of("equal", returns) for returns in rng.normal(size=(10, 30))]
-        best = max(field, key=lambda scores: scores.returns.mean())
-        false_splits += any(compare_with_best(best, other, 10).verdict == "worse" for other in field)
+        best = max(field, key=lambda scores: scores.values.mean())
+        false_splits += any(compare_with_best(best, other, 10, Ranking()).verdict == "worse" for other in field)
     assert false_splits <= 10
-    assert compare_with_best(best, scores_of("bad", rng.normal(-2, 1, 30)), 10).verdict == "worse"
+    assert compare_with_best(best, scores_of("bad", rng.normal(-2, 1, 30)), 10, Ranking()).verdict == "worse"

@@ -2,20 +2,21 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from scipy import stats
 
 from evalkit._util.errors import InputError
 from evalkit.results.gates.checks import judge, run_checks
-from evalkit.settings.gate import Bar, GateSettings
+from evalkit.settings.gate import GateSettings
 from evalkit.settings.parsing import parse
-from tests.records import ENV, episodes_of, scores_of
+from tests.records import ENV, scores_of
 
 AROUND_480 = np.linspace(430, 530, 50)  # The interval is about 471.5 to 488.5.
 
 
-def gate_of(returns, baseline=None, env=ENV, success=None, **settings):
+def gate_of(returns, baseline=None, env=ENV, success=None, metrics=(), **settings):
     gate = parse(GateSettings, settings, "gate.")
-    episodes = episodes_of(returns) if success is None else episodes_of(returns, success=success)
-    return judge(gate, run_checks(gate, episodes, env, baseline))
+    columns = {"metrics": dict(metrics)} | ({} if success is None else {"success": success})
+    return judge(gate, run_checks(gate, scores_of("this run", returns, env, **columns), baseline))
 
 
 @pytest.mark.parametrize(
@@ -95,10 +96,35 @@ def test_a_gate_that_cannot_be_judged_is_refused(arguments, message):
         gate_of(AROUND_480, **arguments)
 
 
-@pytest.mark.parametrize(("level", "verdict"), [(11, "pass"), (10, "inconclusive"), (9, "fail")])
-def test_a_bar_may_be_an_upper_one_on_any_metric(level, verdict, monkeypatch):
-    monkeypatch.setattr(GateSettings, "bars", lambda self: [Bar("gate.max.cost", "cost", -1, level)])
-    episodes = replace(episodes_of(np.zeros(100)), metrics={"cost": np.tile([9.0, 11.0], 50)})
-    [check] = run_checks(GateSettings(), episodes, ENV)
-    assert check.verdict(GateSettings()) == verdict
-    assert ("is above the bar" in check.clause(GateSettings())) == (verdict == "fail")
+COSTS = np.tile([9.0, 11.0], 50)  # The interval is about 9.8 to 10.2.
+
+
+@pytest.mark.parametrize(
+    ("setting", "level", "verdict"),
+    [
+        ("max", 11, "pass"),
+        ("max", 10, "inconclusive"),
+        ("max", 9, "fail"),
+        ("min", 9, "pass"),
+        ("min", 11, "fail"),
+        ("max_rise", 3, "pass"),
+        ("max_rise", 1, "fail"),
+        ("max_rise", "26%", "pass"),
+        ("max_rise", "24%", "fail"),
+        ("max_fall", 0, "pass"),
+    ],
+)
+def test_a_bar_may_be_on_either_side_of_any_metric(setting, level, verdict):
+    old = scores_of("old", np.zeros(100), metrics={"cost": COSTS - 2})
+    gate = gate_of(np.zeros(100), old, metrics={"cost": COSTS}, **{setting: {"cost": level}})
+    assert (gate["verdict"], gate["checks"][0]["setting"]) == (verdict, f"gate.{setting}.cost")
+    assert ("is above the bar" in gate["sentence"]) == (verdict == "fail" and setting != "min")
+
+
+def test_never_fails_on_one_episode_and_otherwise_says_how_rare_one_could_be():
+    gate = gate_of(np.zeros(100), metrics={"hit": np.arange(100) == 7, "spill": np.zeros(100)}, never=["spill", "hit"])
+    assert (gate["exit_code"], [check["env_seed"] for check in gate["checks"]]) == (1, [None, 7])
+    bound = stats.binomtest(0, 100, alternative="less").proportion_ci().high
+    assert (
+        f"up to {100 * bound:.2g}%" in gate_of(np.zeros(100), metrics={"hit": np.zeros(100)}, never=["hit"])["sentence"]
+    )

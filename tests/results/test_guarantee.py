@@ -15,7 +15,7 @@ from evalkit.settings.gate import GateSettings
 from evalkit.stats.betting import Bets
 from tests.benchmarks import return_pools
 from tests.benchmarks.sequential import simulate
-from tests.records import ENV, episodes_of, scores_of
+from tests.records import ENV, scores_of
 from tests.toys import play_plainly
 
 RANGED = ENV | {"return_range": [0, 500]}
@@ -23,7 +23,7 @@ RANGED = ENV | {"return_range": [0, 500]}
 
 def verdict_on(returns, baseline=None, env=RANGED, looks=5, **settings):
     gate = GateSettings(**settings)
-    return judge(gate, run_checks(gate, episodes_of(returns), env, baseline, looks))
+    return judge(gate, run_checks(gate, scores_of("this run", returns, env), baseline, looks=looks))
 
 
 @pytest.mark.slow

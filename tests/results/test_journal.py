@@ -10,7 +10,7 @@ from tests.records import episodes_of
 
 RETURNS, COSTS, PEAKS = np.random.default_rng(0).normal(size=(3, 10))
 EPISODES = replace(episodes_of(RETURNS), metrics={"cost": COSTS, "peak é\n": PEAKS})
-RECORD_BYTES = 76
+RECORD_BYTES = 84
 SAMPLES = Path(__file__).parent.parent / "samples"
 
 

@@ -29,7 +29,7 @@ def read(tmp_path):
     ],
 )
 def test_a_table_reads_the_same_however_it_was_saved(read, text, encoding):
-    assert read(text, encoding=encoding).returns.tolist() == [1234.5, -2.25, 3]
+    assert read(text, encoding=encoding).values.tolist() == [1234.5, -2.25, 3]
 
 
 def test_a_monitor_file_that_stable_baselines_wrote(tmp_path):
@@ -40,24 +40,24 @@ def test_a_monitor_file_that_stable_baselines_wrote(tmp_path):
             env.reset(seed=seed)
             env.step([0.0])
     scores = read_score_csv(tmp_path / "monitor.csv", "monitor")
-    assert scores.returns == pytest.approx(env.get_episode_rewards(), abs=1e-6)
+    assert scores.values == pytest.approx(env.get_episode_rewards(), abs=1e-6)
     assert (scores.env, scores.env_seed) == ({"id": "Pendulum-v1"}, None)
 
 
 def test_our_own_episodes_file_keeps_what_pairs_it(tmp_path):
     scores = read_score_csv(saved_result(tmp_path / "a", [1.5, -2], env_seed=[4, 9]) / "episodes.csv", "a")
-    assert (scores.returns.tolist(), scores.env_seed.tolist()) == ([1.5, -2], [4, 9])
+    assert (scores.values.tolist(), scores.env_seed.tolist()) == ([1.5, -2], [4, 9])
     assert scores.first_obs_hash[1] == b"1000000000000009"
 
 
 def test_a_named_column_is_found_in_any_case(read):
-    assert read("Step,Value,return\n1,7,0\n2,8,0\n", "value").returns.tolist() == [7, 8]
+    assert read("Step,Value,return\n1,7,0\n2,8,0\n", "value").values.tolist() == [7, 8]
 
 
 @pytest.mark.parametrize("label", ["run", "seed"])
 def test_episodes_of_several_training_runs_are_not_pooled(read, label):
     scores = read(f"{label},return\n" + "1,0\n2,40\n2,60\n3,100\n" * 50)
-    assert (scores.level, scores.returns.tolist()) == ("training runs", [0, 50, 100])
+    assert (scores.level, scores.values.tolist()) == ("training runs", [0, 50, 100])
 
 
 @pytest.mark.parametrize(
@@ -87,7 +87,7 @@ def test_a_doubtful_table_is_refused_with_the_cause(read, text, column, message)
 @pytest.mark.parametrize("total", [",46", "Summe,46", "Mean return,11.5\nStd dev,1.1"])
 def test_a_total_beneath_the_episodes_is_not_one_of_them(read, total):
     scores = read(f"episode,return\n1,10\n2,12\n3,11\n4,13\n{total}\n")
-    assert scores.returns.tolist() == [10, 12, 11, 13]
+    assert scores.values.tolist() == [10, 12, 11, 13]
     assert "Line 6 is left out" in scores.warnings[0]
 
 
@@ -110,7 +110,7 @@ def test_half_a_last_row_is_left_out_and_marks_a_partial_run(tmp_path):
     assert read_score_csv(path, "whole").complete
     path.write_text("r,l,t\n-1200.5,200,1\n-1201.5,200,2\n-12")
     scores = read_score_csv(path, "cut")
-    assert (scores.returns.tolist(), scores.complete) == ([-1200.5, -1201.5], False)
+    assert (scores.values.tolist(), scores.complete) == ([-1200.5, -1201.5], False)
 
 
 def test_the_table_of_a_crashed_run_is_known_as_partial_wherever_it_is_copied(tmp_path):

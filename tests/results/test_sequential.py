@@ -6,7 +6,7 @@ from evalkit.results.gates.sequential import StoppingRule
 from evalkit.settings.gate import GateSettings
 from tests.benchmarks import return_pools
 from tests.benchmarks.sequential import simulate
-from tests.records import ENV, episodes_of
+from tests.records import scores_of
 
 
 def test_looking_again_and_again_keeps_wrong_verdicts_rare():
@@ -36,5 +36,5 @@ def test_a_policy_one_deviation_from_the_bar_is_decided_soon(bar, rates):
 )
 def test_the_reason_to_stop(settings, count, reason):
     gate = GateSettings(**settings)
-    episodes = episodes_of(np.linspace(90, 110, count))  # At 100 episodes the interval is 2.3 wide.
-    assert StoppingRule(gate, [100, 200]).reason_to_stop(episodes, run_checks(gate, episodes, ENV)) == reason
+    scores = scores_of("run", np.linspace(90, 110, count))  # At 100 episodes the interval is 2.3 wide.
+    assert StoppingRule(gate, [100, 200]).reason_to_stop(scores.values, run_checks(gate, scores)) == reason

@@ -1,0 +1,46 @@
+import pytest
+
+from evalkit._util.errors import InputError
+from evalkit.settings.starts import read_starts
+
+ROWS = [
+    {"day": "007", "price": 0.5, "goal": [1, 2], "windy": True, "loads": 3},
+    {"day": "8", "price": -2.0, "goal": [3, 4], "windy": False},
+]
+
+
+def rows_of(tmp_path, text):
+    (tmp_path / "starts").write_bytes(text if isinstance(text, bytes) else text.encode())
+    return read_starts(str(tmp_path / "starts"))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        'day,price,goal,windy,loads\n007,0.5,"[1, 2]",true,3\n8,-2,"[3, 4]",false,\n',
+        ',day,price,goal,windy,loads\r\n0,007,.5,"[1,2]",True,3\r\n\r\n1,8,-2.0,"[3,4]",False,',
+        "day;price;goal;windy;loads;\n007;0,5;[1,2];TRUE;3;\n8;-2;[3,4];FALSE;;\n;;;;;\n".encode("utf-8-sig"),
+        "day\tprice\tgoal\twindy\tloads\n007\t0.5\t[1,2]\ttrue\t3\n8\t-2\t[3,4]\tfalse\t\n".encode("utf-16"),
+        '{"day": "007", "price": 0.5, "goal": [1, 2], "windy": true, "loads": 3}\n\n'
+        '{"day": "8", "price": -2.0, "goal": [3, 4], "windy": false}',
+    ],
+)
+def test_a_table_as_it_is_really_saved_gives_typed_rows(tmp_path, text):
+    assert repr(rows_of(tmp_path, text)) == repr(ROWS)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("day\n", "has 0 rows"),
+        ("1,2\n3,4\n", "first row holds numbers"),
+        ("day,day\n1,2\n", "day is given twice"),
+        ("day,price\n1,2\n3\n", "line 3 has 1 cells"),
+        ("price\n1\n2\nN/A\n", "line 4: price is 'N/A'"),
+        ('{"day": 1}\n[2]\n', "row 2 is not a mapping"),
+        ('{"day": 1}\n{"day":', "line 2"),
+    ],
+)
+def test_what_is_unclear_is_refused_with_its_place(tmp_path, text, message):
+    with pytest.raises(InputError, match=message):
+        rows_of(tmp_path, text)
