@@ -21,9 +21,10 @@ def show_blocks(blocks: Iterable[Block]) -> list[Closer]:
         if block == Lines([]):
             continue
         is_roomy = isinstance(block, Table | Heading) or (isinstance(block, Lines) and block.lines[0][0] == " ")
-        if (is_roomy or wants_room) and not is_led_into:
+        leads_in = isinstance(block, str) and block.endswith(":")
+        if (is_roomy or leads_in or wants_room) and not is_led_into:
             show("")
-        is_led_into, wants_room = isinstance(block, str) and block.endswith(":"), is_roomy
+        is_led_into, wants_room = leads_in, is_roomy
         match block:
             case Heading(title, subtitle):
                 show(Text.assemble(text(title, "bold"), text(subtitle and f", {subtitle}")))

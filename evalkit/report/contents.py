@@ -100,7 +100,8 @@ def _state_jobs(document: Document, saved: SavedSweep, prefix: str) -> None:
             document.state("incomplete", prefix + (error if error.startswith(name) else f"{name}: {error}"))
     gated = [(row_name(row), row["gate"]) for row in rows if row["gate"]]
     passed = sum(gate["verdict"] == "pass" for _, gate in gated)
-    if passed:
+    # Across scenarios a gate holds in all or not at all, which their own view says.
+    if passed and not any("scenario" in row["settings"] for row in rows):
         document.state("pass", f"{prefix}Passed by {passed:,} of {counted(len(rows), 'jobs')}.")
     for name, gate in gated:
         if gate["verdict"] != "pass" or passed == len(rows):

@@ -1,7 +1,7 @@
 """Numbers as tables show them."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 MISSING = "-"
@@ -14,6 +14,13 @@ def decimals(values: Iterable[float | None]) -> int:
     """One precision for a column: about four digits of its largest number."""
     largest = max((abs(value) for value in values if value is not None), default=0.0)
     return 1 if largest == 0 else max(1, min(8, 2 - math.floor(math.log10(largest))))
+
+
+def decimals_of(estimates: Sequence[Data]) -> int:
+    """One precision for a column of means, with up to two more digits where an interval would seem to have no width."""
+    places = decimals(each["mean"] for each in estimates)
+    widths = [each["ci_high"] - each["ci_low"] for each in estimates if each["ci_low"] is not None]
+    return min(places + 2, max([places, *(-math.floor(math.log10(width)) for width in widths if width)]))
 
 
 def number(value: float | None, places: int) -> str:
@@ -44,7 +51,7 @@ def cells(estimate: Data, places: int, key: str = "value") -> list[str]:
 
 def mean_in_words(point: Data) -> str:
     """A mean and its interval, for a sentence."""
-    return " ".join(cell for cell in cells(point, decimals([point["mean"]]), "mean") if cell != MISSING)
+    return " ".join(cell for cell in cells(point, decimals_of([point]), "mean") if cell != MISSING)
 
 
 def whole(count: int | None) -> str:

@@ -3,7 +3,7 @@
 import math
 
 from evalkit.settings.gate import MAX_EPISODES
-from evalkit.stats.intervals import Estimate
+from evalkit.stats.intervals import CONFIDENCE, Estimate
 
 _MOST_DECIMALS = 12
 
@@ -27,6 +27,13 @@ def with_interval(estimate: Estimate, confidence: float, bar: float = 0.0) -> st
 def percent(confidence: float) -> str:
     """A confidence level, never rounded up to 100%."""
     return f"{round(100 * confidence, max(1, 1 - math.floor(math.log10(100 * (1 - confidence))))):.10g}%"
+
+
+def how_rare(episodes: int) -> str:
+    """The exact one-sided bound on the share of something that none of these episodes had."""
+    rate = 1 - (1 - CONFIDENCE) ** (1 / episodes)
+    odds = f"about 1 in {max(1, round(1 / rate)):,}, at 95% confidence"
+    return f"could still occur in up to {round(100 * rate, 1 - math.floor(math.log10(100 * rate))):g}% of them ({odds})"
 
 
 def what_would_settle(size: int | None, things: str = "episodes") -> str:

@@ -2,9 +2,10 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
+from functools import partial
 
 from evalkit.core.blocks import Table
-from evalkit.results.numbers import MISSING, Data, decimals, interval, mean_in_words, number, share
+from evalkit.results.numbers import MISSING, Data, decimals, decimals_of, interval, mean_in_words, number, share
 from evalkit.settings.metrics import Ranking, subject_of
 
 UNKNOWN = dict.fromkeys(("mean", "ci_low", "ci_high"))
@@ -47,7 +48,7 @@ def bounds(estimate: Data, write: Callable[[float | None], str]) -> str:
 def mean_cells(points: Sequence[Data], metric: str) -> list[list[str]]:
     """The mean and its interval, for each point."""
     estimates = [estimate_of(point, metric) for point in points]
-    write = formatter(metric, (estimate["mean"] for estimate in estimates))
+    write = share if metric == "success" else partial(number, places=decimals_of(estimates))
     return [[write(estimate["mean"]), bounds(estimate, write)] for estimate in estimates]
 
 
@@ -73,10 +74,11 @@ def with_other_metrics(table: Table, points: Sequence[Data], but: Iterable[str])
 
 def difference_cells(compared: Data, metric: str) -> list[str]:
     """From an entry of a comparison's "metrics": both means, the difference, its interval, and what it shows."""
-    write = formatter(metric, (compared["candidate_mean"], compared["baseline_mean"]))
-    change = formatter("", (compared[key] for key in ("difference", "ci_low", "ci_high")))
+    places = max(decimals_of([compared | {"mean": compared[key]}]) for key in ("candidate_mean", "baseline_mean"))
+    write: Callable[[float | None], str] = partial(number, places=places)
+    change = write
     if metric == "success":
-        change = lambda value: MISSING if value is None else f"{value:z.1%}"  # noqa: E731
+        write, change = share, lambda value: MISSING if value is None else f"{value:z.1%}"
     shows = "" if compared["verdict"] == "too close to call" else compared["verdict"]
     means = map(write, (compared["candidate_mean"], compared["baseline_mean"]))
     return [*means, change(compared["difference"]), bounds(compared, change), shows]

@@ -8,7 +8,7 @@ from evalkit.core.blocks import Block, Closer, Finding, Heading, Only, Table
 from evalkit.results.compare.scenarios import player_name
 from evalkit.results.numbers import MISSING, Data
 from evalkit.results.sweep import Row
-from evalkit.results.wording import percent
+from evalkit.results.wording import how_rare, percent
 from evalkit.settings.metrics import Ranking, subject_of
 from evalkit.views import charts
 from evalkit.views.boards import MOST_ROWS, by_what, episodes_each, rivals
@@ -54,6 +54,7 @@ def scenario_blocks(
     if against:
         yield from _differences(done, names, against, len(players) > 1)
     elif len(metrics_of(done)) > 1:
+        done = [row for each in grid.values() for row in each.values() if row["status"] == "complete"]
         keys = [[names[row["folder"]], *[player_name(row)] * (len(players) > 1)] for row in done]
         table = Table(["Scenario", "Policy"][: len(keys[0])], keys, len(keys[0]), sortable=True)
         yield "The other means:"
@@ -140,10 +141,13 @@ def _figures(rows: Sequence[Row], names: Mapping[str, str], against: Mapping[str
 
 
 def _findings(grid: Grid, players: Sequence[str], against: Mapping[str, Data], ranking: Ranking) -> Iterator[Block]:
-    for name, each in list(grid.items())[:MOST_ROWS]:
+    won = defaultdict(list)
+    for name, each in grid.items():
         board = sorted((row for row in each.values() if row["rank"]), key=lambda row: row["rank"] or 0)
         if len(board) > 1:
-            yield Finding(f"Best in {name}{by_what(ranking)}: {player_name(board[0])}; {rivals(board)}.")
+            won[f"{player_name(board[0])}; {rivals(board)}"].append(name)
+    for outcome, scenarios in list(won.items())[:MOST_ROWS]:
+        yield Finding(f"Best in {listed(scenarios, 10)}{by_what(ranking)}: {outcome}.")
     for player in players:
         own = {name: each[player] for name, each in grid.items() if player in each and each[player]["rank"]}
         worst = min(own, key=lambda name: ranking.merit(own[name]))
@@ -175,4 +179,8 @@ def _gate(player: str, own: Mapping[str, Row]) -> Iterator[Block]:
             "terminal", [f"The gate must hold in every scenario, and for {player} does not in {listed(missed, 10)}."]
         )
     else:
-        yield Finding(f"Passed: the gate holds for {player} in every scenario.", "pass")
+        checks = [check for row in own.values() if row["gate"] for check in row["gate"]["checks"]]
+        never = {check["metric"]: check for check in checks if check["setting"] == "gate.never"}
+        unseen = f" No episode had any {' or '.join(never)}, though in each scenario it " if never else ""
+        unseen += f"{how_rare(min(check['episodes'] for check in checks))}." if never else ""
+        yield Finding(f"Passed: the gate holds for {player} in every scenario.{unseen}", "pass")

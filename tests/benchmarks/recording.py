@@ -18,14 +18,19 @@ MAX_EXTRA_MB = 300
 RUN = ["run", "env=pendulum", "policy=random", f"episodes={STEPS // 200}", "--quiet"]
 
 
+def family(pid):
+    """The process, and all that descend from it."""
+    children = Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
+    return [pid, *(each for child in children for each in family(child))]
+
+
 def measure(out, *settings):
     """The result of one run, and the sum in MB of its processes' peak resident memory. Needs Linux."""
     process = subprocess.Popen([sys.executable, "-m", "evalkit_cli", *RUN, f"out={out}", *settings])
     peaks = {}
     while process.poll() is None:
         with suppress(OSError, IndexError):  # a process has just ended
-            children = Path(f"/proc/{process.pid}/task/{process.pid}/children").read_text().split()
-            for pid in (process.pid, *children):
+            for pid in family(process.pid):
                 peaks[pid] = int(Path(f"/proc/{pid}/status").read_text().split("VmHWM:")[1].split()[0])
         time.sleep(0.05)
     assert process.returncode == 0

@@ -87,7 +87,7 @@ def test_a_partial_run_is_compared_with_a_warning_and_never_gated(cli, tmp_path)
         (["old", "old", "--column", "length"], "none was given"),
         (["old", "old/episodes.csv", "--column", "retrun"], "Did you mean return"),
         (["old", "old", "gate.maxdrop=1"], "Did you mean gate.max_drop"),
-        (["old", "old", "gate.min_return=1"], "neither a result nor a setting of compare"),
+        (["old", "old", "gate.min_episodes=9"], "neither a result nor a setting of compare"),
         (["old", "old", "out=newer.json"], "it is a file"),
     ],
 )

@@ -62,7 +62,7 @@ def test_a_disk_that_fills_up_loses_only_the_torn_record(cli):
     assert not list(Path("out").glob(".*.*"))
     resumed = cli(*command, "--json").json
     header = Path("out/resume/episodes.bin").read_bytes().index(b"\n") + 1
-    assert resumed["timing"]["episodes_reused"] == (20_011 - header) // 60
+    assert resumed["timing"]["episodes_reused"] == (20_011 - header) // 68
     assert cli(*command, "out=whole", "--json").json["episodes"] == resumed["episodes"]
     assert cli(*command, "--json").json["timing"]["episodes_reused"] == 400
 
@@ -219,7 +219,7 @@ def test_repeating_a_finished_run_sweep_or_suite_imports_neither_torch_nor_ray(c
     assert [cli(*command).code for command in commands] == [0, 0, 0]
     script = (
         "import sys; from evalkit_cli.main import run_cli\n"
-        f"print([run_cli(command) for command in {commands!r}], sorted({{'torch', 'ray'}} & set(sys.modules)))"
+        f"print([int(run_cli(command)) for command in {commands!r}], sorted({{'torch', 'ray'}} & set(sys.modules)))"
     )
     repeat = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)
     assert repeat.stdout.splitlines()[-1] == "[0, 0, 0] []"

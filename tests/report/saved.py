@@ -30,7 +30,7 @@ def play_every_kind(base):
     tank = ["run", "env=tests.metrics.tank:Tank", "policy=tests.metrics.tank:pump", "workers=1", "rank_by=-cost"]
     tank.append("metrics={cost:sum,spill:any}")
     commands = {
-        "gated": (1, *toy, "a/step_200.pt", "baseline=a/step_300.pt", "gate.max_drop=5%"),
+        "gated": (1, *toy, "a/step_200.pt", "baseline=a/step_300.pt", "gate.max_drop=5%", "env.success_return=30"),
         "auto": (0, *toy, "a/step_200.pt", "episodes=auto", "gate.min_return=5", "env.success_return=30"),
         "failed": (3, *toy, "a/step_100.pt", "env.kwargs.fails_from_seed=7", "num_envs=1"),
         "unplayed": (3, *toy, "a/step_100.pt", "env.kwargs.fails_from_seed=3", "env_seeds=[5]", "episodes=1"),

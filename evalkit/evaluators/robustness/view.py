@@ -5,9 +5,8 @@ from collections.abc import Iterator
 from evalkit._util.wording import counted
 from evalkit.core.blocks import Block, Closer, Finding, Heading, Table
 from evalkit.results.numbers import Data, decimals, interval, number
-from evalkit.settings.metrics import Ranking
+from evalkit.settings.metrics import Ranking, subject_of
 from evalkit.views import charts
-from evalkit.views.boards import by_what
 from evalkit.views.metrics import (
     estimate_of,
     in_words,
@@ -33,7 +32,8 @@ def view(details: Data, open_job: OpenJob) -> Iterator[Block]:
         yield _table(policy, ranking)
         yield assumed(result)
         yield "Intervals cover episode luck and noise for this policy, not training runs."
-        score = f"scores {in_words(clean, ranking.metric)} unperturbed{by_what(ranking)}"
+        verb = "scores" if ranking.metric == "return" else f"has a {subject_of(ranking.metric)} of"
+        score = f"{verb} {in_words(clean, ranking.metric)} unperturbed"
         yield Finding(" ".join([f"{who} {score}.", *_findings(policy, ranking)]))
         yield Closer(f"Hardest level for {who}", min(played, key=ranking.merit)["folder"])
 

@@ -11,10 +11,10 @@ import numpy as np
 from evalkit._util.wording import counted
 from evalkit.metrics.summary import unseen_failures
 from evalkit.results.compare.scores import Scores
-from evalkit.results.wording import decimals_for, what_would_settle, with_interval
+from evalkit.results.wording import decimals_for, how_rare, what_would_settle, with_interval
 from evalkit.settings.gate import Bar, GateSettings
 from evalkit.stats.betting import Bets
-from evalkit.stats.intervals import CONFIDENCE, Estimate
+from evalkit.stats.intervals import Estimate
 from evalkit.stats.planning import size_to_settle
 
 Verdict = Literal["pass", "fail", "inconclusive"]
@@ -70,7 +70,10 @@ class Check:
             places = decimals_for(Estimate(value, *sorted((end, value))), level)
             side = "at least" if direction > 0 else "at most"
             estimate = f"{value:.{places}f} ({side} {end:.{places}f} by the guaranteed test)"
-        bar = f"the bar of {level:g} ({self.origin})" if self.origin else f"the bar of {level:.12g}"
+        # A level that the user typed is shown as typed.
+        is_worked_out = self.bar.against_baseline and isinstance(self.bar.level, str)
+        shown = round(level, decimals_for(self.estimate, level)) + 0 if is_worked_out else level
+        bar = f"the bar of {shown:.12g}" + (f" ({self.origin})" if self.origin else "")
         relation = _RELATIONS.get(verdict, "is below" if direction > 0 else "is above")
         clause = f"{self.subject} {estimate} over {counted(self.episodes, 'episodes')} {relation} {bar}"
         if self.bets and verdict == "inconclusive":
@@ -123,11 +126,7 @@ class NeverCheck(Check):
     def clause(self, gate: GateSettings) -> str:
         sample = counted(self.episodes, self.scores.level)
         if not len(self.breaches):
-            rate = 1 - (1 - CONFIDENCE) ** (1 / self.episodes)
-            return (
-                f"{self.subject} is 0 in all {sample}, though it could still occur in up to "
-                f"{100 * rate:.2g}% of them (about 1 in {max(1, round(1 / rate)):,}, at 95% confidence)"
-            )
+            return f"{self.subject} is 0 in all {sample}, though it {how_rare(self.episodes)}"
         first = self.breaches[0]
         where = f"episode {first}" + ("" if self.env_seed is None else f" (env_seed {self.env_seed})")
         others = f"and not 0 in {len(self.breaches):,} of {sample}"

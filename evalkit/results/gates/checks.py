@@ -13,6 +13,7 @@ from evalkit.results.compare.comparison import PairingError, Pairs, mean_change,
 from evalkit.results.compare.scores import Scores
 from evalkit.results.gates import guarantee
 from evalkit.results.gates.check import Check, NeverCheck, Verdict
+from evalkit.results.numbers import decimals, number
 from evalkit.settings.command import replay_of
 from evalkit.settings.gate import Bar, GateSettings, as_number
 from evalkit.settings.metrics import subject_of
@@ -106,7 +107,9 @@ def _level_check(bar: Bar, scores: Scores, confidence: float) -> Check:
 def _change_check(bar: Bar, pairs: Pairs, scores: Scores, confidence: float) -> Check:
     """The paired non-inferiority test."""
     mean = intervals.mean(pairs.baseline).value
-    origin = f"{bar.level} of the baseline's mean, {mean:g}" if isinstance(bar.level, str) else ""
+    origin = (
+        f"{bar.level} of the baseline's mean, {number(mean, decimals([mean]))}" if isinstance(bar.level, str) else ""
+    )
     subject = "change from the baseline" if bar.metric == "return" else f"change in {bar.metric} from the baseline"
     change, level = mean_change(pairs, scores.is_rate, confidence), -bar.direction * as_number(bar.level, mean)
     return Check(bar, subject, change, confidence, len(pairs.env_seed), level, origin)
