@@ -48,6 +48,7 @@ def evaluate(policy: Any, env: Any = None, *, recorder: Any = None, **settings: 
         or parsed.suite.is_on
         or parsed.scenarios is not None
         or names_many(parsed.policy.path)
+        or names_many(parsed.policy.weights)
     ):
         what = f"evaluator {parsed.evaluator.name}" if parsed.evaluator.is_study else parsed.policy.path
         what = "a suite" if parsed.suite.is_on else what if parsed.scenarios is None else "scenarios"
@@ -59,7 +60,7 @@ def sweep(policy: Any, env: Any = None, **settings: Any) -> Sweep:
     """Evaluate many checkpoints or a ``suite``, or run an evaluator that takes many runs, such as "curve".
 
     Args:
-        policy: A checkpoint, a folder or a glob, or a list of them.
+        policy: A checkpoint, a folder, a glob or a pattern with placeholders, or a list of them.
         env, **settings: As for ``evaluate``, but named and not live. Without ``out`` only the summary is kept.
 
     Raises:
@@ -78,7 +79,7 @@ def sweep(policy: Any, env: Any = None, **settings: Any) -> Sweep:
     if job.settings.record.is_on:
         raise InputError("record.steps and record.video write files, and out is not set", "Give a folder as out.")
     with TemporaryDirectory() as out:
-        return run_sweep(jobs, out)
+        return replace(run_sweep(jobs, out), folder=None)
 
 
 def _withdraw(keywords: dict[str, Any]) -> None:

@@ -1,6 +1,5 @@
 """``evalkit compare``."""
 
-import json
 from collections.abc import Sequence
 from functools import reduce
 from typing import TYPE_CHECKING, Annotated, Any
@@ -12,7 +11,7 @@ from evalkit_cli.commands.options import AsJson
 from evalkit_cli.exits import worst
 
 if TYPE_CHECKING:
-    from evalkit.settings.gate import GateSettings
+    from evalkit.settings.compare import CompareSettings
 
 EPILOG = """\b
 Settings:
@@ -24,16 +23,22 @@ Settings:
                           with gate.floor and gate.ceiling if they aren't known
   gate.inconclusive=pass  or fail: exit 0 or 1 when it is too close to call
   out=DIR                 write comparison.json and a gate's junit.xml
+  by=method               compare methods across tasks and training runs, with
+                          select=last or best, and suite=NAME for the scale
 
 \b
 Examples:
   evalkit compare results/old results/new
   evalkit compare results/main results/branch gate.max_drop=5%
   evalkit compare old/monitor.csv new/monitor.csv
+  evalkit compare paper published.csv by=method
 """
 
 _GATES = ("min_return", "min_success", "max_drop", "min", "max", "max_rise", "max_fall", "never")
-_SETTINGS = (*(f"gate.{name}" for name in (*_GATES, "statistic", "inconclusive", "floor", "ceiling")), "rank_by", "out")
+_SETTINGS = (
+    *(f"gate.{name}" for name in (*_GATES, "statistic", "inconclusive", "floor", "ceiling")),
+    *("by", "rank_by", "select", "suite", "column", "out"),
+)
 
 
 def compare(
@@ -51,29 +56,31 @@ def compare(
     ] = None,
     as_json: AsJson = False,
 ) -> int:
-    """Compare saved results with the first of them."""
-    from evalkit.results.compare_files import compare_files
+    """Compare saved results with the first of them, or the methods in them."""
+    from evalkit.jobs.folders import save_comparison
+    from evalkit.results.compare_files import compare_saved, comparison_json
     from evalkit.views.comparison import comparison_blocks
+    from evalkit.views.experiment import experiment_blocks
     from evalkit_cli.render.blocks import show_blocks
     from evalkit_cli.render.messages import show_warnings
 
-    paths, gate, out, rank_by = _read_arguments(arguments)
-    context.obj.verdicts.expect(out, gate.has_bar)
-    report = compare_files(paths, gate, column, rank_by)
-    text = json.dumps(report, indent=2, allow_nan=False) + "\n"
-    outcomes = [(f"{row['candidate']} against {row['baseline']}", row["gate"], None) for row in report["comparisons"]]
-    if out is not None:
-        _save(text, out)
+    paths, settings = _read_arguments(arguments, column)
+    context.obj.verdicts.expect(settings.out, settings.gate.has_bar)
+    report, selection = compare_saved(paths, settings)
+    pairs = report.get("comparisons", [])
+    outcomes = [(f"{row['candidate']} against {row['baseline']}", row["gate"], None) for row in pairs]
+    if settings.out is not None:
+        save_comparison(comparison_json(report), settings.out)
     show_warnings([*report["warnings"], *context.obj.verdicts.tell(outcomes)])
     if as_json:
-        print(text, end="")
+        print(comparison_json(report), end="")
     else:
-        show_blocks(comparison_blocks(report))
+        show_blocks(experiment_blocks(selection, report) if selection else comparison_blocks(report))
     return worst(verdict["exit_code"] for _, verdict, _ in outcomes if verdict)
 
 
-def _read_arguments(arguments: Sequence[str]) -> tuple[list[str], "GateSettings", str | None, str | None]:
-    from evalkit.settings.gate import GateSettings
+def _read_arguments(arguments: Sequence[str], column: str | None) -> tuple[list[str], "CompareSettings"]:
+    from evalkit.settings.compare import CompareSettings
     from evalkit.settings.parsing import merge, nested, parse
     from evalkit_cli.overrides import key_of, read_overrides
 
@@ -84,19 +91,5 @@ def _read_arguments(arguments: Sequence[str]) -> tuple[list[str], "GateSettings"
             hint = did_you_mean(key, _SETTINGS) or f"Its settings are: {', '.join(_SETTINGS)}."
             raise InputError(f"{argument} is neither a result nor a setting of compare", hint)
     axes = read_overrides(list(assignments), multirun=False, presets=lambda group: [])
-    values: dict[str, Any] = reduce(merge, (nested(axis.key, axis.values[0]) for axis in axes), {})
-    rank_by = str(values["rank_by"]) if "rank_by" in values else None
-    return paths, parse(GateSettings, values.get("gate", {}), "gate."), values.get("out"), rank_by
-
-
-def _save(text: str, out: str) -> None:
-    from evalkit._util.files import write_text, writing
-    from evalkit.jobs.folders import claimed
-    from evalkit.results.own_files import COMPARISON_FILE, SUMMARY_FILE, holds_a_run, is_own, require_room
-
-    with claimed(out) as folder:
-        if holds_a_run(folder) or is_own(folder / SUMMARY_FILE):
-            raise InputError(f"{out} holds a run, and its junit.xml is that run's", "Choose another out.")
-        require_room([folder / COMPARISON_FILE])
-        with writing(out):
-            write_text(folder / COMPARISON_FILE, text)
+    values: dict[str, Any] = reduce(merge, (nested(axis.key, axis.values[0]) for axis in axes), {"column": column})
+    return paths, parse(CompareSettings, values)

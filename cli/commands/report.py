@@ -11,17 +11,25 @@ from evalkit_cli.exits import Exit
 
 EPILOG = """\b
 Settings:
-  out=report.html  an .html or .md file, or - to print Markdown
-  figures=DIR      also save each figure there, as SVG and PNG
+  out=report.html  an .html or .md file, or - to print Markdown; or the table
+                   of task by method, as .tex or .csv
+  figures=DIR      also save each figure there
+
+\b
+For the table of task by method:
+  select=last      or best: each run's best checkpoint, on fresh seeds
+  rank_by=NAME     its metric; with a minus before it, lower is better
+  suite=NAME       take the reference scores from this suite
+  column=NAME      the column of the CSV tables that holds the scores
 
 \b
 Examples:
   evalkit report results/nightly
   evalkit report results/old results/new out=comment.md
-  evalkit report results/curve out=curve.html figures=figures
+  evalkit report paper select=best out=table.tex figures=figs
 """
 
-_DEFAULTS = {"out": "report.html", "figures": ""}
+_DEFAULTS = {"out": "report.html", "figures": "", "select": "", "rank_by": "", "suite": "", "column": ""}
 
 
 def report(
@@ -30,26 +38,30 @@ def report(
         list[str],
         typer.Argument(
             metavar="RESULT",
-            help="Folders of runs, sweeps and suites, or their JSON files; then any KEY=VALUE settings.",
+            help="Folders of runs, sweeps and suites, their JSON files, or CSV tables; then any KEY=VALUE settings.",
             show_default=False,
         ),
     ],
 ) -> int:
-    """Turn saved results into one HTML page, or Markdown."""
+    """Turn saved results into one HTML page, Markdown, or a paper's table and figures."""
     from evalkit._util.wording import counted
-    from evalkit.report.output import write_report
+    from evalkit.reports.output import write_report
     from evalkit_cli.render.console import show
+    from evalkit_cli.render.messages import show_warnings
 
     results, settings = _read_arguments(arguments)
-    out, figures = (expanded(settings[key]) for key in _DEFAULTS)
-    prints = settings["out"] == "-"
-    text, files = write_report(results, None if prints else out, figures if settings["figures"] else None)
+    out, figures = settings.pop("out"), settings.pop("figures")
+    prints, given = out == "-", {key: value for key, value in settings.items() if value}
+    written = write_report(results, None if prints else expanded(out), expanded(figures) if figures else None, **given)
+    show_warnings(written.warnings)
     if prints:
-        typer.echo(text.encode(), nl=False)
+        typer.echo(written.text.encode(), nl=False)
     else:
-        show(f"Saved {out}")
-    if settings["figures"]:
-        show(f"Saved {counted(len(files) // 2, 'figures')} in {figures}, as SVG and PNG", stderr=prints)
+        show(f"Saved {expanded(out)}")
+    if figures:
+        count = sum(file.suffix == ".svg" for file in written.figures)
+        kinds = "PDF, " * any(file.suffix == ".pdf" for file in written.figures) + "SVG and PNG"
+        show(f"Saved {counted(count, 'figures')} in {expanded(figures)}, as {kinds}", stderr=prints)
     return Exit.OK
 
 
@@ -68,6 +80,4 @@ def _read_arguments(arguments: Sequence[str]) -> tuple[list[str], dict[str, str]
             raise InputError(f"{key}= has no value", "If it comes from a shell variable, check that this is set.")
         else:
             settings[key] = value
-    if not results:
-        raise InputError("no result was given", "Name the out folder of `evalkit run`.")
     return results, settings

@@ -25,7 +25,7 @@ Common settings:
   rank_by=-NAME        what "best" means; with the minus, lower is better
   scenarios=FILE       named variants of env.options and env.kwargs
   record.video=worst   save a video of the worst episode
-  suite=NAME           classic_control, mujoco or a YAML file of tasks
+  suite=NAME           a benchmark (see `evalkit list`) or a YAML file of tasks
   executor=ray         play on a Ray cluster, at executor.address=HOST:PORT
   out=DIR              where results go; repeat the command to resume
 
@@ -37,6 +37,7 @@ Examples:
   evalkit run env=cartpole 'policy=runs/*/model.zip' out=results/nightly
   evalkit run -m env=cartpole,acrobot policy=random seed=0,1,2
   evalkit run suite=classic_control 'policy=agents/{env}/seed*.pt'
+  evalkit run 'policy=runs/{env}/{method}/seed_{run}/*.zip' evaluator=curve
 
 \b
 Exit codes:
@@ -58,6 +59,7 @@ def run(
     """Evaluate a policy, or sweep over many."""
     from evalkit.jobs.evaluator import Job
     from evalkit.jobs.expand import expand
+    from evalkit.settings.command import assignment
     from evalkit.settings.run import RunSettings
     from evalkit_cli.compose import Composer
     from evalkit_cli.render.messages import show_settings, show_warnings
@@ -65,7 +67,7 @@ def run(
 
     composer = Composer(config or [], config_dirs or [])
     composed = (Job(*pair) for pair in composer.expand(RunSettings, settings or [], multirun))
-    jobs = expand(composed, lambda name: next(composer.expand(RunSettings, [f"env={name}"]))[0].env)
+    jobs = expand(composed, lambda name: next(composer.expand(RunSettings, [assignment("env", name)]))[0].env)
     if show_config:
         show_settings([job.settings for job in jobs])
         return Exit.OK

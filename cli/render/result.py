@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from evalkit._util.wording import counted
-from evalkit.report.commands import replay_command, with_video
+from evalkit.reports.commands import replay_command, with_video
 from evalkit.results.compare.scores import stand_alone
 from evalkit.results.own_files import EPISODES_FILE, RESULT_FILE
 from evalkit.results.result import Result
@@ -24,7 +24,7 @@ _NOT_REPLAYED = (*marked(RunSettings, Mark.VERDICT | Mark.NO_NUMBER), "-m", "--m
 
 def show_result(result: Result, out: str, arguments: Sequence[str]) -> None:
     """What was measured, the numbers, what was assumed, the verdict, and where it all went."""
-    show(text(f"{result.policy['path']} on {result.env['id']}", "bold"))
+    show(text(result.title, "bold"))
     show_blocks([conditions(result), *result_blocks(result)])
     timing = result.timing
     reused = f"; reused {counted(timing['episodes_reused'], 'episodes')}" if timing["episodes_reused"] else ""

@@ -1,7 +1,10 @@
 """Small turns of phrase."""
 
 import re
+from collections.abc import Sequence
+from itertools import takewhile
 
+_WILDCARD = re.compile(r"[*?]|\{\w+\}")
 _NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 
 
@@ -13,6 +16,30 @@ def counted(count: int, things: str) -> str:
 def listed(names: list[str], limit: int = 4) -> str:
     """The first few names, for a message."""
     return ", ".join(names[:limit]) + (f" and {len(names) - limit:,} more" if len(names) > limit else "")
+
+
+def differing_parts(paths: Sequence[str]) -> list[str]:
+    """Each of several paths or patterns, less the folders that all begin or end with, and at best its wildcards."""
+    folders = without_shared(paths, "(?<=/)")
+    fixed = ["/".join(part for part in name.split("/") if not _WILDCARD.search(part)) for name in folders]
+    words = [name.strip("/_. -") for name in without_shared(folders, r"(?<=[/_ -])|(?=[/_ -]|\.\D)")]
+    for names in (fixed, words):
+        if all(names) and len(set(names)) == len(paths) and not _WILDCARD.search("".join(names)):
+            return names
+    return folders if len(set(folders)) == len(paths) else list(paths)
+
+
+def without_shared(names: Sequence[str], between: str) -> list[str]:
+    """The names less the pieces that all begin or end with. ``between`` is a regular expression that cuts them up."""
+    pieces = [re.split(between, name) for name in names]
+    head = _shared([each[:-1] for each in pieces])
+    tail = _shared([each[:head:-1] for each in pieces])
+    return ["".join(each[head : len(each) - tail]).rstrip("/ ") for each in pieces]
+
+
+def _shared(lists: Sequence[Sequence[str]]) -> int:
+    """How many items they all start with."""
+    return len([*takewhile(lambda items: len(set(items)) == 1, zip(*lists, strict=False))])
 
 
 def printable(text: str) -> str:

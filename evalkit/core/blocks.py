@@ -25,16 +25,22 @@ class Table:
     sortable: bool = False
     bold_row: int | None = None
     spare_columns: int = 0
+    bold_cells: frozenset[tuple[int, int]] = frozenset()  # by row and column
 
 
 @dataclass(frozen=True)
 class Figure:
-    """A chart that is drawn, on Matplotlib's axes, only if the format needs it."""
+    """A chart that is drawn, on Matplotlib's axes, only if the format needs it.
+
+    One that has a ``file_name`` is a paper's: it is saved under that name, and as PDF too.
+    """
 
     title: str
     caption: str
     draw: Callable[[Any], None]
     height_in: float = 3.0
+    width_in: float = 5.2  # narrow enough for its text to be read on a phone
+    file_name: str = ""
 
 
 class Heading(NamedTuple):

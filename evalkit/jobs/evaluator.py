@@ -4,6 +4,7 @@ import hashlib
 import json
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
@@ -13,17 +14,26 @@ from evalkit.jobs.folders import slug
 from evalkit.results.sweep import Row, settings_name
 from evalkit.settings.evaluator import EvaluatorSettings
 from evalkit.settings.run import RunSettings
-from evalkit.settings.suite import SuiteSettings, TaskSettings
+from evalkit.settings.suite import Suite, Task
 
 _LONGEST_NAME = 80
 
 
 class SuiteEntry(NamedTuple):
-    """A job's place in a suite. The jobs that share ``agent`` and ``task`` are that agent's training runs."""
+    """A job's place in a suite. ``departures`` are the user's settings that go over what the suite fixes."""
 
-    suite: SuiteSettings
-    task: TaskSettings
-    agent: str
+    suite: Suite
+    task: Task
+    departures: list[str]
+
+
+class Labels(NamedTuple):
+    """Where a job stands in an experiment, as far as a pattern, a suite or ``policy.name`` says."""
+
+    env: str | None = None
+    method: str | None = None
+    run: str | None = None
+    step: int | None = None
 
 
 @dataclass(frozen=True)
@@ -34,6 +44,8 @@ class Job:
         swept: The settings that tell it from the others. They name its folder.
         follows: A trainer may still be at work, and may have replaced every checkpoint since the last time.
         left_out: What its ``policy`` matched that is no job, and could be a checkpoint or hold one.
+        by_method: It is one of an experiment's, whose jobs are summed up by task and method.
+        warnings: Of how it was found, for the sweep as a whole.
     """
 
     settings: RunSettings
@@ -41,8 +53,16 @@ class Job:
     follows: bool = False
     left_out: tuple[str, ...] = ()
     entry: SuiteEntry | None = None
+    labels: Labels = field(default_factory=Labels)
+    by_method: bool = False
+    warnings: tuple[str, ...] = ()
 
     @property
+    def checkpoint(self) -> str:
+        """The name of what holds its weights."""
+        return self.settings.policy.weights or self.settings.policy.path or ""
+
+    @cached_property
     def folder(self) -> str:
         """Its folder within its sweep's, so that a repeat finds it again."""
         name = slug(settings_name(self.swept))

@@ -3,54 +3,57 @@
 import glob
 import os
 import re
-from collections.abc import Callable, Iterable
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import cache, partial
 from itertools import islice
 from pathlib import Path
 
 from evalkit._util.errors import InputError
 from evalkit._util.files import existing
-from evalkit._util.wording import listed
+from evalkit._util.wording import differing_parts, listed
 from evalkit.checkpoints.discovery import checkpoints_in, could_be_checkpoint, is_checkpoint_folder, is_side_file
 from evalkit.checkpoints.names import natural_order
-from evalkit.jobs.evaluator import Job
+from evalkit.jobs import patterns
+from evalkit.jobs.evaluator import Job, Labels
 from evalkit.jobs.limits import MAX_JOBS, require_few_enough
 from evalkit.jobs.scenarios import expand_scenarios
-from evalkit.jobs.suite import expand_suites, shipped_env
-from evalkit.settings.env import EnvSettings
+from evalkit.jobs.step_names import count_of
+from evalkit.jobs.tasks import expand_suites, shipped_env, with_placeholders_filled
+from evalkit.settings.env import EnvSettings, resolve_env
 from evalkit.settings.presets import preset_names
 
 _MOST_MATCHES = 10 * MAX_JOBS
 _MOST_NAMED = 20
 
+_Matches = tuple[dict[str, dict[str, str]], tuple[str, ...]]
+"""What was captured of each checkpoint, and what was left out."""
+
 
 def names_many(name: str | None) -> bool:
-    """Whether ``name`` is a glob or a folder of checkpoints. A file that exists is itself, whatever its name."""
+    """Whether ``name`` is a pattern or a folder of checkpoints. A file that exists is itself, whatever its name."""
     if name is None or name.startswith("hf://"):
         return False
     path = existing(name)
     if path and path.is_dir() and name in preset_names("policy"):  # a folder that merely shares a preset's name
         return bool(checkpoints_in(path).checkpoints)
-    return bool(re.search(r"[*?\[]", name)) if path is None else path.is_dir() and not is_checkpoint_folder(path)
+    if path is None:
+        return bool(re.search(r"[*?\[]", name) or patterns.placeholders_in(name))
+    return path.is_dir() and not is_checkpoint_folder(path)
 
 
 def expand(jobs: Iterable[Job], env_named: Callable[[str], EnvSettings] = shipped_env) -> list[Job]:
-    """A job for each scenario, task of a suite and checkpoint that these stand for."""
-    return _expand_policies(expand_suites(expand_scenarios(jobs), env_named))
-
-
-def _expand_policies(jobs: Iterable[Job]) -> list[Job]:
-    """The jobs, with each whose policy names many replaced by one for each checkpoint, and none twice."""
-    found: dict[str | None, tuple[list[str], tuple[str, ...]]] = {}
+    """A job for each scenario, task of a suite and checkpoint that these stand for, and none twice."""
+    env_named, matches = cache(env_named), cache(_matches)
+    on_tasks = list(expand_suites(expand_scenarios(_with_methods(list(jobs))), env_named))
+    given = {name for job in on_tasks for name in _env_names(job)}
     expanded: dict[str, Job] = {}
-    for job in jobs:
-        name = job.settings.policy.path
-        if name not in found:
-            found[name] = checkpoints_named(name) if name and names_many(name) else ([], ())
-        paths, left_out = found[name]
-        for each in [replace(with_policy(job, path), left_out=left_out) for path in paths] or [job]:
+    for job in on_tasks:
+        name = _pattern(job)
+        for each in _for_each_match(job, matches(name), env_named, given) if names_many(name) else [job]:
             expanded.setdefault(repr(each.swept), each)
-        require_few_enough(len(expanded))
+            require_few_enough(len(expanded))
     return list(expanded.values())
 
 
@@ -61,9 +64,107 @@ def with_policy(job: Job, path: str) -> Job:
     return replace(job, settings=settings, swept=swept | {"policy": path})
 
 
+def _pattern(job: Job) -> str:
+    """The weights for a class of the user's may be a pattern too."""
+    policy = job.settings.policy
+    return str(policy.weights) if names_many(policy.weights) and not names_many(policy.path) else policy.path or ""
+
+
+def _with_methods(jobs: Sequence[Job]) -> Sequence[Job]:
+    """In a suite or an experiment, each job gets the name of its method, unless its pattern will capture that."""
+    if any("policy.name" in job.swept for job in jobs):
+        raise InputError(
+            "policy.name is swept, so every policy would be played under every name",
+            "Put {method} in the pattern, or run a command for each name and give `evalkit report` all their folders.",
+        )
+
+    def is_of_an_experiment(job: Job) -> bool:
+        in_suite, named = job.settings.suite.is_on, job.settings.policy.name is not None
+        captures = set(patterns.placeholders_in(_pattern(job))) & set(patterns.NAMES) - ({"env"} if in_suite else set())
+        return bool(captures) or named or (in_suite and job.settings.evaluator.is_study)
+
+    by_method = any(map(is_of_an_experiment, jobs))
+    if not by_method and not any(job.settings.suite.is_on for job in jobs):
+        return jobs
+    typed = ["/".join(filter(None, (job.settings.policy.path, job.settings.policy.weights))) for job in jobs]
+    distinct, pattern = list(dict.fromkeys(typed)), _pattern(jobs[0])
+    alone = (by_method and Path(patterns.fixed_folder(pattern)).name) or pattern
+    names = dict(zip(distinct, differing_parts(distinct) if distinct[1:] else [alone], strict=True))
+    return [
+        replace(job, labels=Labels(method=job.settings.policy.name or names[own]), by_method=by_method)
+        for job, own in zip(jobs, typed, strict=True)
+    ]
+
+
+def _env_names(job: Job) -> set[str]:
+    return {str(name) for name in (job.settings.env.id, job.swept.get("env")) if name}
+
+
+def _for_each_match(
+    job: Job, matches: _Matches, env_named: Callable[[str], EnvSettings], given: set[str]
+) -> Iterator[Job]:
+    """``given``: what the environments of all jobs are called."""
+    (found, left_out), pattern = matches, _pattern(job)
+    tasks = {parts["env"] for parts in found.values() if "env" in parts}
+    # With an env given, {env} only labels the matches, unless some are named for that very environment.
+    own = {name for name in tasks if job.settings.env.id and {name, env_named(name).id} & _env_names(job)}
+    unplayed = sorted(name for name in tasks - own if own and not {name, env_named(name).id} & given)
+    warnings = [f"Left out, as env= names another: the runs on {listed(unplayed, _MOST_NAMED)}."] if unplayed else []
+    job = replace(job, left_out=left_out, warnings=(*warnings, *_split_runs(pattern, found)))
+    on_task = cache(partial(_on_task, job, env_named))
+    for path, parts in found.items():
+        if own and parts["env"] not in own:
+            continue
+        each = with_placeholders_filled(on_task(parts.get("env")), parts)
+        labels = Labels(
+            parts.get("env", job.labels.env),
+            job.settings.policy.name or parts.get("method", job.labels.method),
+            parts.get("run"),
+            count_of(parts["step"]) if "step" in parts else None,
+        )
+        if pattern == job.settings.policy.path:
+            yield replace(with_policy(each, path), labels=labels)
+        else:
+            settings = replace(each.settings, policy=replace(each.settings.policy, weights=path))
+            yield replace(each, settings=settings, swept=each.swept | {"policy.weights": path}, labels=labels)
+
+
+def _on_task(job: Job, env_named: Callable[[str], EnvSettings], name: str | None) -> Job:
+    """The job on the environment that {env} picks, unless it has one."""
+    if name is None or job.settings.env.id is not None:
+        return job
+    root, module = patterns.fixed_folder(_pattern(job)), name.partition(":")[0]
+    if ":" in name and root and Path(*module.split(".")).is_relative_to(root):
+        raise InputError(f"the folder name {name} would import code from among the checkpoints", "Give it as env=.")
+    settings = replace(job.settings, env=resolve_env(job.settings.env, env_named(name)))
+    return replace(job, settings=settings, swept={"env": name, **job.swept})
+
+
+def _split_runs(pattern: str, found: dict[str, dict[str, str]]) -> list[str]:
+    """A warning if a wildcard makes one run of what may be several."""
+    folders = defaultdict(set)
+    for path, parts in found.items() if "{run}" in pattern else ():
+        folders[parts.get("env"), parts.get("method"), parts["run"]].add(patterns.run_folder(pattern, path))
+    split = [" and ".join(sorted(each)[:2]) for each in folders.values() if len(each) > 1]
+    problem = f"Each of these counts as one run, as the pattern captures the same of both: {listed(split, 3)}."
+    return [f"{problem} If they are two, put {{run}} where they differ."] if split else []
+
+
+def _matches(name: str) -> _Matches:
+    paths, left_out = checkpoints_named(name)
+    if not patterns.placeholders_in(name):
+        return {path: {} for path in paths}, left_out
+    found = {path: parts for path in paths if (parts := patterns.captured(name, path)) is not None}
+    if not found:
+        hint = "A {step} is a number, and a placeholder that stands twice is the same text each time."
+        raise InputError(f"no checkpoint matches {name}", f"{listed(paths, 2)} nearly would. {hint}")
+    return found, (*left_out, *(path for path in paths if path not in found))
+
+
 def checkpoints_named(name: str) -> tuple[list[str], tuple[str, ...]]:
     """The checkpoints in a folder or matched by a glob, in natural order, and what else could be one or hold one."""
-    folder, pattern = existing(name), os.path.expanduser(name)  # noqa: PTH111 - pathlib would drop a last slash
+    folder = existing(name)
+    pattern = patterns.as_glob(os.path.expanduser(name))  # noqa: PTH111 - pathlib would drop a last slash
     matches = [folder] if folder else [*map(Path, islice(glob.iglob(pattern, recursive=True), _MOST_MATCHES + 1))]  # noqa: PTH207
     if len(matches) > _MOST_MATCHES:
         raise InputError(f"{name} matches more than {_MOST_MATCHES:,} paths, which is the limit", "Narrow it down.")
@@ -80,6 +181,8 @@ def checkpoints_named(name: str) -> tuple[list[str], tuple[str, ...]]:
     if not paths and left_out <= set(matches):  # as with agents/*.npz, they can only be what was meant
         paths, left_out = left_out, set()
     checkpoints, others = (sorted(map(str, each), key=natural_order) for each in (paths, left_out - paths))
+    if not matches:
+        raise patterns.no_match(name)
     if not checkpoints:
         problem = f"{name} holds no checkpoints" if folder else f"no checkpoint matches {name}"
         hint = f"Check the path; the working directory is {Path.cwd()}."

@@ -8,7 +8,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from evalkit._util.errors import InputError
-from evalkit._util.files import existing, expanded
+from evalkit._util.files import existing, expanded, write_text, writing
+from evalkit.results.own_files import COMPARISON_FILE, SUMMARY_FILE, holds_a_run, is_own, require_room
 from evalkit.results.withdrawal import may_hold_verdicts, withdraw_verdicts
 
 RESULTS_FOLDER = "results"
@@ -61,6 +62,15 @@ def claimed(out: str) -> Iterator[Path]:
                 (folder / _LOCK_FILE).unlink()
                 folder.rmdir()
         lock.release()
+
+
+def save_comparison(text: str, out: str) -> None:
+    with claimed(out) as folder:
+        if holds_a_run(folder) or is_own(folder / SUMMARY_FILE):
+            raise InputError(f"{out} holds a run, and its junit.xml is that run's", "Choose another out.")
+        require_room([folder / COMPARISON_FILE])
+        with writing(out):
+            write_text(folder / COMPARISON_FILE, text)
 
 
 def withdraw_from(out: str) -> None:

@@ -8,7 +8,7 @@ from pathlib import PurePath
 from typing import NamedTuple
 
 # 1200, 1_200_000, 500k, 1.5M or 1e6, but no part of "a2c" or "0.95".
-_COUNT = (
+COUNT = (
     r"(?<!\d)(?<!\d\.)"
     r"(\d{1,3}(?:[_,]\d{3}){0,4}[_,]000|\d{1,6}(?:\.\d{1,6})?(?:[km]|e\+?\d{1,2})|\d{1,18})"
     r"(?!\.?\d)"
@@ -19,6 +19,8 @@ _UNITS = (r"(?:time)?steps?|frames?", r"iter(?:ation)?s?|itr|updates?|epochs?|ep
 _RUN_LABEL = r"(?<![a-z])(?:seed|run|trial)[-_=]?\d+"
 _NO_STEP = rf"{_RUN_LABEL}|(?<![a-z])(?:(?:rew(?:ard)?|return|score|loss|lr)[-_=]{{0,2}}[\d.]+|(?:v|td|sb|c(?=51))\d+)"
 _STEP_FOLDER = r"(?:checkpoint|ckpt)?[-_]?\d+"
+# What a trainer puts within the folder of a run.
+_PART_OF_A_RUN = r"checkpoints?|ckpts?|best(_model)?"
 _PLAIN_DIGITS = str.maketrans({"k": "e3", "m": "e6", "_": "", ",": ""})
 
 
@@ -50,7 +52,18 @@ def places(paths: Sequence[str]) -> dict[str, Place]:
             count = counts.get(path)
             apart = count is not None and len(series) > 1 and count.series in series
             found[path] = Place(str(folder / f"{count.series}*" if count and apart else folder), count and count.value)
-    return found
+    runs = {place.run for place in found.values()}
+    parts = {run for run in runs if re.fullmatch(_PART_OF_A_RUN, PurePath(run).name) and _above(run) in runs}
+    return {path: at._replace(run=_above(at.run)) if at.run in parts else at for path, at in found.items()}
+
+
+def count_of(text: str) -> int:
+    """The value of a ``COUNT``."""
+    return int(Decimal(text.lower().translate(_PLAIN_DIGITS)))
+
+
+def _above(folder: str) -> str:
+    return str(PurePath(folder).parent)
 
 
 def _stem(path: str) -> str:
@@ -80,10 +93,10 @@ def _counts(stems: dict[str, str]) -> dict[str, _Count]:
 def _labelled(stem: str) -> _Count | None:
     text, matches = _masked(stem), []
     for unit in _UNITS:
-        after = re.search(rf"(?<![a-z])(?:{unit}){_GAP}{_COUNT}", text)
-        before = re.search(rf"{_COUNT}{_GAP}(?:{unit})(?![a-z])", text)
+        after = re.search(rf"(?<![a-z])(?:{unit}){_GAP}{COUNT}", text)
+        before = re.search(rf"{COUNT}{_GAP}(?:{unit})(?![a-z])", text)
         # A plural can count either neighbour, as in "2000_steps_3" and "epochs_3_steps_2000".
-        if before and after and before[0].endswith("s") and _value(before) > _value(after):
+        if before and after and before[0].endswith("s") and count_of(before[1]) > count_of(after[1]):
             after = None
         matches.append(after or before)
     found = [match for match in matches if match]
@@ -91,7 +104,7 @@ def _labelled(stem: str) -> _Count | None:
 
 
 def _bare(stem: str) -> list[_Count]:
-    return [_count(stem, match, match.start()) for match in re.finditer(rf"{_COUNT}(?![a-z])", _masked(stem))]
+    return [_count(stem, match, match.start()) for match in re.finditer(rf"{COUNT}(?![a-z])", _masked(stem))]
 
 
 def _masked(stem: str) -> str:
@@ -99,8 +112,4 @@ def _masked(stem: str) -> str:
 
 
 def _count(stem: str, match: re.Match[str], start: int) -> _Count:
-    return _Count(_value(match), "*".join([stem[:start], *re.findall(_RUN_LABEL, stem[start:])]))
-
-
-def _value(match: re.Match[str]) -> int:
-    return int(Decimal(match[1].translate(_PLAIN_DIGITS)))
+    return _Count(count_of(match[1]), "*".join([stem[:start], *re.findall(_RUN_LABEL, stem[start:])]))

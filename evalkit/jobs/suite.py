@@ -1,151 +1,150 @@
-"""Suites: a job for each task and checkpoint, and their scores summed up across tasks and training runs."""
+"""The scores of a suite's jobs, summed up across tasks and training runs."""
 
 import itertools
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import replace
-from functools import partial
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from evalkit._util.errors import InputError
-from evalkit._util.wording import counted
+from evalkit._util.wording import counted, listed
 from evalkit.jobs.evaluator import Findings, Job, SuiteEntry
-from evalkit.jobs.step_names import places
+from evalkit.jobs.experiment import dependent_runs
 from evalkit.results.compare.scenarios import is_of_the_env
+from evalkit.results.compare.scores import Scores
+from evalkit.results.experiments.aggregates import entry, rng
+from evalkit.results.experiments.experiment import suite_title
 from evalkit.results.files import load_result
-from evalkit.results.sweep import Row, settings_name
-from evalkit.settings.env import EnvSettings, resolve_env
-from evalkit.settings.marks import Mark, with_texts
-from evalkit.settings.presets import from_keywords
-from evalkit.settings.run import RunSettings
-from evalkit.settings.suite import SuiteSettings, TaskSettings, read_suite
+from evalkit.results.sweep import CHECKPOINT_KEYS, Row, settings_name
+from evalkit.settings.metrics import Ranking
+from evalkit.settings.suite import Suite, Task
 from evalkit.stats import across_runs, intervals
 from evalkit.stats.intervals import Estimate
-
-PLACEHOLDER = "{env}"
 
 _PROFILE_POINTS = 61
 # Every pair of agents is compared, up to this many agents.
 _MOST_COMPARED = 6
 
 
-def shipped_env(name: str) -> EnvSettings:
-    """What ``env=name`` stands for."""
-    return from_keywords(RunSettings, {"env": name}).env
-
-
-def expand_suites(jobs: Iterable[Job], env_named: Callable[[str], EnvSettings] = shipped_env) -> Iterator[Job]:
-    """The jobs, with each that names a suite replaced by one for each of its tasks."""
-    for job in jobs:
-        settings = job.settings
-        if not settings.suite.is_on:
-            yield job
-            continue
-        if settings.env.id is not None:
-            raise InputError(f"the suite names the environments, but so does env={settings.env.id}", "Drop one.")
-        if settings.evaluator.is_study:
-            raise InputError(f"a suite cannot run evaluator={settings.evaluator.name}", "Run it on one env at a time.")
-        suite = read_suite(settings.suite)
-        agent = settings_name(job.swept) or str(settings.policy.path)
-        for task in suite.tasks:
-            on_task = replace(settings, suite=SuiteSettings(), env=resolve_env(settings.env, env_named(task.env)))
-            on_task = with_texts(on_task, Mark.PATH, partial(_filled, name=task.env))
-            on_task = replace(on_task, out=settings.out)  # which all the tasks share
-            swept = {"env": task.env, **job.swept}
-            if "policy" in swept:
-                swept["policy"] = _filled(swept["policy"], task.env)
-            yield replace(job, settings=on_task, swept=swept, entry=SuiteEntry(suite, task, agent))
-
-
-def _filled(path: Any, name: str) -> Any:
-    return path.replace(PLACEHOLDER, name) if isinstance(path, str) else path
-
-
 def sum_up(jobs: Sequence[Job], rows: list[Row], out: Path) -> Findings:
-    """The findings of a suite's jobs, which ``rows`` match one for one. docs/sweeps.md describes the details."""
-    by_agent: dict[str, dict[TaskSettings, list[Row]]] = defaultdict(lambda: defaultdict(list))
-    suites, scenarios = {}, {}
+    """The findings of a suite, from a job and its row for each training run. docs/sweeps.md describes the details."""
+    by_agent: dict[str, dict[str, list[Row]]] = defaultdict(lambda: defaultdict(list))
+    entries: dict[str, dict[str, SuiteEntry]] = defaultdict(dict)
+    scenarios, are_named = {}, any(job.by_method or job.labels.method != jobs[0].labels.method for job in jobs)
     for job, row in zip(jobs, rows, strict=True):
         assert job.entry is not None
-        by_agent[job.entry.agent][job.entry.task].append(row)
-        suites[job.entry.agent] = job.entry.suite
-        scenarios[job.entry.agent] = {k: v for k, v in job.swept.items() if is_of_the_env(k) and k != "env"}
-    agents, warnings, scores = [], [], {}
-    for name, tasks in by_agent.items():
-        done = {task: [row for row in runs if row["status"] == "complete"] for task, runs in tasks.items()}
-        ranges = {task: _range_of(runs, out) for task, runs in done.items()}
-        agent = {
+        name = _agent_name(job, are_named)
+        by_agent[name][job.entry.task.name].append(row)
+        entries[name][job.entry.task.name] = job.entry
+        scenarios[name] = {k: v for k, v in job.swept.items() if is_of_the_env(k) and k != "env"}
+    agents, warnings, scores, suites = [], [], {}, {}
+    for name, planned in by_agent.items():
+        suite = suites[name] = next(iter(entries[name].values())).suite
+        done = {t.name: [row for row in planned[t.name] if row["status"] == "complete"] for t in suite.tasks}
+        metric = Ranking.of(suite.rank_by).metric
+        departures = list(dict.fromkeys(setting for each in entries[name].values() for setting in each.departures))
+        agent: dict[str, Any] = {
             "name": name,
-            "suite": suites[name].name,
-            "source": suites[name].source,
-            "tasks": [_task_row(task, runs, ranges[task]) for task, runs in done.items()],
+            "suite": suite.name,
+            "version": suite.version,
+            "source": suite.source,
+            "rank_by": suite.rank_by,
+            "departures": departures,
+            "tasks": [_task_row(task, done[task.name], metric) for task in suite.tasks],
             **dict.fromkeys(("covers", "aggregates", "profile")),
         }
-        if all(done.values()):
-            scores[name] = [[_scores(task, out / row["folder"]) for row in runs] for task, runs in done.items()]
-            agent |= _across_tasks(scores[name], [across_runs.normalise(ranges[t], t.low, t.high) for t in done])
+        if all(done.values()) and all(task.low is not None for task in suite.tasks):
+            scores[name] = [[_scores(t, out / row["folder"], metric) for row in done[t.name]] for t in suite.tasks]
+            ranges = [sorted(_normalised(_ends(done[task.name], metric), task)) for task in suite.tasks]
+            agent |= _across_tasks(scores[name], ranges)
         agents.append(agent)
-        warnings += [f"{name}: {warning}" for warning in (*_warnings(tasks, done), *_dependent(done, out))]
+        doubts = [] if jobs[0].by_method else [*_warnings(planned, done), *dependent_runs(done, out)]
+        warnings += [*(f"{name}: {warning}" for warning in doubts), *_departed(suite, departures)]
     pairs = itertools.combinations(scores if len(scores) <= _MOST_COMPARED else [], 2)
     improvements = [
-        {"agent": a, "over": b, **_entry(across_runs.probability_of_improvement(scores[a], scores[b], _rng()))}
+        {"agent": a, "over": b, **entry(across_runs.probability_of_improvement(scores[a], scores[b], rng()))}
         for a, b in pairs
         if suites[a].tasks == suites[b].tasks and scenarios[a] == scenarios[b]
     ]
-    return Findings(rows, {"suite": {"agents": agents, "improvements": improvements}}, warnings)
+    return Findings(rows, {"suite": {"agents": agents, "improvements": improvements}}, list(dict.fromkeys(warnings)))
 
 
-def _scores(task: TaskSettings, folder: Path) -> np.ndarray:
-    return across_runs.normalise(load_result(folder).episodes.returns, task.low, task.high)
+def _agent_name(job: Job, is_named: bool) -> str:
+    """Its method, and whatever else was swept."""
+    named = {"policy": job.labels.method} if is_named else {}
+    left_out = {"env", *CHECKPOINT_KEYS} - named.keys()
+    return settings_name({k: v for k, v in job.swept.items() if k not in left_out} | named) or str(job.labels.method)
 
 
-def _range_of(runs: list[Row], out: Path) -> np.ndarray:
-    """The least and the most that a task's episodes can return."""
-    known = load_result(out / runs[0]["folder"]).env.get("return_range") if runs else None
-    return np.array(known or [-np.inf, np.inf])
+def _departed(suite: Suite, departures: list[str]) -> Iterator[str]:
+    """A suite that has a version is a benchmark, and others will set their numbers beside these."""
+    if departures and suite.version:
+        title = suite_title(suite.name, suite.version)
+        yield f"This run changes {listed(departures)}, so it does not follow the protocol of {title}."
 
 
-def _task_row(task: TaskSettings, runs: list[Row], ends: np.ndarray) -> dict[str, Any]:
-    """With one run, the interval is that run's own, over episodes; with more it is over the runs' means."""
-    estimates = np.array([[row["mean"], row["ci_low"], row["ci_high"]] for row in runs], float).reshape(-1, 3)
-    returns = Estimate(*estimates[0]) if len(runs) == 1 else intervals.mean(estimates[:, 0], skewed=False)
-    returns = returns.within(*ends)
+def _normalised(values: Any, task: Task) -> np.ndarray:
+    return across_runs.normalise(values, *np.array([task.low, task.high], float))
+
+
+def _scores(task: Task, folder: Path, metric: str) -> np.ndarray:
+    return _normalised(Scores.of_result(task.name, load_result(folder)).by(metric, "suite.rank_by").values, task)
+
+
+def _ends(runs: list[Row], metric: str) -> Sequence[float]:
+    """The least and the most that a task's episodes can give."""
+    known = {"return": runs[0]["return_range"] if runs else None, "success": [0.0, 1.0]}.get(metric)
+    return [float(end) for end in known or (-np.inf, np.inf)]
+
+
+def _over_runs(runs: list[Row], metric: str) -> tuple[Estimate, np.ndarray]:
+    """With one run, the interval is that run's own, over episodes; with more it is over the runs' means, also given."""
+    means: list[Any] = [row if metric == "return" else row["metrics"].get(metric, {}) for row in runs]
+    estimates = np.array([[mean.get(key) for key in ("mean", "ci_low", "ci_high")] for mean in means], float)
+    estimates = estimates.reshape(-1, 3)
+    estimate = Estimate(*estimates[0]) if len(runs) == 1 else intervals.mean(estimates[:, 0], skewed=False)
+    return estimate.within(*_ends(runs, metric)), estimates[:, 0]
+
+
+def _task_row(task: Task, runs: list[Row], metric: str) -> dict[str, Any]:
+    scored, values = _over_runs(runs, metric)
+    score, *ends = _normalised(scored, task)
     return {
-        **vars(task),
+        "env": task.name,
+        "low": task.low,
+        "high": task.high,
         "runs": len(runs),
         "folders": [row["folder"] for row in runs],
-        "return": _entry(returns),
-        "score": _entry(Estimate(*across_runs.normalise(np.array(returns), task.low, task.high))),
+        "return": entry(_over_runs(runs, "return")[0]),
+        "score": entry(Estimate(score, *sorted(ends))),
         "metrics": {
             name: {"mean": np.mean([row["metrics"][name]["mean"] for row in runs])}
             for name in (runs[0]["metrics"] if runs else ())
             if all(name in row["metrics"] for row in runs)
         },
-        "run_scores": across_runs.normalise(estimates[:, 0], task.low, task.high),
+        "run_scores": _normalised(values, task),
     }
 
 
-def _across_tasks(scores: across_runs.Tasks, ranges: list[np.ndarray]) -> dict[str, Any]:
+def _across_tasks(scores: across_runs.Tasks, ranges: list[list[float]]) -> dict[str, Any]:
     means = [run.mean() for runs in scores for run in runs]
     thresholds = np.linspace(min(0, *means), max(1, *means), _PROFILE_POINTS).tolist()
-    profile = across_runs.performance_profile(scores, thresholds, _rng())
+    profile = across_runs.performance_profile(scores, thresholds, rng())
     return {
         "covers": across_runs.level_covered(scores),
         "aggregates": {
-            name: _entry(value) for name, value in across_runs.aggregates(scores, _rng(), np.array(ranges)).items()
+            name: entry(value) for name, value in across_runs.aggregates(scores, rng(), np.array(ranges)).items()
         },
-        "profile": [{"threshold": at, **_entry(share)} for at, share in zip(thresholds, profile, strict=True)],
+        "profile": [{"threshold": at, **entry(share)} for at, share in zip(thresholds, profile, strict=True)],
     }
 
 
-def _warnings(planned: dict[TaskSettings, list[Row]], done: dict[TaskSettings, list[Row]]) -> Iterator[str]:
+def _warnings(planned: dict[str, list[Row]], done: dict[str, list[Row]]) -> Iterator[str]:
     fewest = min(map(len, done.values()))
     failed = sum(map(len, planned.values())) - sum(map(len, done.values()))
     if not fewest:
-        missing = ", ".join(task.env for task, runs in done.items() if not runs)
+        missing = ", ".join(task for task, runs in done.items() if not runs)
         yield f"there are no aggregates, as no run on {missing} finished."
     elif failed:
         yield f"the scores leave out {counted(failed, 'runs')} that failed."
@@ -154,27 +153,3 @@ def _warnings(planned: dict[TaskSettings, list[Row]], done: dict[TaskSettings, l
             f"with {fewest} training runs of a task, a kind of run that is rare is easily missed, and the intervals "
             f"are then too narrow. About {across_runs.ENOUGH_RUNS} runs of each are safer."
         )
-
-
-def _dependent(done: dict[TaskSettings, list[Row]], out: Path) -> Iterator[str]:
-    """Warnings for checkpoints that count as training runs, but look like one run's."""
-    for task, runs in done.items():
-        named = places([str(row["policy_path"]) for row in runs]).values()
-        steps = {place.step for place in named}
-        is_series = len({place.run for place in named}) == 1 and len(steps - {None}) > 1
-        hashes = [load_result(out / row["folder"]).policy["sha256"] for row in runs]
-        if is_series or len(set(hashes)) < len(hashes):
-            kind = "steps of one training run" if is_series else "copies of one file"
-            yield (
-                f"checkpoints for {task.env} look like {kind}, but count as independent runs, so the intervals are "
-                "not to be trusted. Match one checkpoint of each run."
-            )
-
-
-def _entry(estimate: Estimate) -> dict[str, float]:
-    return {"value": estimate.value, "ci_low": estimate.low, "ci_high": estimate.high}
-
-
-def _rng() -> np.random.Generator:
-    """The same draws every time, so that a repeat reports the same intervals."""
-    return np.random.default_rng(0)

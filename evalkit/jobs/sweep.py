@@ -24,12 +24,16 @@ from evalkit.execution.spec import RunSpec
 from evalkit.execution.workers import with_timeout
 from evalkit.jobs.evaluator import Findings, Job
 from evalkit.jobs.expand import left_out_warning
+from evalkit.jobs.experiment import labelled, last_checkpoints, run_warnings
 from evalkit.jobs.folders import claimed
 from evalkit.jobs.job import failed_row, row_of
 from evalkit.jobs.scenarios import idle_scenarios, with_own_baselines
 from evalkit.jobs.store import FolderStore, clear_outputs
 from evalkit.jobs.suite import sum_up
+from evalkit.jobs.training_runs import group_runs
 from evalkit.results.compare.ranking import rank, shared_statistics
+from evalkit.results.experiments.sources import of_sweep
+from evalkit.results.files import load_result
 from evalkit.results.gates.checks import guaranteed_bars
 from evalkit.results.own_files import RESULT_FILE, SUMMARY_CSV, SUMMARY_FILE, holds_a_run, is_own, require_room
 from evalkit.results.result import EnvInfo, Status
@@ -42,12 +46,13 @@ class SweepFolder:
     """The ``Workspace`` of a sweep or a study.
 
     Attributes:
-        rows: Of every job begun so far, by folder.
+        jobs, rows: Of every job begun so far, by folder.
     """
 
     def __init__(self, out: Path, progress: Progress | None, executor: Executor) -> None:
         self.out = out
         self._executor, self._row_of = executor, partial(row_of, executor, {})
+        self.jobs: dict[str, Job] = {}
         self.rows: dict[str, Row] = {}
         self._progress = progress or (lambda finished, planned: None)
         self._finished = 0
@@ -59,7 +64,8 @@ class SweepFolder:
         unplayed = [job for folder, job in placed.items() if not stored[folder]]
         _check_settings(unplayed, self._executor)
         self._finished = sum(folder not in placed for folder in self.rows)
-        self.rows |= {folder: empty_row(folder, job.swept, "interrupted") for folder, job in placed.items()}
+        self.jobs |= placed
+        self.rows |= {name: labelled(empty_row(name, job.swept, "interrupted"), job) for name, job in placed.items()}
         if any(job.settings.gate.has_bar for job in jobs):
             # Should this process be killed, the next learns from the summary where verdicts lie.
             rows, name = list(self.rows.values()), jobs[0].settings.evaluator.name
@@ -88,7 +94,7 @@ class SweepFolder:
         return replace(job, settings=replace(job.settings, evaluator=evaluator, out=str(self.out / job.folder)))
 
     def _receive(self, job: Job, outcome: Row | RunError) -> None:
-        self.rows[job.folder] = failed_row(job, outcome) if isinstance(outcome, RunError) else outcome
+        self.rows[job.folder] = labelled(failed_row(job, outcome) if isinstance(outcome, RunError) else outcome, job)
         self._finished += 1
         self._progress(self._finished, len(self.rows))
 
@@ -117,6 +123,7 @@ def run_sweep(jobs: Sequence[Job], out: str, progress: Progress | None = None) -
     """
     evaluator, started = jobs[0].settings.evaluator, perf_counter()
     _require_one_kind(jobs)
+    by_method = any(job.by_method for job in jobs) and (not evaluator.is_study or evaluator.name == "curve")
     commits: dict[tuple[str, str], str] = {}
     jobs = [replace(job, settings=hub.pinned(job.settings, commits)) for job in with_own_baselines(jobs)]
     matched = {path for paths in {id(job.left_out): job.left_out for job in jobs}.values() for path in paths}
@@ -124,13 +131,14 @@ def run_sweep(jobs: Sequence[Job], out: str, progress: Progress | None = None) -
 
     def finish(findings: Findings, status: Status) -> Sweep:
         warnings = [
+            *dict.fromkeys(warning for job in jobs for warning in job.warnings),
             *findings.warnings,
             *shared_statistics(findings.rows, folder),
             *idle_scenarios(findings.rows, folder),
         ]
         warnings += [text for text in plugins.failures() if all(text not in row["warnings"] for row in findings.rows)]
         warnings += [left_out_warning(left_out)] if left_out else []
-        rows = rank(findings.rows, folder, jobs[0].settings.ranking)
+        rows = rank(findings.rows, lambda name: load_result(folder / name), jobs[0].settings.ranking)
         summary = Sweep(
             status=status,
             evaluator=evaluator.name,
@@ -140,6 +148,8 @@ def run_sweep(jobs: Sequence[Job], out: str, progress: Progress | None = None) -
             rows=rows,
             left_out=left_out,
             rank_by=jobs[0].settings.rank_by,
+            by_method=by_method,
+            folder=folder,
         )
         workspace.write(summary)
         return summary
@@ -151,15 +161,29 @@ def run_sweep(jobs: Sequence[Job], out: str, progress: Progress | None = None) -
         try:
             if evaluator.is_study:
                 findings = EVALUATORS[evaluator.name].run(list(jobs), workspace)
-            elif jobs[0].entry:
-                findings = sum_up(jobs, workspace.run(jobs), folder)
             else:
                 findings = Findings(workspace.run(jobs))
+            if by_method and not evaluator.is_study:
+                group_runs(jobs, findings.rows, findings.warnings, are_series=False)
+            findings = _summed_up(findings, workspace, by_method, is_suite=jobs[0].entry is not None)
         except KeyboardInterrupt as interrupt:
             if workspace.rows:
                 interrupt.result = finish(Findings(list(workspace.rows.values())), "interrupted")  # type: ignore[attr-defined]
             raise
         return finish(findings, "failed" if any(row["status"] == "failed" for row in findings.rows) else "complete")
+
+
+def _summed_up(findings: Findings, workspace: SweepFolder, by_method: bool, is_suite: bool) -> Findings:
+    """With what there is to say across training runs. In a suite, each counts with its last checkpoint."""
+    rows, details, warnings = findings.rows, findings.details, findings.warnings
+    if by_method:
+        so_far = Sweep(status="complete", evaluator="reward", details={}, warnings=[], total_s=0, rows=rows)
+        experiment = of_sweep(str(workspace.out), so_far)
+        rows, warnings = last_checkpoints(experiment), [*warnings, *run_warnings(experiment, workspace.out)]
+    if is_suite and rows:
+        suite = sum_up([workspace.jobs[row["folder"]] for row in rows], rows, workspace.out)
+        details, warnings = details | suite.details, [*warnings, *suite.warnings]
+    return Findings(findings.rows, details, warnings)
 
 
 def _require_one_kind(jobs: Sequence[Job]) -> None:

@@ -2,12 +2,18 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, Literal, NotRequired, TypedDict
+from typing import TYPE_CHECKING, Any, Literal, NotRequired, TypedDict
 
 import numpy as np
 
+from evalkit._util.wording import counted
 from evalkit.core.episodes import Episodes
-from evalkit.settings.metrics import Ranking
+from evalkit.results.notebook import as_dataframe, as_html
+from evalkit.results.numbers import cells, decimals_of, mean_in_words
+from evalkit.settings.metrics import Ranking, subject_of
+
+if TYPE_CHECKING:
+    import pandas
 
 FORMAT_VERSION = 1
 
@@ -110,6 +116,34 @@ class Result:
         success = dict(zip(keys, (summary[f"success_rate{end}"] for end in ("", "_ci_low", "_ci_high")), strict=True))
         every = {"success": success, **summary.get("metrics", {}), "length": summary["length"]}
         return {name: {key: each.get(key) for key in keys} for name, each in every.items() if each["mean"] is not None}
+
+    @property
+    def name(self) -> str:
+        """The policy's."""
+        return str(self.config.get("policy", {}).get("name") or self.policy["path"])
+
+    @property
+    def title(self) -> str:
+        return f"{self.name} on {self.env['id']}"
+
+    def to_dataframe(self) -> "pandas.DataFrame":
+        """A row for each episode, with the columns of episodes.csv. Needs the ``pandas`` extra."""
+        return as_dataframe(list(self.episodes.named()), self.episodes.cells())
+
+    def __repr__(self) -> str:
+        metric, every = self.ranking.metric, {"return": self.summary["return"], **self.means()}
+        mean = f"{subject_of(metric)} {mean_in_words(every[metric])} over " if metric in every else ""
+        notes = [self.status] * (self.status != "complete") + ([f"gate: {self.gate['verdict']}"] if self.gate else [])
+        notes += [counted(len(self.warnings), "warnings")] if self.warnings else []
+        return f"<Result of {self.title}: {'; '.join([mean + counted(len(self.episodes), 'episodes'), *notes])}>"
+
+    def _repr_html_(self) -> str:
+        every = {"return": self.summary["return"], **self.means()}
+        rows = [[name, *cells(mean, decimals_of([mean]), "mean")] for name, mean in every.items()]
+        notes = [self.error, self.gate and self.gate["sentence"], *self.warnings]
+        notes += [f"Assumed: {text}" for text in self.policy["assumptions"]]
+        title = f"{self.title}, {counted(len(self.episodes), 'episodes')}"
+        return as_html(title, ["Metric", "Mean", "95% interval"], rows, map(str, filter(None, notes)))
 
     def merits(self) -> np.ndarray:
         """How good each episode is by ``rank_by``, higher being better."""

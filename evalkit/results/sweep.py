@@ -3,24 +3,36 @@
 import csv
 import io
 import json
+from collections import Counter
 from dataclasses import asdict, dataclass, field, fields
 from os import PathLike
 from pathlib import Path
-from typing import Any, Literal, TypedDict
+from typing import TYPE_CHECKING, Any, Literal, TypedDict
 
 from evalkit._util.errors import warnings_in, with_codes
-from evalkit._util.files import csv_cell, plain, write_text
+from evalkit._util.files import csv_cell, expanded, plain, write_text
+from evalkit._util.wording import counted
 from evalkit.results.files import output_file
+from evalkit.results.notebook import as_dataframe, as_html
+from evalkit.results.numbers import Data, cells, decimals_of
 from evalkit.results.own_files import SUMMARY_CSV, SUMMARY_FILE
 from evalkit.results.result import Result, Status
 from evalkit.settings.env import EnvSettings
 from evalkit.settings.marks import CHANGES_RECORDS, Mark, marked
+from evalkit.settings.metrics import Ranking, subject_of
 from evalkit.settings.parsing import dotted
+
+if TYPE_CHECKING:
+    import pandas
 
 FORMAT_VERSION = 1
 
-_NOT_IN_CSV = ("folder", "settings", "code", "retry_with", "warnings", "metrics", "env_settings")
+_IN_A_NOTEBOOK = 20
+# The swept settings that say which checkpoint a job plays.
+CHECKPOINT_KEYS = ("policy", "policy.path", "policy.weights")
 
+_LABELS = ("env", "method", "run")
+_NOT_IN_CSV = ("folder", "settings", "code", "retry_with", "warnings", "metrics", "env_settings", "return_range")
 
 # What a study's points take over from a row.
 MEANS: tuple[Literal["mean", "ci_low", "ci_high", "metrics"], ...] = ("mean", "ci_low", "ci_high", "metrics")
@@ -36,6 +48,10 @@ class Row(TypedDict):
     error: str | None
     code: str | None  # the error's
     retry_with: list[str]  # settings that would mend the error
+    # What a pattern captured, or a suite or policy.name gave.
+    env: str | None
+    method: str | None
+    run: str | None
     env_id: str | None
     policy_path: str | None
     step: int | None
@@ -49,6 +65,7 @@ class Row(TypedDict):
     truncation_rate: float | None
     metrics: dict[str, Any]  # as Result.means gives them
     env_settings: dict[str, Any]  # under dotted names: those that were given, and the arguments that were recorded
+    return_range: list[float] | None
     gate: dict[str, Any] | None
     warnings: list[str]
     # Among the jobs of one environment and scenario, by the sweep's rank_by.
@@ -59,7 +76,7 @@ class Row(TypedDict):
 
 @dataclass(frozen=True, kw_only=True)
 class Sweep:
-    """The contents of summary.json. docs/results.md describes each field."""
+    """The contents of summary.json, which docs/results.md describes, and the ``folder`` that it lies in, if any."""
 
     status: Status
     evaluator: str
@@ -69,6 +86,29 @@ class Sweep:
     rows: list[Row]
     left_out: list[str] = field(default_factory=list)
     rank_by: str = "return"
+    by_method: bool = False
+    folder: Path | None = field(default=None, compare=False)
+
+    def to_dataframe(self) -> "pandas.DataFrame":
+        """A row for each job, with the columns of summary.csv. Needs the ``pandas`` extra."""
+        return as_dataframe(*_flat(self.rows))
+
+    def __repr__(self) -> str:
+        counts = Counter(row["status"] for row in self.rows)
+        jobs = ", ".join(f"{count:,} {status}" for status, count in counts.items())
+        return f"<Sweep of {counted(len(self.rows), 'jobs')}, evaluator={self.evaluator}: {jobs}>"
+
+    def _repr_html_(self) -> str:
+        ranking, shown = Ranking.of(self.rank_by), self.rows[:_IN_A_NOTEBOOK]
+        means = [ranking.estimate(row) if row["status"] == "complete" else None for row in shown]
+        places = decimals_of([each for each in means if each])
+        rows = [
+            [row_name(row), *(cells(mean, places, "mean") if mean else (row["status"], ""))]
+            for row, mean in zip(shown, means, strict=True)
+        ]
+        more = [f"to_dataframe() has the other {len(self.rows) - len(shown):,}."] if self.rows != shown else []
+        headings = ["Job", subject_of(ranking.metric).capitalize(), "95% interval"]
+        return as_html(repr(self)[1:-1], headings, rows, [*more, *self.warnings])
 
 
 def empty_row(folder: str, settings: dict[str, Any], status: str, error: str | None = None) -> Row:
@@ -95,6 +135,7 @@ def result_row(folder: str, settings: dict[str, Any], result: Result) -> Row:
         "truncation_rate": summary["truncation_rate"],
         "metrics": result.means(),
         "env_settings": _env_settings(result),
+        "return_range": result.env.get("return_range"),
         "gate": result.gate,
         "warnings": result.warnings,
     }
@@ -111,6 +152,12 @@ def row_name(row: Row) -> str:
     return settings_name(row["settings"]) or row["policy_path"] or row["folder"]
 
 
+def checkpoint_of(row: Data) -> str:
+    """The name of what holds the job's weights."""
+    settings = row["settings"]
+    return str(settings.get("policy.weights") or row["policy_path"] or settings.get("policy") or "")
+
+
 def settings_name(swept: dict[str, Any]) -> str:
     """Swept settings as they would be typed, with a policy as a bare path."""
     return " ".join(str(value) if key == "policy" else f"{key}={value}" for key, value in swept.items())
@@ -119,25 +166,34 @@ def settings_name(swept: dict[str, Any]) -> str:
 def sweep_json(sweep: Sweep) -> str:
     """The text of summary.json."""
     data = vars(sweep) | {"rows": list(map(with_codes, sweep.rows))}
+    del data["folder"]
     return json.dumps({"format_version": FORMAT_VERSION, **plain(data)}, indent=2, allow_nan=False) + "\n"
 
 
 def write_sweep(sweep: Sweep, folder: Path) -> None:
     """Write summary.csv and summary.json, each atomically."""
-    swept = list(dict.fromkeys(key for row in sweep.rows for key in row["settings"]))
-    columns = [name for name in Row.__annotations__ if name not in _NOT_IN_CSV]
-    text = io.StringIO()
+    text, (names, rows) = io.StringIO(), _flat(sweep.rows)
     writer = csv.writer(text, lineterminator="\n")
-    means = list(dict.fromkeys(key for row in sweep.rows for key in dotted(row["metrics"], "metrics.")))
-    named = (f"settings.{key}" if key in (*columns, *means) else key for key in swept)
-    writer.writerow(["folder", *named, *columns, *means])
-    for row in sweep.rows:
-        cells: dict[str, Any] = {**row, "gate": row["gate"] and row["gate"]["verdict"]}
-        values = [row["folder"], *map(row["settings"].get, swept), *(cells[name] for name in columns)]
-        values += map(dotted(row["metrics"], "metrics.").get, means)
-        writer.writerow(csv_cell(json.dumps(value) if isinstance(value, list | dict) else value) for value in values)
+    writer.writerow(names)
+    writer.writerows([csv_cell(json.dumps(v) if isinstance(v, list | dict) else v) for v in row] for row in rows)
     write_text(folder / SUMMARY_CSV, text.getvalue())
     write_text(folder / SUMMARY_FILE, sweep_json(sweep))
+
+
+def _flat(rows: list[Row]) -> tuple[list[str], list[list[Any]]]:
+    """The names of the columns, and the cells of each row."""
+    swept = list(dict.fromkeys(key for row in rows for key in row["settings"]))
+    columns = [name for name in Row.__annotations__ if name not in (*_NOT_IN_CSV, *_LABELS)]
+    metrics = [dotted(row["metrics"], "metrics.") for row in rows]
+    means = list(dict.fromkeys(key for each in metrics for key in each))
+    labels = [name for name in _LABELS if name not in swept and any(row.get(name) for row in rows)]
+    named = (f"settings.{key}" if key in (*columns, *means) else key for key in swept)
+    table = []
+    for row, own in zip(rows, metrics, strict=True):
+        given: dict[str, Any] = {**row, "gate": row["gate"] and row["gate"]["verdict"]}
+        values = [row["folder"], *map(row["settings"].get, swept), *map(given.get, columns)]
+        table.append([*values, *map(own.get, means), *map(given.get, labels)])
+    return ["folder", *named, *columns, *means, *labels], table
 
 
 def load_sweep(path: str | PathLike[str]) -> Sweep:
@@ -147,9 +203,10 @@ def load_sweep(path: str | PathLike[str]) -> Sweep:
         InputError: The file is missing, damaged, not a summary, or from a newer evalkit.
     """
     with output_file(path, SUMMARY_FILE, FORMAT_VERSION) as data:
+        added = dict.fromkeys(("code", "return_range", *_LABELS))
         rows = [
-            {"code": None, "metrics": {}, "env_settings": {}} | row | {"warnings": warnings_in(row)}
-            for row in data["rows"]
+            added | {"metrics": {}, "env_settings": {}} | row | {"warnings": warnings_in(row)} for row in data["rows"]
         ]
+        data["folder"] = expanded(path) if expanded(path).is_dir() else expanded(path).parent
         data["rows"] = [{name: row[name] for name in Row.__annotations__} for row in rows]
         return Sweep(**{each.name: data[each.name] for each in fields(Sweep) if each.name in data})

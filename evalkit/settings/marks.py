@@ -62,9 +62,10 @@ def with_texts(settings: Any, wanted: Mark, change: Callable[[str], str]) -> Any
         value = getattr(settings, name)
         if is_dataclass(value):
             changed[name] = with_texts(value, wanted, change)
-        elif name in marked(type(settings), wanted):
+        elif _marks(settings.__class__, name, Mark.PLAY) & wanted:
             changed[name] = _changed(value, change)
-    return replace(settings, **changed)
+    is_same = all(value is getattr(settings, name) for name, value in changed.items())
+    return settings if is_same else replace(settings, **changed)
 
 
 def input_files(settings: Any) -> dict[str, Path]:

@@ -18,6 +18,8 @@ class PolicySettings:
 
     # A file or folder, "random", "demo", module:factory or hf://owner/repo/file.
     path: Annotated[str | None, Mark.PATH | Mark.CODE] = None
+    # What tables and figures call the agent. None: the {method} of a pattern, or the part of the path that differs.
+    name: Annotated[str | None, Mark.NO_NUMBER] = field(default=None, kw_only=True)
     # For hf://, the commit to fetch. None: the one that the address stands for as the command starts.
     commit: Annotated[str | None, Mark.NO_NUMBER] = field(default=None, kw_only=True)
     # The activation between hidden layers.

@@ -85,13 +85,10 @@ class RunSettings:
         require(self.timeout_s is None or self.timeout_s > 0, "timeout_s", "above 0", self.timeout_s)
         self._settle_metrics()
         for bar in self.gate.bars():
-            require_measured(bar.metric, bar.setting, self.metrics)
             needed = f"a checkpoint or result for {bar.setting} to compare with"
             require(not bar.against_baseline or self.baseline, "baseline", needed, self.baseline)
-        for name in ("floor", "ceiling"):
-            for metric in self.gate.ends(name):
-                require_measured(metric, f"gate.{name}", self.metrics)
-        require_measured(self.ranking.metric, "rank_by", self.metrics)
+        if not self.suite.is_on:  # whose tasks may bring metrics of their own
+            self._require_measured()
         gated = self.gate.has_bar or self.baseline is not None or self.episodes == "auto"
         rule = "one that takes gates, a baseline and episodes=auto, such as reward"
         require(self.evaluator.takes_gates or not gated, "evaluator", rule, self.evaluator.name)
@@ -118,6 +115,14 @@ class RunSettings:
     @property
     def has_live_metrics(self) -> bool:
         return any(isinstance(metric, dict) and callable(metric.get("fn")) for metric in self.metrics.values())
+
+    def _require_measured(self) -> None:
+        for bar in self.gate.bars():
+            require_measured(bar.metric, bar.setting, self.metrics)
+        for name in ("floor", "ceiling"):
+            for metric in self.gate.ends(name):
+                require_measured(metric, f"gate.{name}", self.metrics)
+        require_measured(self.ranking.metric, "rank_by", self.metrics)
 
     def _settle_metrics(self) -> None:
         """``metrics.success`` is another way to say ``env.success_rule`` and ``env.success_key``."""

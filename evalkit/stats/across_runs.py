@@ -11,6 +11,7 @@ from typing import Literal
 import numpy as np
 from scipy import special
 
+from evalkit.stats import intervals
 from evalkit.stats.intervals import CONFIDENCE, Estimate
 
 Tasks = Sequence[Sequence[np.ndarray]]
@@ -32,15 +33,29 @@ def level_covered(tasks: Tasks) -> Level:
     return "training runs" if all(len(runs) > 1 for runs in tasks) else "episodes"
 
 
+def gap(runs: np.ndarray, reference: np.ndarray, confidence: float) -> Estimate:
+    """The mean of one task's runs less that of others, with Welch's interval.
+
+    A side with one run has no spread of its own. It is given the other's, as it would have if the two were alike.
+    """
+    fewer, more = sorted((runs, reference), key=len)
+    if len(fewer) > 1 or len(more) == 1:
+        return intervals.difference_of_means(runs, reference, confidence, skewed=False)
+    error = float(more.std(ddof=1)) * math.sqrt(1 + 1 / len(more))
+    return _student(float(runs.mean() - reference.mean()), error, len(more) - 1, confidence)
+
+
 def aggregates(tasks: Tasks, rng: np.random.Generator, ranges: np.ndarray | None = None) -> dict[str, Estimate]:
-    """``iqm``, ``mean`` and ``optimality_gap`` (the mean shortfall from a score of 1) of the runs' scores.
+    """``iqm``, ``mean``, ``median`` (of the tasks' means) and ``optimality_gap`` (the mean shortfall from 1).
 
     ``ranges`` has each task's least and greatest possible score, or an infinity.
     """
     scores, weights = np.hstack(_resample(tasks, level_covered(tasks), rng)), _weights(tasks)
+    counts = np.array([len(runs) for runs in tasks])
     statistics: dict[str, Callable[[np.ndarray], np.ndarray]] = {
         "iqm": lambda scores: _weighted_iqm(scores, weights),
         "mean": lambda scores: scores @ weights,
+        "median": lambda scores: np.median(np.add.reduceat(scores, counts.cumsum() - counts, axis=1) / counts, axis=1),
         "optimality_gap": lambda scores: np.maximum(1 - scores, 0) @ weights,
     }
     estimates = {name: _interval(statistic(scores), tasks) for name, statistic in statistics.items()}
@@ -49,7 +64,7 @@ def aggregates(tasks: Tasks, rng: np.random.Generator, ranges: np.ndarray | None
         estimates["mean"] = _student(estimates["mean"].value, math.sqrt(variance), _freedom(tasks))
     # Each statistic moves one way with every score, so it is at its ends when they all are.
     known = np.tile([-np.inf, np.inf], (len(tasks), 1)) if ranges is None else ranges
-    ends = np.repeat(known.clip(-_NO_END, _NO_END), [len(runs) for runs in tasks], axis=0).T
+    ends = np.repeat(known.clip(-_NO_END, _NO_END), counts, axis=0).T
     return {name: estimates[name].within(*sorted(statistic(ends))) for name, statistic in statistics.items()}
 
 
@@ -70,7 +85,13 @@ def probability_of_improvement(tasks: Tasks, reference: Tasks, rng: np.random.Ge
         np.mean([np.sign(run[:, None] - theirs).mean(axis=1) for run in ours.T], axis=0) / 2 + 0.5
         for ours, theirs in zip(_resample(tasks, level, rng), _resample(reference, level, rng), strict=True)
     ]
-    return _interval(np.mean(chances, axis=0), both).within(0, 1)
+    chance = _interval(np.mean(chances, axis=0), both).within(0, 1)
+    if level == "episodes":
+        return chance
+    # Resamples of runs that all win, all win. No number of wins proves more than those of the independent pairs.
+    pairs = sum(min(len(ours), len(theirs)) for ours, theirs in zip(tasks, reference, strict=True))
+    surest = intervals.rate(pairs, pairs).low
+    return Estimate(chance.value, min(chance.low, surest), max(chance.high, 1 - surest))
 
 
 def _run_scores(tasks: Tasks) -> list[np.ndarray]:
@@ -88,8 +109,8 @@ def _freedom(tasks: Tasks) -> float:
     return float(1 / ((variances / variances.sum()) ** 2 / each).sum() if variances.any() else each.sum())
 
 
-def _student(value: float, error: float, freedom: float) -> Estimate:
-    reach = error * float(special.stdtrit(freedom, (1 + CONFIDENCE) / 2))
+def _student(value: float, error: float, freedom: float, confidence: float = CONFIDENCE) -> Estimate:
+    reach = error * float(special.stdtrit(freedom, (1 + confidence) / 2))
     return Estimate(value, value - reach, value + reach)
 
 

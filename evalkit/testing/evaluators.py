@@ -9,7 +9,7 @@ from evalkit._util.files import plain
 from evalkit.api import evaluate, sweep
 from evalkit.core import plugins
 from evalkit.core.registry import EVALUATORS
-from evalkit.report.output import write_report
+from evalkit.reports.output import write_report
 from evalkit.testing.common import EPISODES, expect, must_run
 
 

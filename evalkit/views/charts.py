@@ -1,13 +1,11 @@
 """The four kinds of chart. Colour never tells two things apart alone: markers and dashes differ too."""
 
-import re
 from collections.abc import Mapping, Sequence
-from itertools import takewhile
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from evalkit._util.wording import printable
+from evalkit._util.wording import printable, without_shared
 from evalkit.core.blocks import Figure
 
 if TYPE_CHECKING:
@@ -17,8 +15,8 @@ INK = "#24292f"
 # Okabe and Ito's palette, without the yellow and the black, which vanish on a light or a dark page.
 COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00")
 MOST_ROWS = 15  # of boxes or intervals
-_MARKERS = "os^Dv<"
-_DASHES = ("-", "--", "-.", ":", (0, (5, 1)), (0, (3, 1, 1, 1, 1, 1)))
+MARKERS = "os^Dv<"
+DASHES = ("-", "--", "-.", ":", (0, (5, 1)), (0, (3, 1, 1, 1, 1, 1)))
 _MOST_MARKERS = 30
 _MOST_BINS = 40
 _LONGEST_NAME = 26
@@ -46,10 +44,10 @@ def histogram(title: str, caption: str, x_label: str, values: np.ndarray, marks:
 
     def draw(axes: "Axes") -> None:
         axes.hist(values, _bin_edges(values).tolist(), color=COLOURS[0], rwidth=0.9)
-        lines = [axes.axvline(x, color=INK, lw=1, ls=dash) for x, dash in zip(marks.values(), _DASHES, strict=False)]
+        lines = [axes.axvline(x, color=INK, lw=1, ls=dash) for x, dash in zip(marks.values(), DASHES, strict=False)]
         axes.set(xlabel=x_label, ylabel="Episodes")
         axes.locator_params(axis="y", integer=True)
-        _legend(axes, lines, list(marks))
+        legend(axes, lines, list(marks))
 
     return Figure(title, caption, draw)
 
@@ -116,7 +114,7 @@ def curves(
             axes.set(xlabel=printable(labels[0]), ylabel=labels[1])
             axes.locator_params(axis="x", nbins=5, integer=all(x % 1 == 0 for each in shown for x in each.x))
             axes.xaxis.set_major_formatter(lambda x, _: f"{x:z,.10g}")
-            _legend(axes, lines, names)
+            legend(axes, lines, names)
 
         return Figure(title + part, caption, draw, 3.0 + 0.1 * len(shown))
 
@@ -126,11 +124,11 @@ def curves(
 
 def _draw_series(axes: "Axes", series: Series, position: int) -> Any:
     values, lows, highs = np.array(series.y, float).T
-    colour, marker = COLOURS[position], _MARKERS[position] if len(values) <= _MOST_MARKERS else ""
+    colour, marker = COLOURS[position], MARKERS[position] if len(values) <= _MOST_MARKERS else ""
     axes.fill_between(series.x, lows, highs, color=colour, alpha=0.2, lw=0)
     if series.starred is not None:
         axes.plot(series.x[series.starred], values[series.starred], "*", ms=13, color=colour, mec=INK, zorder=3)
-    return axes.plot(series.x, values, color=colour, ls=_DASHES[position], marker=marker, ms=3.5, lw=1.5)[0]
+    return axes.plot(series.x, values, color=colour, ls=DASHES[position], marker=marker, ms=3.5, lw=1.5)[0]
 
 
 def _bin_edges(values: np.ndarray) -> np.ndarray:
@@ -156,25 +154,17 @@ def _label_rows(axes: "Axes", names: Sequence[str], x_label: str, y_label: str) 
     axes.grid(axis="y", visible=False)
 
 
-def _legend(axes: "Axes", lines: Sequence[Any], names: Sequence[str]) -> None:
+def legend(axes: "Axes", lines: Sequence[Any], names: Sequence[str], side: str = "left", columns: int = 2) -> None:
     # Matplotlib would drop a label that starts with an underscore, so the texts are set afterwards.
-    legend = axes.figure.legend(lines, ["-"] * len(lines), loc="outside upper left", ncols=2, frameon=False)
-    for text, name in zip(legend.get_texts(), names, strict=True):
+    box = axes.figure.legend(lines, ["-"] * len(lines), loc=f"outside upper {side}", ncols=columns, frameon=False)  # type: ignore[call-overload]
+    for text, name in zip(box.get_texts(), names, strict=True):
         text.set_text(name)
 
 
 def _short_names(names: Sequence[str]) -> list[str]:
     """Names that fit an axis. Long ones lose the folders and words that all share, and then their middle."""
-    parts = [re.split("(?<=[/ ])", printable(" ".join(name.split()))) for name in names]
+    names = [printable(" ".join(name.split())).rstrip("/ ") for name in names]
     if len(names) > 1 and max(map(len, names)) > _LONGEST_NAME:
-        head = _shared([part[:-1] for part in parts])
-        tail = _shared([part[:head:-1] for part in parts])
-        parts = [part[head : len(part) - tail] for part in parts]
+        names = without_shared(names, "(?<=[/ ])")
     half = _LONGEST_NAME // 2
-    joined = ["".join(part).rstrip("/ ") for part in parts]
-    return [name if len(name) <= _LONGEST_NAME else f"{name[: half - 1]}\u2026{name[-half:]}" for name in joined]
-
-
-def _shared(lists: Sequence[Sequence[str]]) -> int:
-    """How many items they all start with."""
-    return len([*takewhile(lambda items: len(set(items)) == 1, zip(*lists, strict=False))])
+    return [name if len(name) <= _LONGEST_NAME else f"{name[: half - 1]}\u2026{name[-half:]}" for name in names]

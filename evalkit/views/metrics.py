@@ -74,7 +74,7 @@ def with_other_metrics(table: Table, points: Sequence[Data], but: Iterable[str])
 
 def difference_cells(compared: Data, metric: str) -> list[str]:
     """From an entry of a comparison's "metrics": both means, the difference, its interval, and what it shows."""
-    places = max(decimals_of([compared | {"mean": compared[key]}]) for key in ("candidate_mean", "baseline_mean"))
+    places = max(decimals_of([{**compared, "mean": compared[key]}]) for key in ("candidate_mean", "baseline_mean"))
     write: Callable[[float | None], str] = partial(number, places=places)
     change = write
     if metric == "success":

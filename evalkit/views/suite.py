@@ -4,7 +4,9 @@ from collections.abc import Iterator, Sequence
 
 from evalkit._util.wording import counted
 from evalkit.core.blocks import Block, Finding, Heading, Only, Table
+from evalkit.results.experiments.experiment import suite_title
 from evalkit.results.numbers import Data, cells, decimals
+from evalkit.settings.metrics import Ranking
 from evalkit.views import charts
 from evalkit.views.metrics import UNKNOWN, with_other_metrics
 
@@ -25,14 +27,15 @@ def suite_blocks(suite: Data) -> Iterator[Block]:
     yield Only("report", _across_tasks(scored) if scored else [])
     for pair in suite["improvements"]:
         yield f"A run of {pair['agent']} beats one of {pair['over']} with probability {' '.join(cells(pair, 2))}."
-    for source in dict.fromkeys(agent["source"] for agent in suite["agents"]):
-        yield f"A score is 0 at a task's low reference return and 1 at its high one. {source or ''}".strip()
+    for source, rank_by in dict.fromkeys((agent["source"], agent.get("rank_by")) for agent in suite["agents"]):
+        metric = Ranking.of(rank_by).metric
+        yield f"A score is 0 at a task's low reference {metric} and 1 at its high one. {source or ''}".strip()
 
 
 def _agent(agent: Data, folded: bool) -> Iterator[Block]:
     tasks = agent["tasks"]
     sample = f"{counted(len(tasks), 'tasks')}, {counted(sum(task['runs'] for task in tasks), 'runs')}"
-    yield Heading(f"{agent['name']} on {agent['suite'] or 'the suite'}", sample, folded)
+    yield Heading(f"{agent['name']} on {suite_title(agent['suite'], agent.get('version'))}", sample, folded)
     places = decimals(task["return"]["value"] for task in tasks)
     rows = [[t["env"], str(t["runs"]), *cells(t["return"], places), *cells(t["score"], _PLACES)] for t in tasks]
     table = Table(["Task", "Runs", "Mean return", "95% interval", "Score", "95% interval"], rows, sortable=True)

@@ -2,13 +2,20 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from contextlib import suppress
 
-from evalkit.core.blocks import Block, Closer, Only
+from evalkit._util.errors import InputError
+from evalkit._util.wording import counted
+from evalkit.core.blocks import Block, Closer, Lines, Only
 from evalkit.results.compare.ranking import leaderboards
 from evalkit.results.compare.scenarios import scenario_names
+from evalkit.results.experiments.aggregates import compare_methods
+from evalkit.results.experiments.selection import select_from
+from evalkit.results.experiments.sources import of_sweep
 from evalkit.results.sweep import Row, Sweep
 from evalkit.settings.metrics import Ranking
 from evalkit.views.boards import board_blocks, board_finding
+from evalkit.views.experiment import experiment_blocks
 from evalkit.views.parts import OpenJob
 from evalkit.views.result import entry_of
 from evalkit.views.scenarios import scenario_blocks
@@ -17,7 +24,9 @@ from evalkit.views.suite import suite_blocks
 
 def sweep_blocks(sweep: Sweep, open_job: OpenJob) -> Iterator[Block]:
     ranking, entry = Ranking.of(sweep.rank_by), entry_of(sweep.evaluator)
-    if "suite" in sweep.details:
+    if sweep.by_method:
+        yield from _by_method(sweep)
+    elif "suite" in sweep.details:
         yield from suite_blocks(sweep.details["suite"])
         boards = leaderboards(sweep.rows, ranking).items()
         yield Only("report", (block for each in boards for block in board_blocks(*each, ranking, open_job, True)))
@@ -25,6 +34,15 @@ def sweep_blocks(sweep: Sweep, open_job: OpenJob) -> Iterator[Block]:
         yield from entry.view(sweep.details, lambda folder: open_job(folder or sweep.rows[0]["folder"]))
     else:
         yield from _of_jobs(sweep.rows, ranking, open_job)
+
+
+def _by_method(sweep: Sweep) -> Iterator[Block]:
+    """If no run has a score, the errors and warnings have said why."""
+    with suppress(InputError):
+        selection = select_from(of_sweep("the sweep", sweep))
+        yield from experiment_blocks(selection, compare_methods(selection), in_full=False)
+    kept = [run["best"]["kept"] for run in sweep.details.get("runs", []) if run["best"]["kept"]]
+    yield Lines([f"Kept {counted(len(kept), 'best checkpoints')} in {sweep.folder}/best"] if kept else [])
 
 
 def _of_jobs(rows: list[Row], ranking: Ranking, open_job: OpenJob) -> Iterator[Block]:

@@ -9,7 +9,7 @@ from time import perf_counter
 
 import numpy as np
 
-from tests.report.saved import result_with, save_sweep
+from tests.reports.saved import result_with, save_sweep
 
 JOBS, EPISODES = 1000, 100
 

@@ -8,7 +8,7 @@ from scipy import stats
 import evalkit
 from evalkit.settings.presets import from_keywords
 from evalkit.settings.run import RunSettings
-from evalkit.settings.suite import SuiteSettings, TaskSettings, read_suite
+from evalkit.settings.suite import SuiteSettings, Task, read_suite
 from tests.toys import mlp
 
 SUITE = "- {env: cartpole, low: 5, high: 15}\n- {env: Pendulum-v1, low: -400, high: -1e2}\n"
@@ -84,7 +84,7 @@ def test_the_shipped_low_references_are_what_a_random_policy_gets():
 
 @pytest.mark.parametrize("name", ["classic_control", "mujoco"])
 def test_a_shipped_suite_names_real_envs_and_its_source(name):
-    suite = from_keywords(RunSettings, {"suite": name}).suite
+    suite = read_suite(from_keywords(RunSettings, {"suite": name}).suite)
     assert len(suite.tasks) >= 5 and all(task.env in gymnasium.registry for task in suite.tasks)
     assert "benchmark.md" in suite.source
 
@@ -102,7 +102,7 @@ def test_a_suite_file_reads_the_same_however_it_was_saved(tmp_path, encoding):
     text = "# Mine\r\nsource: Müller\r\ntasks:\r\n  - env: cartpole\r\n    low: '010'\r\n    high: 5E2\r\n"
     (tmp_path / "mine.yaml").write_bytes(text.encode(encoding))
     suite = read_suite(SuiteSettings(str(tmp_path / "mine.yaml")))
-    assert (suite.name, suite.source, suite.tasks) == ("mine", "Müller", [TaskSettings("cartpole", 10, 500)])
+    assert (suite.name, suite.source, suite.tasks) == ("mine", "Müller", [Task("cartpole", "cartpole", 10, 500)])
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ import torch
 import evalkit
 from tests.metrics.tank import ALWAYS, PUMP, RUN, TANK, always, costs, infos, pump
 from tests.records import saved_result
-from tests.report.saved import SAMPLE
+from tests.reports.saved import SAMPLE
 
 SEASONS = "dry: {options: {rain: 0.5}}\nstorm: {options: {rain: 6}}\ndear: {kwargs: {price: 3}}\n"
 BY_HAND = {"dry": {"options": {"rain": 0.5}}, "storm": {"options": {"rain": 6}}, "dear": {"price": 3}}

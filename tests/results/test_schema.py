@@ -4,7 +4,7 @@ from importlib.resources import files
 import pytest
 from jsonschema import Draft202012Validator
 
-from tests.report.saved import SAMPLE, play_every_kind
+from tests.reports.saved import SAMPLE, play_every_kind
 
 SCHEMA = json.loads(files("evalkit.results").joinpath("result.schema.json").read_text())
 

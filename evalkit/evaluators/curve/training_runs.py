@@ -1,6 +1,5 @@
 """Scores the checkpoints of training runs, which a trainer may still be writing, and puts them in order."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -16,11 +15,11 @@ from evalkit.evaluators.curve.settings import CurveSettings
 from evalkit.execution.load import load
 from evalkit.execution.spec import RunSpec
 from evalkit.jobs.evaluator import Job, Workspace
-from evalkit.jobs.step_names import places
+from evalkit.jobs.training_runs import group_runs
 from evalkit.results.compare.scenarios import scenario_names
 from evalkit.results.files import load_result
 from evalkit.results.own_files import RESULT_FILE
-from evalkit.results.sweep import MEANS, Row, row_name
+from evalkit.results.sweep import MEANS, Row, checkpoint_of
 from evalkit.settings.metrics import Ranking
 
 Version = tuple[int, int] | None
@@ -46,7 +45,8 @@ class Scored:
     def point(self) -> dict[str, Any]:
         """The checkpoint as a point of a learning curve."""
         row = self.row
-        return {key: row[key] for key in ("step", "policy_path", "folder")} | {key: row[key] for key in MEANS}
+        where = {"step": row["step"], "policy_path": checkpoint_of(row), "folder": row["folder"]}
+        return where | {key: row[key] for key in MEANS}
 
 
 @dataclass(frozen=True)
@@ -70,16 +70,18 @@ class TrainingRun:
         """What every study's details say of a run."""
         first = self.checkpoints[0].row
         points = [checkpoint.point() for checkpoint in self.checkpoints]
+        labels = {"env": first["env"], "method": first["method"], "run": first["run"]}
         where = {"env_id": first["env_id"], "scenario": self.scenario, "episodes": first["episodes"]}
-        return {"name": self.name, **where, "rank_by": self.checkpoints[0].job.settings.rank_by, "points": points}
+        rank_by = self.checkpoints[0].job.settings.rank_by
+        return {"name": self.name, **labels, **where, "rank_by": rank_by, "points": points}
 
 
 def score_runs(jobs: Sequence[Job], workspace: Workspace) -> tuple[list[Row], list[TrainingRun], list[str]]:
     """Every checkpoint's row, the runs that the complete ones form, and warnings."""
     if any(isinstance(job.settings.evaluator, CurveSettings) and job.settings.evaluator.keep_best for job in jobs):
         require_room(workspace.out)
-    jobs = [job for job in jobs if not is_kept(_path(job))] or jobs
-    jobs = [replace(job, swept=job.swept | {"policy": _path(job)}, follows=True) for job in jobs]
+    jobs = [job for job in jobs if not is_kept(job.checkpoint)] or jobs
+    jobs = [replace(job, swept=job.swept | {"policy": job.settings.policy.path or ""}, follows=True) for job in jobs]
     versions = [_version(job) for job in jobs]
     if not any(versions):
         load(RunSpec(jobs[0].settings))  # a mistyped folder is bad input, and not a failed checkpoint
@@ -89,10 +91,17 @@ def score_runs(jobs: Sequence[Job], workspace: Workspace) -> tuple[list[Row], li
         cause = (each.row["error"] or "").partition("\n")[0]
         if each.row["status"] == "failed" and (each.row["code"] == "damaged" or each.has_changed()):
             each.row["status"] = "skipped"
-            warnings.append(f"Skipped {_path(each.job)}, which may be half-written: {cause}. A repeat tries it again.")
+            warnings.append(
+                f"Skipped {each.job.checkpoint}, which may be half-written: {cause}. A repeat tries it again."
+            )
     if gone := _deleted(rows, workspace.out):
         warnings.append(f"Scored earlier but since deleted, and so left out of these findings: {listed(gone)}.")
-    return rows, _runs(checkpoints, warnings), warnings
+    scored, scenarios = {each.row["folder"]: each for each in checkpoints}, scenario_names(rows)
+    runs = [
+        TrainingRun(name, scenarios[members[0]["folder"]], [scored[row["folder"]] for row in members])
+        for name, members in group_runs(jobs, rows, warnings, are_series=True)
+    ]
+    return rows, runs, warnings
 
 
 def _deleted(rows: list[Row], out: Path) -> list[str]:
@@ -106,49 +115,10 @@ def _deleted(rows: list[Row], out: Path) -> list[str]:
     return sorted((path for path in paths if not existing(path)), key=natural_order)
 
 
-def _path(job: Job) -> str:
-    return job.settings.policy.path or ""
-
-
 def _version(job: Job) -> Version:
-    path = existing(_path(job))
+    path = existing(job.checkpoint)
     try:
         status = path.stat() if path else None
     except OSError:
         return None
     return None if status is None else (status.st_size, status.st_mtime_ns)
-
-
-def _runs(checkpoints: list[Scored], warnings: list[str]) -> list[TrainingRun]:
-    place = places(list(dict.fromkeys(_path(each.job) for each in checkpoints)))
-    groups, scenarios = defaultdict(list), scenario_names([each.row for each in checkpoints])
-    for each in checkpoints:
-        if each.row["status"] == "complete":
-            settings = each.job.swept | {"policy": place[_path(each.job)].run}
-            groups[row_name(each.row | {"settings": settings}), each.row["env_id"]].append(each)
-    runs = []
-    for (name, _), members in groups.items():
-        _settle_steps([(each.row, place[_path(each.job)].step) for each in members], warnings)
-        members.sort(key=lambda each: (each.row["step"] is None, each.row["step"] or 0))
-        runs.append(TrainingRun(name, scenarios[members[0].row["folder"]], members))
-    return runs
-
-
-def _settle_steps(named: list[tuple[Row, int | None]], warnings: list[str]) -> None:
-    """Give each row the step that its file records, or else the one in its name."""
-    both = {(row["step"], step) for row, step in named if row["step"] is not None and step is not None}
-    # Stable-Baselines3 starts its count again on each call of learn, unless it is told not to.
-    restarts = len({recorded for recorded, _ in both}) < len(both)
-    if restarts:
-        warnings.append(
-            f"Differently numbered checkpoints beside {named[0][0]['policy_path']} record the same step, "
-            "so their steps were taken from their names."
-        )
-    for row, step in named:
-        if restarts or row["step"] is None:
-            row["step"] = step
-    if unknown := [str(row["policy_path"]) for row, _ in named if row["step"] is None]:
-        warnings.append(
-            f"No step is known for {listed(unknown)}: scored, but left off the curve. "
-            "Put the step in the name, as in model_step_5000.pt."
-        )

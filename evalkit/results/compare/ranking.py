@@ -1,7 +1,7 @@
 """Looks across a sweep's results: who is best on each environment, and who can't be told from the best."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from evalkit._util.files import plain
@@ -10,6 +10,7 @@ from evalkit.results.compare.comparison import compare_with_best
 from evalkit.results.compare.scenarios import scenario_names
 from evalkit.results.compare.scores import Scores
 from evalkit.results.files import load_result
+from evalkit.results.result import Result
 from evalkit.results.sweep import Row, row_name
 from evalkit.settings.metrics import Ranking
 
@@ -26,11 +27,11 @@ def leaderboards(rows: Sequence[Row], ranking: Ranking) -> dict[str, list[Row]]:
     return {title: sorted(board, key=lambda row: -ranking.merit(row)) for title, board in boards.items()}
 
 
-def rank(rows: list[Row], out: Path, ranking: Ranking) -> list[Row]:
+def rank(rows: list[Row], open_job: Callable[[str], Result], ranking: Ranking) -> list[Row]:
     """The rows with their ranks filled in. Results are read one at a time, so a large sweep needs no more memory."""
 
     def scores(row: Row) -> Scores:
-        return Scores.of_result(row_name(row), load_result(out / row["folder"]))
+        return Scores.of_result(row_name(row), open_job(row["folder"]))
 
     for board in leaderboards(rows, ranking).values():
         best, merits = scores(board[0]), list(map(ranking.merit, board))

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from evalkit._util.wording import printable
 from evalkit.core.blocks import Block, Command, Figure, Table, Video
-from evalkit.report.document import SIGNATURE, Document, Section
+from evalkit.reports.document import SIGNATURE, Document, Section
 from evalkit.results.gates.verdicts import markdown_text
 
 MAX_ROWS = 30
@@ -28,6 +28,17 @@ def markdown(document: Document, links: Mapping[Figure, str]) -> str:
             return f"{text}{_CUT}\n"
         text += f"{part}\n\n"
     return text.removesuffix("\n")
+
+
+def table_alone(document: Document, links: Mapping[Figure, str]) -> str:
+    """An experiment's table, however long, with its caption, what is amiss, and the figures that have a URL."""
+    table, caption = document.sections[0].blocks
+    assert isinstance(table, Table)
+    notes = [(each.label, text) for each in document.verdicts for text in each.first if each.tone != "finding"]
+    notes += [("Warning", warning) for warning in document.warnings]
+    parts = [f"<!-- {SIGNATURE} -->", _table(table, len(table.rows)), _text(str(caption))]
+    parts += [*(f"**{label}:** {_text(text)}" for label, text in notes), *(_block(each, links) for each in links)]
+    return "\n\n".join(parts) + "\n"
 
 
 def _section(section: Section, links: Mapping[Figure, str]) -> Iterator[str]:
@@ -59,14 +70,15 @@ def _block(block: Block, links: Mapping[Figure, str]) -> str:
     return _text(str(block))
 
 
-def _table(table: Table) -> str:
-    def line(cells: Sequence[str]) -> str:
-        return f"| {' | '.join(markdown_text(str(cell)) for cell in cells)} |"
+def _table(table: Table, most: int = MAX_ROWS) -> str:
+    def line(cells: Sequence[str], row: int) -> str:
+        texts = (markdown_text(str(cell)) for cell in cells)
+        return f"| {' | '.join(f'**{t}**' if (row, at) in table.bold_cells else t for at, t in enumerate(texts))} |"
 
     rules = ["---" if position < table.text_columns else "---:" for position in range(len(table.headings))]
-    lines = [line(table.headings), f"|{'|'.join(rules)}|", *map(line, table.rows[:MAX_ROWS])]
-    if len(table.rows) > MAX_ROWS:
-        lines += ["", f"The HTML report has the other {len(table.rows) - MAX_ROWS:,} rows."]
+    lines = [line(table.headings, -1), f"|{'|'.join(rules)}|", *map(line, table.rows[:most], range(most))]
+    if len(table.rows) > most:
+        lines += ["", f"The HTML report has the other {len(table.rows) - most:,} rows."]
     return "\n".join(lines)
 
 

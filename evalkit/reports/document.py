@@ -42,11 +42,12 @@ class Verdict(NamedTuple):
 
 @dataclass
 class Document:
-    """Collects what a report says."""
+    """Collects what a report says. Its ``warnings`` must reach the user even if the format has no place for them."""
 
     title: str
     sections: list[Section] = field(default_factory=list)
     figures: list[Figure] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
     _sentences: dict[Tone, list[str]] = field(default_factory=lambda: {tone: [] for tone in _LABELS})
 
     @property
@@ -62,8 +63,11 @@ class Document:
         """Add to the verdicts at the top. The lines of an error, its cause and its hint, become sentences."""
         self._sentences[tone] += [re.sub(r"\.?\n", ". ", sentence) for sentence in sentences]
 
-    def take(self, blocks: Iterable[Block], prefix: str = "") -> list[Closer]:
-        """Add a view's findings after ``prefix``, and its sections, the open ones first. Gives its closer looks."""
+    def take(self, blocks: Iterable[Block], prefix: str = "", in_order: bool = False) -> list[Closer]:
+        """Add a view's findings after ``prefix``, and its sections, by default the open ones first.
+
+        Gives its closer looks.
+        """
         sections: list[tuple[Heading, list[Block]]] = []
         closers = []
         for block in shown_in("report", blocks):
@@ -75,7 +79,7 @@ class Document:
                 closers.append(block)
             else:
                 sections[-1][1].append(block)
-        for heading, contents in sorted(sections, key=lambda section: section[0].folded):
+        for heading, contents in sorted(sections, key=lambda section: section[0].folded and not in_order):
             self.add(heading.title, contents, heading.subtitle, heading.folded)
         return closers
 
@@ -85,7 +89,7 @@ class Document:
         has_note = False
         for block in blocks:
             if isinstance(block, Figure):
-                if len(self.figures) == MAX_FIGURES:
+                if len(self.figures) >= MAX_FIGURES and not block.file_name:
                     has_note = True
                     continue
                 self.figures.append(block)

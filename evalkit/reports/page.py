@@ -8,9 +8,9 @@ from evalkit._util import VERSION
 from evalkit._util.imports import import_extra
 from evalkit._util.wording import printable
 from evalkit.core.blocks import Video
-from evalkit.report.document import SIGNATURE, Document
-from evalkit.report.drawing import inline_svg
-from evalkit.report.runs import VIDEO_TYPES
+from evalkit.reports.document import SIGNATURE, Document
+from evalkit.reports.drawing import inline_svg
+from evalkit.reports.runs import VIDEO_TYPES
 
 
 def html(document: Document) -> str:
@@ -20,7 +20,8 @@ def html(document: Document) -> str:
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
     template, style, script = (
-        files("evalkit.report").joinpath(f"page.{suffix}").read_text(encoding="utf-8") for suffix in ("j2", "css", "js")
+        files("evalkit.reports").joinpath(f"page.{suffix}").read_text(encoding="utf-8")
+        for suffix in ("j2", "css", "js")
     )
     page = environment.from_string(template).render(
         document=document,

@@ -7,11 +7,9 @@ from typing import Any
 
 from evalkit._util.imports import import_extra
 from evalkit.core.blocks import Figure
-from evalkit.report.document import SIGNATURE
+from evalkit.reports.document import SIGNATURE
 from evalkit.views.charts import INK
 
-# Narrow enough for its text to be read on a phone.
-_WIDTH_IN = 5.2
 _PNG_DPI = 200
 _STYLE = {
     **dict.fromkeys(("text.color", "axes.labelcolor", "axes.edgecolor", "xtick.color", "ytick.color"), INK),
@@ -25,6 +23,7 @@ _STYLE = {
     "grid.alpha": 0.12,
     "grid.color": INK,
     "legend.fontsize": 9,
+    "pdf.fonttype": 42,  # publishers refuse the default, Type 3
     "svg.fonttype": "none",
     "svg.hashsalt": "evalkit",
     "text.parse_math": False,  # a name may hold dollar signs
@@ -37,7 +36,9 @@ def exported(figure: Figure) -> dict[str, bytes]:
         {"format": "svg", "metadata": {"Creator": SIGNATURE, "Date": None}},
         {"format": "png", "metadata": {"Software": SIGNATURE}, "dpi": _PNG_DPI},
     ]
-    return dict(zip((".svg", ".png"), _draw(figure, formats), strict=True))
+    if figure.file_name:
+        formats.append({"format": "pdf", "metadata": {"Creator": SIGNATURE, "CreationDate": None}})
+    return {f".{each['format']}": data for each, data in zip(formats, _draw(figure, formats), strict=True)}
 
 
 def inline_svg(figure: Figure) -> str:
@@ -56,7 +57,7 @@ def _draw(figure: Figure, formats: list[dict[str, Any]]) -> list[bytes]:
     style, figures = (import_extra(f"matplotlib.{name}", "plots", "drawing figures") for name in ("style", "figure"))
     with style.context(["default", _STYLE]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # in an SVG, the viewer's fonts supply it
-        canvas = figures.Figure(figsize=(_WIDTH_IN, figure.height_in), layout="constrained")
+        canvas = figures.Figure(figsize=(figure.width_in, figure.height_in), layout="constrained")
         figure.draw(canvas.subplots())
         files = [io.BytesIO() for _ in formats]
         for file, options in zip(files, formats, strict=True):

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.report.saved import play_every_kind
+from tests.reports.saved import play_every_kind
 
 
 @pytest.fixture(scope="session")

@@ -1,31 +1,33 @@
 """Decides what a report says of some runs and sweeps, and in which order."""
 
 from collections.abc import Sequence
-from pathlib import Path
 
 from evalkit._util.wording import counted
 from evalkit.core.blocks import Command, Finding
-from evalkit.report.document import Document, Section
-from evalkit.report.facts import RunFacts
-from evalkit.report.runs import as_one_section, run_blocks
-from evalkit.report.sources import SavedRun, SavedSweep
+from evalkit.reports.document import Document, Section
+from evalkit.reports.facts import RunFacts
+from evalkit.reports.runs import as_one_section, run_blocks
+from evalkit.reports.sources import SavedRun, SavedSweep
 from evalkit.results.compare.ranking import leaderboards, rank
-from evalkit.results.sweep import result_row, row_name
+from evalkit.results.experiments.aggregates import compare_methods
+from evalkit.results.experiments.selection import Selection
+from evalkit.results.result import Result
+from evalkit.results.saved import Saved
+from evalkit.results.sweep import Sweep, result_row, row_name
 from evalkit.settings.metrics import Ranking
+from evalkit.views import experiment
 from evalkit.views.boards import board_blocks, board_finding
 from evalkit.views.sweep import sweep_blocks
 
 MAX_CLOSER_LOOKS = 8
 
 
-def compose(runs: Sequence[SavedRun], sweeps: Sequence[SavedSweep]) -> Document:
+def compose(sources: Sequence[Saved]) -> Document:
     """The report. Single runs of one environment share a leaderboard; each sweep keeps its own."""
-    is_alone = len(runs) + len(sweeps) == 1
-    document, facts = Document(_title(runs, sweeps)), RunFacts()
-    for run in runs:
-        facts.note(run.name, run.result)
-        facts.warn(run.name, run.result.warnings)
+    (runs, sweeps), is_alone = _split(sources), len(sources) == 1
+    document, facts = Document(_title(runs, sweeps)), _facts(runs)
     for saved in sweeps:
+        facts.warn(saved.name, saved.sweep.warnings)
         _note_jobs(facts, saved, is_alone)
     facts.add_warnings(document)
 
@@ -45,12 +47,42 @@ def compose(runs: Sequence[SavedRun], sweeps: Sequence[SavedSweep]) -> Document:
     return document
 
 
+def compose_experiment(sources: Sequence[Saved], selection: Selection, with_facts: bool) -> Document:
+    """It opens with the table, and its warnings come after the figures."""
+    (runs, sweeps), comparison = _split(sources), compare_methods(selection)
+    document = Document(experiment.title(selection), warnings=comparison["warnings"])
+    for saved in sweeps:
+        _state_jobs(document, saved, "" if len(sources) == 1 else f"{saved.name}: ")
+    document.take(experiment.experiment_blocks(selection, comparison), in_order=True)
+    if with_facts:
+        facts = _facts(runs)
+        facts.warn(selection.experiment.name, document.warnings)
+        for saved in sweeps:
+            _note_jobs(facts, saved, len(sources) == 1)
+        facts.add_warnings(document)
+        facts.add_rest(document)
+    return document
+
+
+def _split(sources: Sequence[Saved]) -> tuple[list[SavedRun], list[SavedSweep]]:
+    runs = [SavedRun(name, each, folder) for name, each, folder in sources if isinstance(each, Result)]
+    return runs, [SavedSweep(name, each, folder) for name, each, folder in sources if isinstance(each, Sweep)]
+
+
+def _facts(runs: Sequence[SavedRun]) -> RunFacts:
+    facts = RunFacts()
+    for run in runs:
+        facts.note(run.name, run.result)
+        facts.warn(run.name, run.result.warnings)
+    return facts
+
+
 def _title(runs: Sequence[SavedRun], sweeps: Sequence[SavedSweep]) -> str:
     if len(runs) + len(sweeps) > 1:
         counts = {"runs": len(runs), "sweeps": len(sweeps)}
         return " and ".join(counted(count, things) for things, count in counts.items() if count)
     if runs:
-        return f"{runs[0].result.policy['path']} on {runs[0].result.env['id']}"
+        return runs[0].result.title
     return f"{sweeps[0].name}: {_kind(sweeps[0])}"
 
 
@@ -63,23 +95,22 @@ def _kind(saved: SavedSweep) -> str:
 
 
 def _note_jobs(facts: RunFacts, saved: SavedSweep, is_alone: bool) -> None:
-    facts.warn(saved.name, saved.sweep.warnings)
     for row in (row for row in saved.sweep.rows if row["status"] == "complete"):
         name = row_name(row) if is_alone else f"{saved.name}: {row_name(row)}"
         facts.warn(name, row["warnings"])
         if job := saved.job(row["folder"]):
             facts.note(name, job.result)
-        else:
+        elif saved.folder:
             facts.warn(name, ["Its result cannot be read from the sweep's folder, so only its row is shown."])
 
 
 def _add_shared_boards(document: Document, runs: Sequence[SavedRun]) -> None:
-    by_file = {str(run.file): run.result for run in runs}
-    rows = [result_row(str(run.file), {"policy": run.name}, run.result) for run in runs]
+    by_name = {run.name: run.result for run in runs}
+    rows = [result_row(run.name, {"policy": run.name}, run.result) for run in runs]
     rankings = {run.result.ranking for run in runs}
     ranking = rankings.pop() if len(rankings) == 1 else Ranking()
-    for title, board in leaderboards(rank(rows, Path(), ranking), ranking).items():
-        table = board_blocks(title, board, ranking, by_file.get) if board[1:] else []
+    for title, board in leaderboards(rank(rows, by_name.__getitem__, ranking), ranking).items():
+        table = board_blocks(title, board, ranking, by_name.get) if board[1:] else []
         document.take([*board_finding(title, board, ranking), *table])
 
 

@@ -7,17 +7,17 @@ from hypothesis import given, settings, strategies as st
 from matplotlib.figure import Figure as Canvas
 
 from evalkit.core.blocks import Command, Table, Video
-from evalkit.report.contents import compose
-from evalkit.report.document import MAX_FIGURES
-from evalkit.report.runs import MAX_VIDEO_MB
-from evalkit.report.sources import SavedRun, open_sources
+from evalkit.reports.contents import compose
+from evalkit.reports.document import MAX_FIGURES
+from evalkit.reports.runs import MAX_VIDEO_MB
 from evalkit.results.files import load_result
+from evalkit.results.saved import Saved, open_saved
 from evalkit.results.sweep import load_sweep
-from tests.report.saved import SAMPLE, edit, filmed, result_with, save, save_sweep
+from tests.reports.saved import edit, filmed, result_with, save, save_sweep
 
 
 def report_on(*folders):
-    return compose(*open_sources([str(folder) for folder in folders]))
+    return compose(open_saved(folders))
 
 
 def blocks(document, kind):
@@ -111,7 +111,7 @@ def test_runs_with_other_settings_are_not_called_paired(tmp_path):
 @settings(max_examples=15)
 @given(st.lists(st.floats(-1e12, 1e12) | st.integers(-3, 3), min_size=1, max_size=12))
 def test_the_histogram_counts_every_episode_and_the_table_has_both_extremes(returns):
-    document = compose([SavedRun("run", SAMPLE, result_with(returns))], [])
+    document = compose([Saved("run", result_with(returns), None)])
     assert sum(bar.get_height() for bar in drawn(document, "Return distribution").patches) == len(returns)
     seeds = {row[0]: int(row[1]) for row in table(document, "Episode").rows}
     assert len(set(seeds.values())) == len(seeds)
@@ -172,7 +172,7 @@ def test_no_command_is_offered_for_what_a_command_cannot_play(played, tmp_path):
 
 def test_figures_past_the_limit_give_way_to_a_note():
     result = result_with([1, 2])
-    document = compose([SavedRun(f"run {n}", SAMPLE, replace(result, status="failed")) for n in range(70)], [])
+    document = compose([Saved(f"run {n}", replace(result, status="failed"), None) for n in range(70)])
     assert len(document.figures) == MAX_FIGURES
     assert sum("Figures are left out" in text for text in blocks(document, str)) == 70 - MAX_FIGURES
 

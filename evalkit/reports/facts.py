@@ -7,7 +7,7 @@ from typing import Any
 
 from evalkit._util.wording import listed
 from evalkit.core.blocks import Block, Table
-from evalkit.report.document import Document
+from evalkit.reports.document import Document
 from evalkit.results.result import Result
 
 _OPEN_WARNINGS = 4

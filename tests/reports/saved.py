@@ -84,7 +84,7 @@ def save_sweep(folder, results):
     for position, result in enumerate(results):
         job = save(Path(folder, f"job-{position}"), result)
         rows.append(result_row(job.name, {"policy": result.policy["path"]}, result))
-    rows = rank(rows, Path(folder), Ranking())
+    rows = rank(rows, lambda name: load_result(Path(folder, name)), Ranking())
     write_sweep(
         Sweep(status="complete", evaluator="reward", details={}, warnings=[], total_s=1.0, rows=rows), Path(folder)
     )

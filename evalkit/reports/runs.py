@@ -6,8 +6,8 @@ import numpy as np
 
 from evalkit._util.wording import counted
 from evalkit.core.blocks import Block, Command, Finding, Heading, Table, Video, shown_in
-from evalkit.report.commands import can_be_repeated, repeat_command, replay_command
-from evalkit.report.sources import SavedRun, file_within
+from evalkit.reports.commands import can_be_repeated, repeat_command, replay_command
+from evalkit.reports.sources import SavedRun, file_within
 from evalkit.results.compare.scores import stand_alone
 from evalkit.results.numbers import decimals, number
 from evalkit.results.result import Result
@@ -45,7 +45,7 @@ def run_blocks(run: SavedRun, is_alone: bool) -> Iterator[Block]:
 
 def as_one_section(run: SavedRun, title: str, folded: bool) -> Iterator[Block]:
     result = run.result
-    yield Heading(title, f"{result.policy['path']} on {result.env['id']}, {conditions(result)}", folded)
+    yield Heading(title, f"{result.title}, {conditions(result)}", folded)
     for block in shown_in("report", run_blocks(run, is_alone=False)):
         if not isinstance(block, Heading):
             yield block
@@ -86,7 +86,7 @@ def _videos(run: SavedRun, places: int) -> Iterator[Block]:
         caption = f"Episode {video['index']}, seed {video['env_seed']}, return {number(video['return'], places)}."
         differs = f"Not the episode that was scored: this replay returned {video['replay_return']:.6g}."
         alert = "" if video["matches"] else differs
-        file = file_within(run.file.parent, video["path"])
+        file = file_within(run.folder, video["path"])
         if file is None or file.suffix not in VIDEO_TYPES:
             yield f"{caption} Its video, {video['path']}, is not an MP4 or GIF file in the result's folder."
         elif file.stat().st_size > MAX_VIDEO_MB * 10**6:

@@ -10,7 +10,7 @@ import matplotlib
 import pytest
 from PIL import Image
 
-from tests.report.saved import SAMPLE, edit, result_with, save, save_sweep
+from tests.reports.saved import SAMPLE, edit, result_with, save, save_sweep
 
 pytestmark = pytest.mark.slow
 

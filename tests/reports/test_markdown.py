@@ -2,9 +2,9 @@ from hypothesis import example, given, strategies as st
 from markdown_it import MarkdownIt
 
 from evalkit.core.blocks import Command, Table
-from evalkit.report.document import Document
-from evalkit.report.markdown import MAX_CHARACTERS, MAX_ROWS, markdown
-from tests.report.saved import SCRIPT
+from evalkit.reports.document import Document
+from evalkit.reports.markdown import MAX_CHARACTERS, MAX_ROWS, markdown
+from tests.reports.saved import SCRIPT
 
 PARSER = MarkdownIt("commonmark").enable(["table", "strikethrough"])
 

@@ -7,13 +7,13 @@ import pytest
 from hypothesis import example, given, strategies as st
 
 from evalkit._util.files import plain
-from evalkit.report.commands import repeat_command, replay_command
+from evalkit.reports.commands import repeat_command, replay_command
 from evalkit.results.files import load_result
 from evalkit.settings.env import EnvSettings, PerturbSettings
 from evalkit.settings.policy import PolicySettings
 from evalkit.settings.run import RunSettings
 from evalkit_cli.compose import Composer
-from tests.report.saved import result_with
+from tests.reports.saved import result_with
 
 RESULT = result_with([1, 2])
 TEXT = st.text("ab1 ,.:=\\'\"${}[]()%*-é", max_size=8) | st.sampled_from(["null", "True", "1e3", "${seed}", "\\${a}"])

@@ -3,8 +3,8 @@ from itertools import product
 
 import pytest
 
-from evalkit.report.output import write_report
-from tests.report.saved import SCRIPT, filmed, result_with, save, save_sweep
+from evalkit.reports.output import write_report
+from tests.reports.saved import SCRIPT, filmed, result_with, save, save_sweep
 
 pytestmark = pytest.mark.slow
 

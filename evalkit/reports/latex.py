@@ -1,0 +1,96 @@
+"""An experiment's table for LaTeX's booktabs, as floats that each fit a page."""
+
+import re
+import unicodedata
+from collections.abc import Iterator, Sequence
+
+from evalkit.reports.document import SIGNATURE
+from evalkit.results.experiments.selection import Selection
+from evalkit.views.experiment import Cell, caption, counts_differ, grid_of
+
+# What a page of the article class holds, in small type.
+_MOST_CHARACTERS, _MOST_LINES = 72, 44
+_SPECIAL = {
+    **{character: f"\\{character}" for character in "&%$#_{}"},
+    **{character: f"{{{character}}}" for character in "[]*`"},  # which a line's end, or a mark before, would swallow
+    **{"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"},
+    **{"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", '"': r"\texttt{\char34}"},
+}
+_GREEK = r"GREEK (?:SMALL LETTER (?!OMICRON)(\w+)|CAPITAL LETTER (GAMMA|DELTA|THETA|LAMDA|XI|PI|SIGMA|PHI|PSI|OMEGA))"
+
+_Grid = dict[str, dict[str, Cell]]
+
+
+def latex(selection: Selection, warnings: Sequence[str]) -> str:
+    grid, methods = grid_of(selection), selection.methods
+    each_counted = counts_differ(grid)
+    room = _MOST_CHARACTERS - max(map(len, grid)) - len("  Runs") * (not each_counted)
+    # An interval goes beside its mean if there is room, and otherwise beneath it.
+    is_stacked = sum(_width(grid, method, False) for method in methods) > room
+    columns: list[list[str]] = [[]]
+    for method in methods:
+        if columns[-1] and sum(_width(grid, each, is_stacked) for each in (*columns[-1], method)) > room:
+            columns.append([])
+        columns[-1].append(method)
+    tasks, most = list(grid), int(_MOST_LINES / (2.2 if is_stacked else 1))
+    pages = [{task: grid[task] for task in tasks[start : start + most]} for start in range(0, len(tasks), most)]
+    label = f"tab:{re.sub('[^A-Za-z0-9]+', '-', selection.ranking.metric)}-{selection.select}"
+    said = escaped(caption(selection) + " The number of runs is in parentheses." * each_counted)
+    lines = [f"% {SIGNATURE}. It needs \\usepackage{{booktabs}}."]
+    lines += [f"% Warning: {' '.join(warning.split())}" for warning in warnings]
+    for position, (page, shown) in enumerate((page, shown) for shown in columns for page in pages):
+        heading = (
+            rf"\caption{{Table~\ref{{{label}}}, continued.}}" if position else rf"\caption{{{said}}}\label{{{label}}}"
+        )
+        lines += [r"\begin{table}[tbp]", r"\centering", heading, r"\smallskip\small"]
+        lines += [*_tabular(page, shown, is_stacked, each_counted), r"\end{table}"]
+    return "\n".join(lines) + "\n"
+
+
+def escaped(text: str) -> str:
+    """As text. Greek letters become symbols, which pdfLaTeX has; other scripts need XeLaTeX or LuaLaTeX."""
+
+    def written(character: str) -> str:
+        if greek := re.fullmatch(_GREEK, unicodedata.name(character, "")):
+            name = (greek[1] or greek[2]).lower().replace("lamda", "lambda")
+            return rf"\ensuremath{{\{name if greek[1] else name.title()}}}"
+        return _SPECIAL.get(character, character if character.isprintable() else " ")
+
+    return re.sub(r"([-',])(?=\1)", r"\1{}", "".join(map(written, unicodedata.normalize("NFC", text))))
+
+
+def _width(grid: _Grid, method: str, is_stacked: bool) -> float:
+    sizes = [
+        (len(cell.mean) + 3 * counts_differ(grid), 0.75 * len(cell.interval))
+        for row in grid.values()
+        if (cell := row.get(method))
+    ]
+    return 2.5 + max(len(method), *(max(size) if is_stacked else sum(size) + 1 for size in sizes))
+
+
+def _tabular(grid: _Grid, methods: Sequence[str], is_stacked: bool, each_counted: bool) -> Iterator[str]:
+    def line(cells: Sequence[str], space: str = "") -> str:
+        return " & ".join(cells) + rf" \\{space}"
+
+    first = ["Task"] if each_counted else ["Task", "Runs"]
+    yield rf"\begin{{tabular}}{{l{'c' * (len(first) - 1 + len(methods))}}}"
+    yield from (r"\toprule", line([*first, *map(escaped, methods)]), r"\midrule")
+    for position, (task, row) in enumerate(grid.items(), 1):
+        start = [escaped(task), str(next(iter(row.values())).runs)][: len(first)]
+        means = [_mean(row[method], each_counted) if method in row else "--" for method in methods]
+        ends = [rf"{{\scriptsize {_signed(row[m].interval)}}}" if m in row and row[m].interval else "" for m in methods]
+        if is_stacked and any(ends):
+            yield line([*start, *means], "[-2pt]")
+            yield line([*[""] * len(first), *ends], "[2pt]" * (position < len(grid)))
+        else:
+            yield line([*start, *(f"{mean} {end}".strip() for mean, end in zip(means, ends, strict=True))])
+    yield from (r"\bottomrule", r"\end{tabular}")
+
+
+def _mean(cell: Cell, with_count: bool) -> str:
+    mean = _signed(cell.mean, r"{\boldmath$-$}" if cell.is_bold else "$-$")
+    return (rf"\textbf{{{mean}}}" if cell.is_bold else mean) + rf" {{\scriptsize ({cell.runs})}}" * with_count
+
+
+def _signed(numbers: str, minus: str = "$-$") -> str:
+    return "".join(minus if each == "-" else each if each in "[]" else escaped(each) for each in numbers)

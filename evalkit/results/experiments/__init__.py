@@ -1,0 +1,1 @@
+"""Experiments: methods by tasks by training runs, summed up as a paper does."""

@@ -1,0 +1,107 @@
+"""The figures of an experiment. A method has the same colour, marker and dash in all of them."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from evalkit._util.wording import printable
+from evalkit.core.blocks import Figure
+from evalkit.results.experiments.curves import Curve
+from evalkit.views.charts import COLOURS, DASHES, MARKERS, legend
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+# Paul Tol's muted colours go on where Okabe and Ito's end.
+_COLOURS = (*COLOURS, "#882255", "#999933", "#7f7f7f", "#44aa99", "#aa4499")
+_PAGE_IN, _PANEL_IN, _MOST_ACROSS, _MOST_MARKERS = 6.5, 1.9, 4, 15
+_LEGEND_CHARACTERS_PER_IN = 13
+
+
+class Label(NamedTuple):
+    file_name: str
+    title: str
+    caption: str
+
+
+class Painter:
+    """Draws the ``methods``, over the ``steps`` that all curves share as their axis."""
+
+    def __init__(self, methods: Sequence[str], steps: tuple[float, float], y_label: str, is_rate: bool) -> None:
+        self._methods, self._steps, self._y_label, self._is_rate = list(methods), steps, printable(y_label), is_rate
+
+    def panels(self, label: Label, panels: Mapping[str, Mapping[str, Curve]], y_label: str = "") -> Figure:
+        """Under each title, a curve for each method."""
+        across = min(len(panels), _MOST_ACROSS if len(panels) not in (5, 6, 9) else 3)
+        down, width = math.ceil(len(panels) / across), _PAGE_IN if across > 1 else 0.6 * _PAGE_IN
+        shown = [method for method in self._methods if any(method in curves for curves in panels.values())]
+        columns = max(1, min(len(shown), int(width * _LEGEND_CHARACTERS_PER_IN / (max(map(len, shown)) + 8))))
+
+        def draw(grid: Sequence["Axes"]) -> None:
+            lines: dict[str, Any] = {}
+            for position, (axes, (title, curves)) in enumerate(zip(grid, panels.items(), strict=False)):
+                lines |= {method: self._curve(axes, method, curve) for method, curve in curves.items()}
+                self._frame(axes, title, is_rate=self._is_rate and not y_label)
+                axes.set_xlabel("Training steps" if position + across >= len(panels) else "")
+                axes.set_ylabel("" if position % across else y_label or self._y_label)
+            legend(grid[0], [lines[method] for method in shown], [*map(printable, shown)], "center", columns)
+
+        height = (_PANEL_IN if across > 2 else 2.3) * down + 0.2 * math.ceil(len(shown) / columns) + 0.1
+        return Figure(label.title, label.caption, _on_grid(draw, down, across, len(panels)), height, width, label[0])
+
+    def intervals(self, label: Label, panels: Mapping[str, Mapping[str, Sequence[float | None]]]) -> Figure:
+        """Under each title, a dot and its interval for each method."""
+
+        def draw(grid: Sequence["Axes"]) -> None:
+            for axes, (title, estimates) in zip(grid, panels.items(), strict=True):
+                for row, (method, estimate) in enumerate(estimates.items()):
+                    (value, *ends), style = np.array(estimate, float), self._style(method)
+                    axes.plot(ends, [row, row], color=style["color"], lw=2)
+                    axes.plot(value, row, color=style["color"], marker=style["marker"])
+                names = [printable(method) if axes is grid[0] else "" for method in estimates]
+                axes.set_yticks(range(len(names)), names)
+                axes.set(title=title, xlabel="Score", ylim=(len(names) - 0.5, -0.5))
+                axes.locator_params(axis="x", nbins=3)
+                axes.tick_params(axis="y", length=0)
+                axes.grid(axis="y", visible=False)
+
+        height, count = 0.9 + 0.25 * len(next(iter(panels.values()))), len(panels)
+        return Figure(label.title, label.caption, _on_grid(draw, 1, count, count), height, _PAGE_IN, label[0])
+
+    def _style(self, method: str) -> dict[str, Any]:
+        at = self._methods.index(method)
+        return {"color": _COLOURS[at % len(_COLOURS)], "ls": DASHES[at % len(DASHES)], "marker": MARKERS[at % 6]}
+
+    def _curve(self, axes: "Axes", method: str, curve: Curve) -> Any:
+        (values, lows, highs), style = np.array(curve.estimates, float).T, self._style(method)
+        axes.fill_between(curve.steps, lows, highs, color=style["color"], alpha=0.15, lw=0)
+        return axes.plot(
+            curve.steps, values, **style, ms=3.5, lw=1.5, markevery=math.ceil(len(values) / _MOST_MARKERS)
+        )[0]
+
+    def _frame(self, axes: "Axes", title: str, is_rate: bool) -> None:
+        first, last = self._steps
+        axes.set_xlim(first - 0.03 * (last - first), last + 0.03 * (last - first))
+        axes.set_title(printable(title), fontsize=9.5, wrap=True)
+        axes.locator_params(axis="x", nbins=4, integer=True)
+        axes.locator_params(axis="y", nbins=5)
+        axes.xaxis.set_major_formatter(lambda step, _: _in_short(step))
+        if is_rate:
+            axes.set_ylim(-0.03, 1.03)
+            axes.yaxis.set_major_formatter(lambda rate, _: f"{rate:.0%}")
+
+
+def _on_grid(draw: Callable[[Sequence["Axes"]], None], down: int, across: int, count: int) -> Callable[["Axes"], None]:
+    def on_grid(whole: "Axes") -> None:
+        figure = whole.figure
+        whole.remove()
+        draw([figure.add_subplot(down, across, position + 1) for position in range(count)])
+
+    return on_grid
+
+
+def _in_short(step: float) -> str:
+    size, letter = next((each for each in ((1e9, "B"), (1e6, "M"), (1e3, "k")) if abs(step) >= each[0]), (1, ""))
+    return f"{step / size:zg}{letter}"
