@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from evalkit._util.errors import InputError
-from evalkit._util.files import expanded, write_text
+from evalkit._util.files import expanded, read_text, write_text
 from evalkit._util.yaml_files import read_yaml
 from evalkit.jobs.folders import claimed
 from evalkit.results.gates.verdicts import Outcome, junit_xml, verdicts_markdown
@@ -95,6 +95,10 @@ def _glimpse(arguments: Sequence[str]) -> dict[str, Any]:
             # A pipe can be read only once.
             with suppress(InputError, TypeError, ValueError, OSError):
                 path = expanded(argument.removeprefix("--config="))
-                given |= read_yaml(path) if path.is_file() else {}
-    assignments = (re.fullmatch(r"\+{0,2}([\w.]+)=(['\"]?)(.*)\2", argument, re.DOTALL) for argument in arguments)
+                if path.is_file():
+                    line = re.search(r"^out: *(['\"]?)(.+?)\1\s*( #.*)?$", read_text(path, 2**20), re.MULTILINE)
+                    given |= {"out": line[2]} if line else {}  # should the rest of the file be no YAML
+                    given |= read_yaml(path)
+    typed = (f"out={argument}" if before == "--out" else argument for before, argument in pairwise(["", *arguments]))
+    assignments = (re.fullmatch(r"[-+]{0,2}([\w.]+)=(['\"]?)(.*)\2", argument, re.DOTALL) for argument in typed)
     return given | {match[1]: match[3] for match in assignments if match}

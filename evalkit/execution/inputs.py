@@ -14,9 +14,10 @@ from evalkit.checkpoints import hub
 from evalkit.checkpoints.discovery import is_checkpoint_folder, side_file_candidates
 from evalkit.checkpoints.formats.known import known_format
 from evalkit.results.own_files import SUMMARY_FILE, holds_a_run, is_own
-from evalkit.settings.marks import input_files, input_paths
+from evalkit.settings.marks import input_paths
 from evalkit.settings.policy import PolicySettings
 from evalkit.settings.run import RunSettings
+from evalkit.settings.starts import texts_of_starts
 
 Hashes = Mapping[str, str]
 """By the setting that names each file, or as "side file NAME"."""
@@ -31,6 +32,13 @@ def checkpoint_path(policy: PolicySettings) -> Path | None:
         return hub.fetch(str(policy.path), policy.commit)
     path = existing(policy.path or "")
     return path if path and (path.is_file() or is_checkpoint_folder(path)) else None
+
+
+def input_files(settings: RunSettings) -> dict[str, Path]:
+    """Each file that the episodes may depend on, by the setting or the text in a row of env.starts that names it."""
+    texts = texts_of_starts(settings.env.starts) if settings.env.starts else []
+    paths = input_paths(settings) | {f"env.starts.{text}": path for text in texts if (path := existing(text))}
+    return {name: path for name, path in paths.items() if path.is_file()}
 
 
 def file_hashes(settings: RunSettings) -> dict[str, str]:

@@ -2,6 +2,7 @@
 
 import copy
 import inspect
+import math
 import re
 import struct
 from array import array
@@ -101,34 +102,35 @@ class _Entries:
 class Gauge:
     """The metrics of one episode.
 
-    A wrapper that skips frames hands on only the last one's info. So an entry that the wrappers leave as it is counts
-    on every step beneath them. One that they add or change counts as they give it.
+    A wrapper that skips frames hands on only the last one's info. So each entry is counted in the highest layer that
+    adds or changes it, on every step of that layer. Layers are numbered from the lowest up to ``depth``.
 
     Attributes:
         add: ``add(info, reward)`` takes a step of the outermost layer.
     """
 
-    def __init__(self, readers: Readers, observation: Any) -> None:
-        self._readers, self._outer = readers, _Entries(readers)
-        self._beneath: _Entries | None = None
-        self._latest: dict[str, Any] = {}
-        self._changed: set[str] = set()
+    def __init__(self, readers: Readers, observation: Any, depth: int = 0) -> None:
+        self._readers, self._layers = readers, [_Entries(readers) for _ in range(depth + 1)]
+        self._outer, self._steps = self._layers[-1], [0] * (depth + 1)
+        self._latest: list[dict[str, Any]] = [{}] * depth
+        self._source = dict.fromkeys(readers.keys, 0)
         self._own = {name: Tally(name, readers.reducers[name]) for name in readers.functions}
         self._observation = copy.deepcopy(observation) if self._own else None
         self.add, self.has_functions = self._outer.add, bool(self._own)
 
-    def add_beneath(self, info: Mapping[str, Any], reward: Any) -> None:
-        """A step beneath the wrappers, before they can change its info in place."""
-        self._beneath = self._beneath or _Entries(self._readers)
-        self._beneath.add(info, reward)
-        self._latest = {name: copy.copy(self._readers.entry(name, info, reward)) for name in self._readers.keys}
+    def add_beneath(self, layer: int, info: Mapping[str, Any], reward: Any) -> None:
+        """A step of a lower layer, before the wrappers above can change its info in place."""
+        self._layers[layer].add(info, reward)
+        self.compare(layer, info)
+        self._latest[layer] = {name: copy.copy(self._readers.entry(name, info, reward)) for name in self._readers.keys}
 
-    def compare(self, info: Mapping[str, Any]) -> None:
-        """Note which entries of the latest step beneath the wrappers have not come through them as they were."""
-        for name, beneath in self._latest.items():
+    def compare(self, layer: int, info: Mapping[str, Any]) -> None:
+        """Note which entries this layer does not hand on as it got them."""
+        self._steps[layer] += 1
+        for name, beneath in next(filter(None, reversed(self._latest[:layer])), {}).items():
             above = self._readers.entry(name, info, None)
             if above is not None and above is not beneath and not np.array_equal(above, beneath):
-                self._changed.add(name)
+                self._source[name] = max(self._source[name], layer)
 
     def call_functions(self, action: Any, result: tuple[Any, ...], env: Any) -> None:
         observation, reward, terminated, truncated, info = result
@@ -145,10 +147,23 @@ class Gauge:
 
     def totals(self) -> dict[str, float]:
         """NaN for a metric that no step had."""
-        totals = self._outer.totals() | {name: tally.total() for name, tally in self._own.items()}
-        beneath = self._beneath.totals() if self._beneath else {}
-        totals |= {name: value for name, value in beneath.items() if name not in self._changed and value == value}
+        totals, by_layer = {name: tally.total() for name, tally in self._own.items()}, self._by_layer()
+        for name, source in self._source.items():
+            totals[name] = next((each[name] for each in by_layer[source:] if not math.isnan(each[name])), math.nan)
         return {name: totals[name] for name in self._readers.reducers}
+
+    def lost_frames(self) -> list[str]:
+        """The metrics whose entries were changed above a frame skip, other than by reducing the frames' own."""
+        by_layer = self._by_layer()
+        return [
+            name
+            for name, source in self._source.items()
+            for frames in [next((at for at in range(source) if self._steps[at] > self._steps[source]), source)]
+            if abs(by_layer[frames][name] - by_layer[source][name]) > 1e-6 * abs(by_layer[source][name])
+        ]
+
+    def _by_layer(self) -> list[dict[str, float]]:
+        return [layer.totals() for layer in self._layers]
 
     def keys_seen(self, last_info: Mapping[str, Any]) -> set[str]:
         """The keys that would have reached something."""

@@ -7,8 +7,6 @@ from typing import NamedTuple
 
 from evalkit.core.blocks import Block, Closer, Figure, Finding, Heading, Table, Tone, shown_in
 
-# Every file of a report carries this near its start, and only such a file is ever written over.
-SIGNATURE = "Written by evalkit report"
 MAX_FIGURES = 60
 _IN_VIEW = 5
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from evalkit._util.imports import import_extra
 from evalkit.core.blocks import Figure
-from evalkit.reports.document import SIGNATURE
+from evalkit.results.own_files import SIGNATURE
 from evalkit.views.charts import INK
 
 _PNG_DPI = 200

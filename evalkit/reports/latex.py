@@ -4,8 +4,8 @@ import re
 import unicodedata
 from collections.abc import Iterator, Sequence
 
-from evalkit.reports.document import SIGNATURE
 from evalkit.results.experiments.selection import Selection
+from evalkit.results.own_files import SIGNATURE
 from evalkit.views.experiment import Cell, caption, counts_differ, grid_of
 
 # What a page of the article class holds, in small type.

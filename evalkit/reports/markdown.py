@@ -6,8 +6,9 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from evalkit._util.wording import printable
 from evalkit.core.blocks import Block, Command, Figure, Table, Video
-from evalkit.reports.document import SIGNATURE, Document, Section
+from evalkit.reports.document import Document, Section
 from evalkit.results.gates.verdicts import markdown_text
+from evalkit.results.own_files import SIGNATURE
 
 MAX_ROWS = 30
 MAX_CHARACTERS = 65_536  # the most that GitHub takes in a comment

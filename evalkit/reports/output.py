@@ -13,13 +13,14 @@ from evalkit._util.errors import InputError, describe_exception
 from evalkit._util.files import atomic_path, csv_cell
 from evalkit.core.blocks import Figure
 from evalkit.reports.contents import compose, compose_experiment
-from evalkit.reports.document import SIGNATURE, Document
+from evalkit.reports.document import Document
 from evalkit.reports.drawing import exported
 from evalkit.reports.latex import latex
 from evalkit.reports.markdown import markdown, table_alone
 from evalkit.reports.page import html
 from evalkit.results.experiments.selection import Selection, select_from
 from evalkit.results.experiments.sources import open_experiment
+from evalkit.results.own_files import SIGNATURE
 from evalkit.results.result import Result
 from evalkit.results.saved import Saved, Source, open_saved
 from evalkit.results.sweep import Sweep

@@ -8,9 +8,10 @@ from evalkit._util import VERSION
 from evalkit._util.imports import import_extra
 from evalkit._util.wording import printable
 from evalkit.core.blocks import Video
-from evalkit.reports.document import SIGNATURE, Document
+from evalkit.reports.document import Document
 from evalkit.reports.drawing import inline_svg
 from evalkit.reports.runs import VIDEO_TYPES
+from evalkit.results.own_files import SIGNATURE
 
 
 def html(document: Document) -> str:

@@ -11,6 +11,9 @@ SUMMARY_FILE, SUMMARY_CSV = "summary.json", "summary.csv"
 COMPARISON_FILE, JUNIT_FILE = "comparison.json", "junit.xml"
 RUN_FILE, JOURNAL_FILE = "resume/run.json", "resume/episodes.bin"
 
+# Every file of a report carries this near its start, and only such a file is ever written over.
+SIGNATURE = "Written by evalkit report"
+
 _JSON = rb'\s*\{\s*"format_version":'
 _OPENINGS = {
     **dict.fromkeys((RESULT_FILE, SUMMARY_FILE, COMPARISON_FILE), _JSON),

@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import re
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -14,6 +15,7 @@ from evalkit.results.own_files import (
     COMPARISON_FILE,
     JUNIT_FILE,
     RESULT_FILE,
+    SIGNATURE,
     SUMMARY_CSV,
     SUMMARY_FILE,
     is_own,
@@ -24,6 +26,7 @@ WITHDRAWN = (
     "The gate's verdict was withdrawn: a later command named this folder as its out, and did not finish. "
     "These numbers are an earlier run's."
 )
+_REPORT_WITHDRAWN = "This report was withdrawn, as a later command named its folder as out. Run evalkit report again."
 _EPISODES = ',\n  "episodes": ['
 
 
@@ -44,6 +47,10 @@ def withdraw_verdicts(folder: Path) -> None:
                 _rewrite(folder / row["folder"] / RESULT_FILE, _without_gates)
     _rewrite(folder / SUMMARY_CSV, _without_gate_column)
     _rewrite(folder / SUMMARY_FILE, _without_gates)
+    for report in (path for pattern in ("*.md", "*.htm*") for path in folder.glob(pattern)):
+        with suppress(InputError, OSError):
+            if opening := re.match(rf"(<!doctype html>\s*)?<!-- {SIGNATURE} -->(?s:.*)Gate passed", read_text(report)):
+                write_text(report, f"{opening[1] or ''}<!-- {SIGNATURE} -->\n\n{_REPORT_WITHDRAWN}\n")
 
 
 def _rewrite(path: Path, change: Callable[[str], str | None]) -> None:

@@ -68,10 +68,6 @@ def with_texts(settings: Any, wanted: Mark, change: Callable[[str], str]) -> Any
     return settings if is_same else replace(settings, **changed)
 
 
-def input_files(settings: Any) -> dict[str, Path]:
-    return {name: path for name, path in input_paths(settings).items() if path.is_file()}
-
-
 def input_paths(settings: Any) -> dict[str, Path]:
     """Each file or folder that exists and that the episodes may depend on, by the setting that names it."""
     named = (

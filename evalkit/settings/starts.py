@@ -12,10 +12,12 @@ from typing import Any
 from evalkit._util.errors import InputError
 from evalkit._util.files import read_text, require_exists, version_of_file
 from evalkit.settings.gate import MAX_EPISODES
+from evalkit.settings.marks import texts_in
 
 MAX_STARTS_BYTES = 2**26
 SEEDS_PER_RUN = 1_000_000
 
+_MOST_TEXTS = 20_000
 _HINT = "Give a CSV file with a header, or JSON Lines with a mapping on each line."
 _NUMBER = r"[-+]?(?!0\d)(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?"
 # What a column's cells may all be, in the order of trying. A leading zero makes a cell a label.
@@ -33,8 +35,19 @@ def read_starts(name: str) -> list[dict[str, Any]]:
     return _rows(path, version_of_file(path))
 
 
+def texts_of_starts(name: str) -> list[str]:
+    """The distinct pieces of text in the rows, each of which may name a file."""
+    path = require_exists(name)
+    return _texts(path, version_of_file(path))
+
+
+@lru_cache(maxsize=8)
+def _texts(path: Path, version: object) -> list[str]:
+    return list(dict.fromkeys(text for _, text in texts_in("", _rows(path, version))))[:_MOST_TEXTS]
+
+
 def row_of_seed(env_seed: Any, rows: int) -> Any:
-    """Episode i of any run gets row i, so a seed is enough to replay or to pair it."""
+    """The row follows from the seed, so that is enough to replay or to pair an episode."""
     return env_seed % SEEDS_PER_RUN % rows
 
 

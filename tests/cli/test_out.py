@@ -64,6 +64,18 @@ def test_the_passes_of_a_killed_sweep_are_found_by_the_next_command(cli):
     assert not says_passed(cli)
 
 
+@pytest.mark.parametrize("naming", [("--out", "o"), ("--out=o",), ("--config", "bad.yaml")])
+def test_an_out_that_is_named_in_a_wrong_way_is_withdrawn_and_so_is_its_report(cli, naming):
+    cli(*GATED, "out=o")
+    cli("report", "o", "out=o/report.md")
+    Path("o/notes.md").write_text("Gate passed")
+    Path("bad.yaml").write_text("out: 'o' # nightly\nepisodes: [3\n")
+    assert cli(*GATED, *naming).code == 2
+    assert not says_passed(cli) and "passed" not in Path("o/report.md").read_text().lower()
+    assert Path("o/notes.md").read_text() == "Gate passed"
+    assert cli("report", "o", "out=o/report.md").code == 0
+
+
 def test_a_withdrawn_result_keeps_its_episodes_and_says_why_it_has_no_verdict(cli):
     cli(*GATED, "out=o")
     before = evalkit.load_result("o")

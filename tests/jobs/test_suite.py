@@ -39,6 +39,7 @@ def test_a_suite_sums_up_normalised_runs_across_tasks(cli, agents):
     expected = {
         "iqm": stats.trim_mean(scores, 0.25, axis=None),
         "mean": scores.mean(),
+        "median": np.median(scores.mean(axis=1)),
         "optimality_gap": 1 - np.minimum(scores, 1).mean(),
     }
     assert {name: each["value"] for name, each in agent["aggregates"].items()} == pytest.approx(expected)
@@ -53,7 +54,7 @@ def test_a_suite_sums_up_normalised_runs_across_tasks(cli, agents):
 def test_each_policy_pattern_is_an_agent_of_its_own(cli, agents):
     ran = cli(*RUN, "policy=random", "--json")
     assert [(agent["name"], agent["covers"]) for agent in agents_in(ran)] == [
-        ("agents/{env}/seed*.pt", "training runs"),
+        ("agents", "training runs"),
         ("random", "episodes"),
     ]
     means = np.array([row["mean"] for row in ran.json["rows"]])

@@ -60,6 +60,65 @@ def test_episodes_with_other_metrics_are_not_mixed(cli):
 def test_skipped_frames_count_and_so_does_what_a_wrapper_changes(settings, repeats, scale):
     result = evalkit.evaluate(pump, TANK, episodes=6, metrics={"cost": "sum"}, **settings)
     assert result.episodes.metrics["cost"].tolist() == [scale * cost for cost in costs(pump, range(6), repeats=repeats)]
+    assert "skipped_frames" not in codes(result)
+
+
+def wrapped(*names):
+    return {"env__wrappers": [{"_target_": f"tests.metrics.tank.{name}"} for name in names]}
+
+
+def test_what_a_wrapper_changes_beneath_a_skip_counts_on_every_frame():
+    result = evalkit.evaluate(pump, TANK, episodes=6, metrics={"cost": "sum"}, **wrapped("InCents", "EveryOtherStep"))
+    assert result.episodes.metrics["cost"].tolist() == [100 * cost for cost in costs(pump, range(6), repeats=2)]
+
+
+def test_what_a_wrapper_changes_above_a_skip_draws_a_warning():
+    result = evalkit.evaluate(pump, TANK, episodes=6, metrics={"cost": "sum"}, **wrapped("EveryOtherStep", "InCents"))
+    assert "skipped_frames" in codes(result)
+
+
+class FlagsFirstStep(gymnasium.Wrapper):
+    def reset(self, **keywords):
+        self.steps = 0
+        return self.env.reset(**keywords)
+
+    def step(self, action):
+        *rest, info = self.env.step(action)
+        self.steps += 1
+        return *rest, info | {"first": self.steps == 1, "is_success": self.steps == 1}
+
+
+class NeverSucceeds(gymnasium.Wrapper):
+    def step(self, action):
+        *rest, info = self.env.step(action)
+        return *rest, info | {"is_success": False}
+
+
+@pytest.mark.parametrize(("outermost", "rate"), [(tank.EveryOtherStep, 1), (NeverSucceeds, 0)])
+def test_an_entry_and_a_success_that_a_wrapper_adds_count_on_its_own_steps(outermost, rate):
+    make = lambda: outermost(FlagsFirstStep(Counting()))  # noqa: E731
+    result = evalkit.evaluate("random", make, episodes=3, metrics={"first": "sum"}, env__success_rule="any")
+    assert (result.episodes.metrics["first"].tolist(), result.summary["success_rate"]) == ([1, 1, 1], rate)
+
+
+class PricedByFile(Counting):
+    def reset(self, *, seed=None, options=None):
+        self.price = float(Path(options["day"]).read_text())
+        return super().reset(seed=seed)
+
+    def step(self, action):
+        return *super().step(action)[:4], {"cost": self.price}
+
+
+def test_a_file_that_a_row_of_starts_names_is_part_of_the_run(cli):
+    Path("days.csv").write_text("day\nmonday.txt\n")
+    command = ("run", f"env={__name__}:PricedByFile", "policy=random", "env.starts=days.csv", "metrics.cost=last")
+    Path("monday.txt").write_text("1")
+    assert cli(*command, "out=out", "--json").json["summary"]["metrics"]["cost"]["mean"] == 1
+    Path("monday.txt").write_text("100")
+    ran = cli(*command, "out=out")
+    assert (ran.code, "monday.txt has changed" in ran.err) == (2, True)
+    assert "different code or data" in cli(*command, "baseline=out", "gate.max_rise.cost=0").err
 
 
 class TwoGoals(Counting):

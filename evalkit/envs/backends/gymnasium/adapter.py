@@ -86,8 +86,8 @@ class GymAdapter(BatchedEnv):
         for slot in rows.tolist():
             env = self.slot_envs[slot]
             try:
-                flags.append((success_in(env.info, env.success_keys), env.ever_succeeded))
-                totals.append(env.gauge.totals() if env.gauge else {})
+                flags.append((success_in(env.info, env.success_keys), env.any_step.flag))
+                totals.append(env.totals())
             except MetricError as error:
                 raise SlotError(slot, str(error)) from error
             if any(map(math.isnan, totals[-1].values())):

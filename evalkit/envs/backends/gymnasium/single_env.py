@@ -3,16 +3,16 @@
 import re
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
+from functools import partial
 from typing import Any
 
 import gymnasium
 import numpy as np
 
 from evalkit._util.errors import Notice
-from evalkit.core.episodes import UNKNOWN_SUCCESS
 from evalkit.envs.backends.gymnasium.gym_compat import ModernForms, Modernised, StepResult, as_score, step_parts
 from evalkit.envs.backends.gymnasium.layers import PLAIN_WRAPPERS, Listener, layers_of
-from evalkit.envs.backends.gymnasium.success import USUAL_KEYS, success_in
+from evalkit.envs.backends.gymnasium.success import USUAL_KEYS, AnyStep, success_in
 from evalkit.metrics.gauge import Gauge, Readers
 from evalkit.metrics.reducers import MetricError
 from evalkit.settings.env import EnvSettings
@@ -29,6 +29,14 @@ PARTS_ADDED = Notice(
 )
 
 _LIVES = re.compile(r"life|lives|real_done", re.IGNORECASE)
+
+
+def _frames_lost(metric: str) -> Notice:
+    return Notice(
+        "skipped_frames",
+        f"A wrapper changes the entry of the metric {metric} after frames are skipped. In an episode in which it does, "
+        "only the steps that it hands on count. Put it beneath the frame skip, or skip with env.frame_skip.",
+    )
 
 
 class Meter(Listener):
@@ -91,7 +99,7 @@ class SlotEnv:
         generators: Its own states of them, if it has any.
         options_of: The options of the reset with a seed.
         gauge: The metrics of the episode so far, once ``measure`` has been called.
-        ever_succeeded: What the best of its steps' infos says of success.
+        any_step: What the best of its steps' infos says of success.
         start_generators: Sets them for a reset if it has none. By default to numbers that no other slot gets.
     """
 
@@ -106,7 +114,8 @@ class SlotEnv:
         self.options_of: Callable[[int], dict[str, Any] | None] = lambda seed: None
         self.success_keys = (settings.success_key,) if settings.success_key else USUAL_KEYS
         self._first_key, self._second_key = self.success_keys[0], self.success_keys[-1]
-        self.ever_succeeded, self._judges_any_step = UNKNOWN_SUCCESS, settings.success_rule == "any"
+        self.any_step, self._judges_any_step = AnyStep(0), settings.success_rule == "any"
+        self._lost_frames: set[str] = set()
         self.gauge: Gauge | None = None
         self._readers: Readers | None = None
         self._score = as_score
@@ -121,8 +130,8 @@ class SlotEnv:
             layers.pop()
         # Which layer is the lowest whose reward is one number shows on the first step.
         self._meters = [Meter(layer) for layer in layers[:0:-1]] if settings.raw_rewards else []
-        self._lowest = layers[-1] if self._meters else None
-        self._listener: _Beneath | None = None
+        self._inner_layers = layers[:0:-1] if self._meters else []
+        self._depth = 0  # how many of them are listened to
         if self._judges_any_step:
             self._listen()
         for meter in self._meters:
@@ -152,7 +161,8 @@ class SlotEnv:
     def _reset(self, seed: int) -> Any:
         self.gauge = None
         observation, self.info = self._forms.reset(self.env.reset, seed=seed, options=self.options_of(seed))
-        self.ever_succeeded, self.gauge = UNKNOWN_SUCCESS, Gauge(self._readers, observation) if self._readers else None
+        self.any_step = AnyStep(self._depth)
+        self.gauge = Gauge(self._readers, observation, self._depth) if self._readers else None
         # No loop is paid for the steps of a wrapper's warm-up. But a game's score includes its opening no-ops.
         for meter in () if self._is_atari else self._meters:
             meter.rewards.clear()
@@ -177,37 +187,43 @@ class SlotEnv:
             self.info = info
             total += self._score(reward)
             if info and (self._first_key in info or self._second_key in info):
-                self._note_success(info)
+                self._note_success(self._depth, info)
             if gauge:
                 gauge.add(info, reward)
-                if self._listener:
-                    gauge.compare(info)
+                if self._depth:
+                    gauge.compare(self._depth, info)
                 if gauge.has_functions:
                     gauge.call_functions(action, result, self.env)
             if terminated or truncated:
                 break
         return observation, total, terminated, truncated
 
+    def totals(self) -> dict[str, float]:
+        """The metrics of the episode that has ended."""
+        if self.gauge and self._depth:
+            self._lost_frames.update(self.gauge.lost_frames())
+        return self.gauge.totals() if self.gauge else {}
+
     def warnings(self) -> set[str]:
         """What was noticed about this environment."""
         is_bad = self._forms.saw_bad_info or (self._beneath and self._beneath.saw_bad_info)
         seen = {BAD_INFO: is_bad, REWARDS_DIFFER: self._rewards_differ, PARTS_ADDED: self._added_parts}
-        return {text for text in seen if seen[text]}
+        return {text for text in seen if seen[text]} | set(map(_frames_lost, self._lost_frames))
 
     def _listen(self) -> None:
-        if self._lowest and not self._listener:
-            self._listener = _Beneath(self._lowest, self._hear_beneath)
-            self.changes.callback(self._listener.remove)
+        for number, layer in enumerate(() if self._depth else self._inner_layers):
+            self.changes.callback(_Beneath(layer, partial(self._hear_beneath, number)).remove)
+        self._depth = len(self._inner_layers)
 
-    def _hear_beneath(self, info: Mapping[str, Any], reward: Any) -> None:
+    def _hear_beneath(self, layer: int, info: Mapping[str, Any], reward: Any) -> None:
         if self._judges_any_step:
-            self._note_success(info)
+            self._note_success(layer, info)
         if self.gauge:
-            self.gauge.add_beneath(info, reward)
+            self.gauge.add_beneath(layer, info, reward)
 
-    def _note_success(self, info: Mapping[str, Any]) -> None:
+    def _note_success(self, layer: int, info: Mapping[str, Any]) -> None:
         try:
-            self.ever_succeeded = max(self.ever_succeeded, success_in(info, self.success_keys))
+            self.any_step.note(layer, success_in(info, self.success_keys))
         except MetricError:
             if self._judges_any_step:  # otherwise only the last step's flag counts, and NaN may mean "not yet"
                 raise

@@ -23,3 +23,19 @@ def success_in(info: Mapping[str, Any], keys: Sequence[str]) -> int:
             raise MetricError(f"info[{key!r}] is {flag!r:.80}, and a success flag is true, false, 1 or 0")
         return int(all(flags))
     return UNKNOWN_SUCCESS
+
+
+class AnyStep:
+    """The best that an episode's steps say of success, in the highest layer that changes the flag, and above it."""
+
+    def __init__(self, depth: int) -> None:
+        self._ever, self._latest, self._source = [UNKNOWN_SUCCESS] * (depth + 1), [UNKNOWN_SUCCESS] * (depth + 1), 0
+
+    def note(self, layer: int, flag: int) -> None:
+        if layer and UNKNOWN_SUCCESS not in (flag, self._latest[layer - 1]) and flag != self._latest[layer - 1]:
+            self._source = max(self._source, layer)
+        self._ever[layer], self._latest[layer] = max(self._ever[layer], flag), flag
+
+    @property
+    def flag(self) -> int:
+        return max(self._ever[self._source :])

@@ -22,10 +22,11 @@ from evalkit._util.errors import InputError, describe_exception
 from evalkit._util.files import existing, require_exists
 from evalkit._util.import_folders import importable
 from evalkit.core.plugins import OwnAdditions
+from evalkit.execution.inputs import input_files
 from evalkit.execution.load import load
 from evalkit.execution.spec import RunSpec
 from evalkit.execution.versions import user_modules
-from evalkit.settings.marks import Mark, input_files, texts_in, walk, with_texts
+from evalkit.settings.marks import Mark, texts_in, walk, with_texts
 from evalkit.settings.run import RunSettings
 
 # A larger file in a user's package is likelier a checkpoint or a data set than something that its code opens.
@@ -113,7 +114,7 @@ def _portable(run: Any) -> tuple[RunSettings, dict[str, str]]:
     texts = dict(pair for name, value, _ in walk(settings) for pair in texts_in(name, value))
     outside = {name: path for name, path in files.items() if path and (path.is_absolute() or ".." in path.parts)}
     # Side files lie beside a link, not beside its target.
-    return settings, {texts[name]: os.path.abspath(path) for name, path in outside.items()}  # noqa: PTH100
+    return settings, {texts[name]: os.path.abspath(path) for name, path in outside.items() if name in texts}  # noqa: PTH100
 
 
 def _landed_run(settings: RunSettings, outside: dict[str, str], model: Any, env: Any) -> Any:
