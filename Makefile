@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
-EXTRAS := atari,box2d,hub,minigrid,mujoco,onnx,pandas,parquet,plots,ray,tensorboard,video,dev
+EXTRAS := atari,box2d,hub,minigrid,mlflow,mujoco,onnx,pandas,parquet,plots,ray,tensorboard,video,wandb,dev
 
 .PHONY: demo test test-quick lint bench wheel-check demo-policies
 

@@ -13,6 +13,7 @@ from evalkit.jobs.expand import expand, names_many, with_policy
 from evalkit.jobs.folders import withdraw_from
 from evalkit.jobs.job import run_job
 from evalkit.jobs.sweep import run_sweep
+from evalkit.jobs.tracking import require_trackable
 from evalkit.results.result import Result
 from evalkit.results.sweep import Sweep
 from evalkit.settings.presets import from_keywords
@@ -78,6 +79,7 @@ def sweep(policy: Any, env: Any = None, **settings: Any) -> Sweep:
         return run_sweep(jobs, job.settings.out)
     if job.settings.record.is_on:
         raise InputError("record.steps and record.video write files, and out is not set", "Give a folder as out.")
+    require_trackable(job.settings)
     with TemporaryDirectory() as out:
         return replace(run_sweep(jobs, out), folder=None)
 

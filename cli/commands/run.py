@@ -26,6 +26,7 @@ Common settings:
   scenarios=FILE       named variants of env.options and env.kwargs
   record.video=worst   save a video of the worst episode
   suite=NAME           a benchmark (see `evalkit list`) or a YAML file of tasks
+  logger=tensorboard   also log the scores there, or to mlflow, wandb or csv
   executor=ray         play on a Ray cluster, at executor.address=HOST:PORT
   out=DIR              where results go; repeat the command to resume
 

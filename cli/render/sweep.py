@@ -1,5 +1,6 @@
 """A sweep, its problems, and what to do next."""
 
+import re
 import shlex
 from collections import defaultdict
 from collections.abc import Sequence
@@ -8,6 +9,7 @@ from pathlib import Path
 
 from rich.text import Text
 
+from evalkit._util.errors import code_of
 from evalkit._util.files import expanded
 from evalkit._util.wording import counted, listed
 from evalkit.results.compare.ranking import leaderboards
@@ -26,17 +28,27 @@ from evalkit_cli.render.messages import command_with, show_warnings
 from evalkit_cli.render.result import show_replay
 
 _NAMES_IN_A_WARNING = 3
+_OF_THE_SAMPLE = ("few_episodes", "no_spread")
 
 
 def show_problems(sweep: Sweep, arguments: Sequence[str]) -> None:
     """Every job that failed, and each warning once, on stderr."""
-    jobs_by_warning = defaultdict(list)
+    jobs_by_warning: dict[str, dict[str, str]] = defaultdict(dict)
+    # A table over training runs shows no interval over episodes, and so needs no word on how far to trust one.
+    is_over_runs = sweep.by_method and len({row["run"] for row in sweep.rows}) > 1
     for row in sweep.rows:
         for warning in row["warnings"]:
-            jobs_by_warning[warning].append(row_name(row))
-    for warning, names in list(jobs_by_warning.items())[:MOST_ROWS]:
-        who = "every job" if len(names) == len(sweep.rows) else listed(names, _NAMES_IN_A_WARNING)
-        show_warnings([f"{who}: {warning}"])
+            is_of_sample = code_of(warning) in _OF_THE_SAMPLE
+            if not (is_of_sample and is_over_runs and not row["gate"]):
+                cause = re.sub(r"-?\d[\d.,]*", "", warning) if is_of_sample else warning
+                jobs_by_warning[cause][row_name(row)] = warning
+    for said in list(jobs_by_warning.values())[:MOST_ROWS]:
+        (name, warning), *others = said.items()
+        if len(set(said.values())) > 1:
+            show_warnings([f"{name}, and likewise {counted(len(others), 'other jobs')}: {warning}"])
+        else:
+            who = "every job" if len(said) == len(sweep.rows) else listed(list(said), _NAMES_IN_A_WARNING)
+            show_warnings([f"{who}: {warning}"])
     if len(jobs_by_warning) > MOST_ROWS:
         show_warnings([f"{SUMMARY_FILE} has {len(jobs_by_warning) - MOST_ROWS:,} more warnings."])
     show_warnings(sweep.warnings)

@@ -34,11 +34,15 @@ def checkpoint_path(policy: PolicySettings) -> Path | None:
     return path if path and (path.is_file() or is_checkpoint_folder(path)) else None
 
 
-def input_files(settings: RunSettings) -> dict[str, Path]:
-    """Each file that the episodes may depend on, by the setting or the text in a row of env.starts that names it."""
+def input_paths_of(settings: RunSettings) -> dict[str, Path]:
+    """All that the episodes may depend on, by the setting or the text in a row of env.starts that names it."""
     texts = texts_of_starts(settings.env.starts) if settings.env.starts else []
-    paths = input_paths(settings) | {f"env.starts.{text}": path for text in texts if (path := existing(text))}
-    return {name: path for name, path in paths.items() if path.is_file()}
+    in_rows = {f"env.starts.{text}": path for text in texts if (path := existing(text)) and path.is_file()}
+    return input_paths(settings) | in_rows
+
+
+def input_files(settings: RunSettings) -> dict[str, Path]:
+    return {name: path for name, path in input_paths_of(settings).items() if path.is_file()}
 
 
 def file_hashes(settings: RunSettings) -> dict[str, str]:

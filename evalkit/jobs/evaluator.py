@@ -13,6 +13,7 @@ from evalkit.core.blocks import Block
 from evalkit.jobs.folders import slug
 from evalkit.results.sweep import Row, settings_name
 from evalkit.settings.evaluator import EvaluatorSettings
+from evalkit.settings.metrics import Ranking
 from evalkit.settings.run import RunSettings
 from evalkit.settings.suite import Suite, Task
 
@@ -89,6 +90,12 @@ class Workspace(Protocol):
 
         A job's result is ``load_result(out / row["folder"])``. A job that still names a study runs as "reward".
         """
+
+    def policy_of(self, row: Row) -> dict[str, Any]:
+        """The ``sha256``, ``format`` and ``side_files`` of what a complete job played."""
+
+    def is_tied(self, best: Row, other: Row, ranked: int, ranking: Ranking) -> bool:
+        """Whether ``other`` is not shown to be worse than ``best``, which was picked from among ``ranked`` jobs."""
 
 
 class EvaluatorEntry(NamedTuple):

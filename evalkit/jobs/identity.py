@@ -1,6 +1,7 @@
 """What a repeat must share with a stored run to reuse its episodes. Imports no torch."""
 
 from collections.abc import Mapping
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -44,12 +45,17 @@ def with_written_folders(identity: Identity, settings: RunSettings) -> Identity:
 def setting_changes(stored: Identity, current: Identity) -> list[str]:
     """A line for each setting that differs. One that the stored run did not know counts as its default."""
     before, now = stored["settings"], current["settings"]
-    before = {name: value for name, value in identity_of(RunSettings())["settings"].items() if name in now} | before
+    before = {name: value for name, value in _defaults().items() if name in now} | before
     return [
         f"{name} was {_value(stored, before, name)} and is now {_value(current, now, name)}"
         for name in dict.fromkeys([*before, *now])
         if before.get(name) != now.get(name)
     ]
+
+
+@cache
+def _defaults() -> dict[str, Any]:
+    return identity_of(RunSettings())["settings"]
 
 
 def _value(identity: Identity, settings: dict[str, Any], name: str) -> str:
@@ -68,7 +74,7 @@ def file_changes(stored: Identity, current: Identity, provenance: Provenance) ->
     return changes + _changed_files("side file", others)
 
 
-def code_changes(provenance: Provenance) -> list[str]:
+def code_changes(provenance: Mapping[str, Any]) -> list[str]:
     """A line for each package and each module of the user's that differs."""
     versions = [
         f"{package} was {version} and is now {version_of(package)}"

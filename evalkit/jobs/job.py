@@ -18,11 +18,13 @@ from evalkit.execution.spec import RunSpec
 from evalkit.jobs.evaluator import Job
 from evalkit.jobs.folders import claimed
 from evalkit.jobs.store import FolderStore
+from evalkit.jobs.tracking import require_trackable, track_jobs
 from evalkit.recording.paths import STEPS_FILES
 from evalkit.results.files import write_result
 from evalkit.results.own_files import is_own
 from evalkit.results.result import Result
 from evalkit.results.sweep import Row, empty_row, result_row
+from evalkit.settings.run import RunSettings
 
 
 def run_job(
@@ -41,6 +43,7 @@ def run_job(
     """
     settings = hub.pinned(spec.settings, {})
     spec = replace(spec, settings=settings)
+    require_trackable(settings)
     with ExitStack() as stack:
         stack.enter_context(heartbeat.limited(settings.timeout_s))
         out = store = None
@@ -48,7 +51,16 @@ def run_job(
             out = stack.enter_context(claimed(settings.out))
             store = FolderStore(out, settings, comparable=not spec.is_live, refresh=refresh)
         executor = executor or stack.enter_context(open_executor(settings.executor))
-        return _evaluate(Evaluation(spec, store, progress, executor, trials), out, recorder)
+        result = _evaluate(Evaluation(spec, store, progress, executor, trials), out, recorder)
+        if settings.logger.name and (problems := _track(settings, result)):
+            _write(result := replace(result, warnings=[*result.warnings, *problems]), out)
+        return result
+
+
+def _track(settings: RunSettings, result: Result) -> list[str]:
+    job = Job(replace(settings, policy=replace(settings.policy, path=result.policy["path"])))
+    row = result_row("", {}, result) | {"method": settings.policy.name}
+    return track_jobs(settings, [job], [row], settings.out)
 
 
 def _evaluate(evaluation: Evaluation, out: Path | None, recorder: Any) -> Result:

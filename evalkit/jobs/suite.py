@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from evalkit._util.wording import counted, listed
-from evalkit.jobs.evaluator import Findings, Job, SuiteEntry
+from evalkit.jobs.evaluator import Findings, Job, SuiteEntry, Workspace
 from evalkit.jobs.experiment import dependent_runs
 from evalkit.results.compare.scenarios import is_of_the_env
 from evalkit.results.compare.scores import Scores
@@ -27,7 +27,7 @@ _PROFILE_POINTS = 61
 _MOST_COMPARED = 6
 
 
-def sum_up(jobs: Sequence[Job], rows: list[Row], out: Path) -> Findings:
+def sum_up(jobs: Sequence[Job], rows: list[Row], workspace: Workspace) -> Findings:
     """The findings of a suite, from a job and its row for each training run. docs/sweeps.md describes the details."""
     by_agent: dict[str, dict[str, list[Row]]] = defaultdict(lambda: defaultdict(list))
     entries: dict[str, dict[str, SuiteEntry]] = defaultdict(dict)
@@ -38,7 +38,7 @@ def sum_up(jobs: Sequence[Job], rows: list[Row], out: Path) -> Findings:
         by_agent[name][job.entry.task.name].append(row)
         entries[name][job.entry.task.name] = job.entry
         scenarios[name] = {k: v for k, v in job.swept.items() if is_of_the_env(k) and k != "env"}
-    agents, warnings, scores, suites = [], [], {}, {}
+    agents, warnings, scores, suites, out = [], [], {}, {}, workspace.out
     for name, planned in by_agent.items():
         suite = suites[name] = next(iter(entries[name].values())).suite
         done = {t.name: [row for row in planned[t.name] if row["status"] == "complete"] for t in suite.tasks}
@@ -59,7 +59,7 @@ def sum_up(jobs: Sequence[Job], rows: list[Row], out: Path) -> Findings:
             ranges = [sorted(_normalised(_ends(done[task.name], metric), task)) for task in suite.tasks]
             agent |= _across_tasks(scores[name], ranges)
         agents.append(agent)
-        doubts = [] if jobs[0].by_method else [*_warnings(planned, done), *dependent_runs(done, out)]
+        doubts = [] if jobs[0].by_method else [*_warnings(planned, done), *dependent_runs(done, workspace)]
         warnings += [*(f"{name}: {warning}" for warning in doubts), *_departed(suite, departures)]
     pairs = itertools.combinations(scores if len(scores) <= _MOST_COMPARED else [], 2)
     improvements = [

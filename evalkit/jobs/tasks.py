@@ -38,12 +38,13 @@ def expand_suites(jobs: Iterable[Job], env_named: Callable[[str], EnvSettings] =
 
 
 def with_placeholders_filled(job: Job, values: dict[str, str]) -> Job:
-    """In each of its paths but ``out``, which all jobs share."""
+    """In each of its paths but ``out`` and ``logger.dir``, which all jobs share."""
     if not values:
         return job
     settings = with_texts(job.settings, Mark.PATH, partial(filled, values=values))
     swept = {key: filled(value, values) if key == "policy" else value for key, value in job.swept.items()}
-    settings = settings if settings.out == job.settings.out else replace(settings, out=job.settings.out)
+    if (settings.out, settings.logger) != (job.settings.out, job.settings.logger):
+        settings = replace(settings, out=job.settings.out, logger=job.settings.logger)
     return replace(job, settings=settings, swept=swept)
 
 

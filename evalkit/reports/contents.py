@@ -8,7 +8,7 @@ from evalkit.reports.document import Document, Section
 from evalkit.reports.facts import RunFacts
 from evalkit.reports.runs import as_one_section, run_blocks
 from evalkit.reports.sources import SavedRun, SavedSweep
-from evalkit.results.compare.ranking import leaderboards, rank
+from evalkit.results.compare.ranking import leaderboards, rank_results
 from evalkit.results.experiments.aggregates import compare_methods
 from evalkit.results.experiments.selection import Selection
 from evalkit.results.result import Result
@@ -109,7 +109,7 @@ def _add_shared_boards(document: Document, runs: Sequence[SavedRun]) -> None:
     rows = [result_row(run.name, {"policy": run.name}, run.result) for run in runs]
     rankings = {run.result.ranking for run in runs}
     ranking = rankings.pop() if len(rankings) == 1 else Ranking()
-    for title, board in leaderboards(rank(rows, by_name.__getitem__, ranking), ranking).items():
+    for title, board in leaderboards(rank_results(rows, by_name, ranking), ranking).items():
         table = board_blocks(title, board, ranking, by_name.get) if board[1:] else []
         document.take([*board_finding(title, board, ranking), *table])
 

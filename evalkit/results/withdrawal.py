@@ -42,7 +42,9 @@ def withdraw_verdicts(folder: Path) -> None:
     _rewrite(folder / COMPARISON_FILE, _without_gates)
     # The jobs come first, since only the summary says which folders they are.
     with suppress(InputError, ValueError, LookupError, TypeError):
-        for row in json.loads(read_text(folder / SUMMARY_FILE))["rows"]:
+        summary = json.loads(read_text(folder / SUMMARY_FILE))
+        is_gated = summary["status"] == "interrupted" or any(row["gate"] for row in summary["rows"])
+        for row in summary["rows"] if is_gated else ():
             if Path(row["folder"]).name == row["folder"] != "..":
                 _rewrite(folder / row["folder"] / RESULT_FILE, _without_gates)
     _rewrite(folder / SUMMARY_CSV, _without_gate_column)

@@ -5,7 +5,7 @@ from dataclasses import fields, is_dataclass, replace
 from enum import Flag, auto
 from functools import cache
 from pathlib import Path
-from typing import Any, get_type_hints
+from typing import Any, get_args, get_type_hints
 
 from evalkit._util.files import existing, plain
 from evalkit.settings.parsing import dotted
@@ -32,6 +32,7 @@ class Alike(frozenset[Any]):
 
 EFFECTS = Mark.PLAY | Mark.RECORD | Mark.VERDICT | Mark.NO_NUMBER
 CHANGES_RECORDS = Mark.PLAY | Mark.RECORD
+_NAMES_FILES = Mark.PATH | Mark.ARGUMENTS
 
 
 def marked(cls: type, wanted: Mark) -> list[str]:
@@ -41,28 +42,27 @@ def marked(cls: type, wanted: Mark) -> list[str]:
 
 def walk(settings: Any, prefix: str = "", effect: Mark = Mark.PLAY) -> Iterator[tuple[str, Any, Mark]]:
     """The dotted name, the value and the marks of every setting."""
-    for name, notes in _annotations(settings.__class__).items():
-        value, marks = getattr(settings, name), _marks(settings.__class__, name, effect)
-        if is_dataclass(value):
+    for name, marks, alike, may_be_group in _fields(settings.__class__, effect):
+        value = getattr(settings, name)
+        if may_be_group and is_dataclass(value):
             yield from walk(value, f"{prefix}{name}.", marks & EFFECTS)
         else:
-            is_usual = any(isinstance(note, Alike) and value in note for note in notes)
-            yield prefix + name, value, Mark.NO_NUMBER if is_usual else marks
+            yield prefix + name, value, Mark.NO_NUMBER if alike and value in alike else marks
 
 
 def values_of(settings: Any, wanted: Mark) -> dict[str, Any]:
     """The settings that have any of these marks, as plain data under dotted names."""
-    return dotted(plain({name: value for name, value, marks in walk(settings) if marks & wanted}))
+    return dotted(plain({name: value for name, value, marks in walk(settings) if _has(marks, wanted)}))
 
 
 def with_texts(settings: Any, wanted: Mark, change: Callable[[str], str]) -> Any:
     """``settings`` with ``change`` applied to all text in the settings that have any of these marks."""
     changed = {}
-    for name in _annotations(settings.__class__):
+    for name, marks, _, may_be_group in _fields(settings.__class__, Mark.PLAY):
         value = getattr(settings, name)
-        if is_dataclass(value):
+        if may_be_group and is_dataclass(value):
             changed[name] = with_texts(value, wanted, change)
-        elif _marks(settings.__class__, name, Mark.PLAY) & wanted:
+        elif _has(marks, wanted) and value:
             changed[name] = _changed(value, change)
     is_same = all(value is getattr(settings, name) for name, value in changed.items())
     return settings if is_same else replace(settings, **changed)
@@ -73,7 +73,7 @@ def input_paths(settings: Any) -> dict[str, Path]:
     named = (
         pair
         for name, value, marks in walk(settings)
-        if marks & CHANGES_RECORDS and marks & (Mark.PATH | Mark.ARGUMENTS)
+        if value and _has(marks, CHANGES_RECORDS) and _has(marks, _NAMES_FILES)
         for pair in texts_in(name, value)
     )
     return {name: path for name, text in named if (path := existing(text))}
@@ -94,6 +94,25 @@ def _changed(value: Any, change: Callable[[str], str]) -> Any:
     if type(value) in (list, tuple):
         return type(value)(_changed(item, change) for item in value)
     return type(value)(change(str(value))) if type(value) is str or isinstance(value, Path) else value
+
+
+def _has(marks: Mark, wanted: Mark) -> int:
+    return marks._value_ & wanted._value_  # a sweep asks a million times, and Flag's own & is slow
+
+
+@cache
+def _fields(cls: Any, effect: Mark) -> list[tuple[str, Mark, Alike | None, bool]]:
+    """Each one's name, marks and ``Alike``, and whether it may hold further settings."""
+    hints = get_type_hints(cls)
+    return [
+        (
+            name,
+            _marks(cls, name, effect),
+            next((note for note in notes if isinstance(note, Alike)), None),
+            any(map(is_dataclass, (hints[name], *get_args(hints[name])))),
+        )
+        for name, notes in _annotations(cls).items()
+    ]
 
 
 @cache

@@ -18,7 +18,15 @@ T = TypeVar("T")
 PRESETS = Path(str(files("evalkit_configs")))
 
 # What `group=value` sets when the value names no preset.
-SHORTHANDS = {"env": "id", "policy": "path", "device": "name", "evaluator": "name", "executor": "name", "suite": "path"}
+SHORTHANDS = {
+    "env": "id",
+    "policy": "path",
+    "device": "name",
+    "evaluator": "name",
+    "executor": "name",
+    "suite": "path",
+    "logger": "name",
+}
 
 
 def preset_names(group: str, folder: Path = PRESETS) -> list[str]:

@@ -8,6 +8,7 @@ from evalkit.settings.env import EnvSettings
 from evalkit.settings.evaluator import EvaluatorSettings
 from evalkit.settings.executor import ExecutorSettings
 from evalkit.settings.gate import MAX_EPISODES, GateSettings
+from evalkit.settings.logger import LoggerSettings
 from evalkit.settings.marks import Mark
 from evalkit.settings.metrics import Ranking, in_short, read_metric, require_measured
 from evalkit.settings.parsing import require
@@ -67,6 +68,7 @@ class RunSettings:
     baseline: Annotated[str | PolicySettings | None, Mark.VERDICT | Mark.PATH] = None
     gate: Annotated[GateSettings, Mark.VERDICT] = field(default_factory=GateSettings)
     record: Annotated[RecordSettings, Mark.NO_NUMBER] = field(default_factory=RecordSettings)
+    logger: Annotated[LoggerSettings, Mark.NO_NUMBER] = field(default_factory=LoggerSettings)
     # The output folder. None: a new one under results/ on the command line, and no files from Python.
     out: Annotated[str | None, Mark.NO_NUMBER | Mark.PATH] = None
     # Replace another run's results in that folder.

@@ -68,6 +68,11 @@ def aggregates(tasks: Tasks, rng: np.random.Generator, ranges: np.ndarray | None
     return {name: estimates[name].within(*sorted(statistic(ends))) for name, statistic in statistics.items()}
 
 
+def iqm(tasks: Tasks) -> float:
+    """The value of that aggregate alone."""
+    return float(_weighted_iqm(np.hstack(_run_scores(tasks))[None], _weights(tasks))[0])
+
+
 def performance_profile(tasks: Tasks, thresholds: Sequence[float], rng: np.random.Generator) -> list[Estimate]:
     """For each threshold, the share of runs that score above it."""
     scores, weights = np.hstack(_resample(tasks, level_covered(tasks), rng)), _weights(tasks)

@@ -168,7 +168,9 @@ def _across_tasks(comparison: Data, in_full: bool) -> Iterator[Block]:
 def _painter(selection: Selection) -> tuple[Painter, Curves]:
     steps = [p["step"] for run in selection.experiment.runs for p in run.points if p["step"] is not None] or [0]
     metric, span = selection.ranking.metric, (min(steps) * (min(steps) > max(steps) / 2), max(steps))
-    return Painter(selection.experiment.methods, span, title_of(metric), metric == "success"), Curves(selection)
+    curves = Curves(selection)
+    band = "95% interval" if curves.has_intervals else "range of runs"
+    return Painter(selection.experiment.methods, span, title_of(metric), metric == "success", band), curves
 
 
 def _curves(selection: Selection, painter: Painter, curves: Curves) -> Iterator[Block]:
@@ -180,7 +182,8 @@ def _curves(selection: Selection, painter: Painter, curves: Curves) -> Iterator[
     }
     if not panels:
         return
-    said = "The mean over runs, with its 95% interval, at the steps that all of a method's runs reach."
+    band = "its 95% interval" if curves.has_intervals else "a band from the lowest run to the highest"
+    said = f"The mean over runs, with {band}, at the steps that all of a method's runs reach."
     yield Heading("Learning curves")
     tasks, names = list(panels), _file_names(list(panels))
     pages = [tasks[start : start + _MOST_PANELS] for start in range(0, len(tasks), _MOST_PANELS)]
@@ -200,9 +203,10 @@ def _aggregate_figures(selection: Selection, comparison: Data, painter: Painter,
     scale, metric = scale_of(selection), _slug(selection.ranking.metric)
     tasks = counted(len(scale.tasks), "tasks")
     if drawn := {method: curve for method in selection.methods if (curve := curves.across_tasks(scale, method))}:
-        said = f"The interquartile mean over runs and {tasks}, with its 95% interval, at the steps that all reach."
+        band = "its 95% interval" if curves.has_intervals else "a band from each task's lowest run to its highest"
+        said = f"The interquartile mean over runs and {tasks}, with {band}, at the steps that all reach."
         label = Label(f"{metric}-aggregate-curve", "Score across tasks in training", said)
-        yield painter.panels(label, {f"Across {tasks}": drawn}, "Interquartile mean score")
+        yield painter.panels(label, {f"Across {tasks}": drawn}, "IQM score")
     estimates = {
         name: {each["name"]: charts.estimate(each["aggregates"][key]) for each in comparison["methods"]}
         for key, name in _AGGREGATES.items()

@@ -9,7 +9,7 @@ import numpy as np
 from evalkit._util.wording import printable
 from evalkit.core.blocks import Figure
 from evalkit.results.experiments.curves import Curve
-from evalkit.views.charts import COLOURS, DASHES, MARKERS, legend
+from evalkit.views.charts import COLOURS, DASHES, INK, MARKERS, legend
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 # Paul Tol's muted colours go on where Okabe and Ito's end.
 _COLOURS = (*COLOURS, "#882255", "#999933", "#7f7f7f", "#44aa99", "#aa4499")
 _PAGE_IN, _PANEL_IN, _MOST_ACROSS, _MOST_MARKERS = 6.5, 1.9, 4, 15
-_LEGEND_CHARACTERS_PER_IN = 13
+_LEGEND_CHARACTERS_PER_IN = 12.5
 
 
 class Label(NamedTuple):
@@ -29,15 +29,21 @@ class Label(NamedTuple):
 class Painter:
     """Draws the ``methods``, over the ``steps`` that all curves share as their axis."""
 
-    def __init__(self, methods: Sequence[str], steps: tuple[float, float], y_label: str, is_rate: bool) -> None:
+    def __init__(
+        self, methods: Sequence[str], steps: tuple[float, float], y_label: str, is_rate: bool, band: str
+    ) -> None:
+        self._band = band
         self._methods, self._steps, self._y_label, self._is_rate = list(methods), steps, printable(y_label), is_rate
 
     def panels(self, label: Label, panels: Mapping[str, Mapping[str, Curve]], y_label: str = "") -> Figure:
         """Under each title, a curve for each method."""
         across = min(len(panels), _MOST_ACROSS if len(panels) not in (5, 6, 9) else 3)
-        down, width = math.ceil(len(panels) / across), _PAGE_IN if across > 1 else 0.6 * _PAGE_IN
+        down, width = math.ceil(len(panels) / across), _PAGE_IN if across > 1 else 0.7 * _PAGE_IN
         shown = [method for method in self._methods if any(method in curves for curves in panels.values())]
-        columns = max(1, min(len(shown), int(width * _LEGEND_CHARACTERS_PER_IN / (max(map(len, shown)) + 8))))
+        names = [*map(printable, shown), self._band]
+        room = width * _LEGEND_CHARACTERS_PER_IN
+        fits = sum(len(name) + 6 for name in names) <= room
+        columns = len(names) if fits else max(1, int(room / (max(map(len, names)) + 6)))
 
         def draw(grid: Sequence["Axes"]) -> None:
             lines: dict[str, Any] = {}
@@ -46,9 +52,10 @@ class Painter:
                 self._frame(axes, title, is_rate=self._is_rate and not y_label)
                 axes.set_xlabel("Training steps" if position + across >= len(panels) else "")
                 axes.set_ylabel("" if position % across else y_label or self._y_label)
-            legend(grid[0], [lines[method] for method in shown], [*map(printable, shown)], "center", columns)
+            band = grid[0].fill_between([], [], color=INK, alpha=0.15, lw=0)
+            legend(grid[0], [*map(lines.get, shown), band], names, "center", columns)
 
-        height = (_PANEL_IN if across > 2 else 2.3) * down + 0.2 * math.ceil(len(shown) / columns) + 0.1
+        height = (_PANEL_IN if across > 2 else 2.3) * down + 0.2 * math.ceil(len(names) / columns) + 0.1
         return Figure(label.title, label.caption, _on_grid(draw, down, across, len(panels)), height, width, label[0])
 
     def intervals(self, label: Label, panels: Mapping[str, Mapping[str, Sequence[float | None]]]) -> Figure:
@@ -62,7 +69,8 @@ class Painter:
                     axes.plot(value, row, color=style["color"], marker=style["marker"])
                 names = [printable(method) if axes is grid[0] else "" for method in estimates]
                 axes.set_yticks(range(len(names)), names)
-                axes.set(title=title, xlabel="Score", ylim=(len(names) - 0.5, -0.5))
+                axes.set_title(title, fontsize=9.5)
+                axes.set(xlabel="Score", ylim=(len(names) - 0.5, -0.5))
                 axes.locator_params(axis="x", nbins=3)
                 axes.tick_params(axis="y", length=0)
                 axes.grid(axis="y", visible=False)

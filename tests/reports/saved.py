@@ -7,7 +7,7 @@ from functools import cache
 from pathlib import Path
 
 from evalkit.metrics.summary import sample_warnings, summarise
-from evalkit.results.compare.ranking import rank
+from evalkit.results.compare.ranking import rank_results
 from evalkit.results.files import load_result, write_result
 from evalkit.results.sweep import Sweep, result_row, write_sweep
 from evalkit.settings.metrics import Ranking
@@ -84,7 +84,11 @@ def save_sweep(folder, results):
     for position, result in enumerate(results):
         job = save(Path(folder, f"job-{position}"), result)
         rows.append(result_row(job.name, {"policy": result.policy["path"]}, result))
-    rows = rank(rows, lambda name: load_result(Path(folder, name)), Ranking())
+    rows = rank_results(
+        rows,
+        {row["folder"]: load_result(Path(folder, row["folder"])) for row in rows if row["status"] == "complete"},
+        Ranking(),
+    )
     write_sweep(
         Sweep(status="complete", evaluator="reward", details={}, warnings=[], total_s=1.0, rows=rows), Path(folder)
     )

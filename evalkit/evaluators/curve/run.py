@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 from itertools import count
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,9 +9,6 @@ import numpy as np
 from evalkit.evaluators.curve.keep_best import keep
 from evalkit.evaluators.curve.training_runs import Scored, TrainingRun, score_runs
 from evalkit.jobs.evaluator import Findings, Job, Workspace
-from evalkit.results.compare.comparison import compare_with_best
-from evalkit.results.compare.scores import Scores
-from evalkit.results.files import load_result
 from evalkit.results.sweep import MEANS, Row
 from evalkit.rollout.plan import Plan
 from evalkit.settings.run import SEED_LIMIT
@@ -31,13 +27,13 @@ def run(jobs: list[Job], workspace: Workspace) -> Findings:
     copies, keep_warnings = keep(to_keep, workspace.out) if to_keep else ({}, [])
     described = []
     for run, winner, fresh in zip(runs, winners, fresh_rows, strict=True):
-        held_out = _held_out(winner, fresh, workspace.out)
+        held_out = _held_out(winner, fresh, workspace)
         if fresh["status"] == "failed" and not winner.has_changed():
             rows.append(fresh)
         elif held_out is None:
             warnings.append(f"{winner.row['policy_path']} changed before it was scored on fresh seeds. Repeat the run.")
         best = winner.point() | {"held_out": held_out, "kept": copies.get(winner.row["folder"])}
-        described.append(_with_ties(run, winner, workspace.out) | {"best": best})
+        described.append(_with_ties(run, winner, workspace) | {"best": best})
     return Findings(rows, {"runs": described}, warnings + keep_warnings)
 
 
@@ -51,23 +47,15 @@ def _on_fresh_seeds(winner: Scored) -> Job:
     return replace(winner.job, settings=fresh, swept=winner.job.swept | {"held_out_seed": seed})
 
 
-def _held_out(winner: Scored, fresh: Row, out: Path) -> dict[str, Any] | None:
-    if fresh["status"] != "complete":
+def _held_out(winner: Scored, fresh: Row, workspace: Workspace) -> dict[str, Any] | None:
+    if fresh["status"] != "complete" or workspace.policy_of(winner.row) != workspace.policy_of(fresh):
         return None
-    first, second = (load_result(out / row["folder"]).policy for row in (winner.row, fresh))
-    if (first["sha256"], first["side_files"]) != (second["sha256"], second["side_files"]):
-        return None
-    return {"seed": fresh["settings"]["held_out_seed"], "folder": fresh["folder"], **{key: fresh[key] for key in MEANS}}
+    where = {"seed": fresh["settings"]["held_out_seed"], "folder": fresh["folder"], "episodes": fresh["episodes"]}
+    return where | {key: fresh[key] for key in MEANS}
 
 
-def _with_ties(run: TrainingRun, winner: Scored, out: Path) -> dict[str, Any]:
-    def scores(checkpoint: Scored) -> Scores:
-        return Scores.of_result(run.name, load_result(out / checkpoint.row["folder"]))
-
-    best, described = scores(winner), run.describe()
-    for checkpoint, point in zip(run.checkpoints, described["points"], strict=True):
-        point["tied_with_best"] = (
-            checkpoint is winner
-            or compare_with_best(best, scores(checkpoint), len(run.checkpoints), run.ranking).verdict != "worse"
-        )
+def _with_ties(run: TrainingRun, winner: Scored, workspace: Workspace) -> dict[str, Any]:
+    described, ranked = run.describe(), len(run.checkpoints)
+    for each, point in zip(run.checkpoints, described["points"], strict=True):
+        point["tied_with_best"] = each is winner or workspace.is_tied(winner.row, each.row, ranked, run.ranking)
     return described

@@ -13,6 +13,7 @@ from evalkit.stats import across_runs, intervals
 from evalkit.stats.intervals import Estimate
 
 _MOST_STEPS, _MOST_RESAMPLED_STEPS = 200, 30
+_ENOUGH_FOR_INTERVALS = 5
 
 _Line = tuple[np.ndarray, np.ndarray]
 """One run's steps, in ascending order, and its value at each."""
@@ -27,6 +28,10 @@ class Curves:
     """A curve spans the steps that all its runs reach, or it would rise as the weaker ones drop out.
 
     Between its own checkpoints, a run is taken to move in a straight line.
+
+    Attributes:
+        has_intervals: The bands are 95% intervals. Those of very few runs would fill the figure and hide the lines,
+            so there they span the runs themselves.
     """
 
     def __init__(self, selection: Selection) -> None:
@@ -35,12 +40,15 @@ class Curves:
         for run in selection.experiment.runs:
             if len((line := _line(run, selection.ranking.metric))[0]) > 1:
                 self._lines[run.task, run.method].append(line)
+        self.has_intervals = all(len(lines) >= _ENOUGH_FOR_INTERVALS for lines in self._lines.values())
 
     def on_task(self, task: str, method: str) -> Curve | None:
         """The mean over runs."""
         lines = self._lines[task, method]
         if not len(steps := _shared_steps(lines, _MOST_STEPS)):
             return None
+        if not self.has_intervals:
+            return Curve(steps, [Estimate(at.mean(), at.min(), at.max()) for at in _at(steps, lines)])
         means = [intervals.mean(values, skewed=False) for values in _at(steps, lines)]
         return Curve(steps, [mean.within(*self._selection.ends(task)) for mean in means])
 
@@ -51,7 +59,15 @@ class Curves:
         if not all(tasks) or not len(steps):
             return None
         by_step = zip(*(_at(steps, lines) for lines in tasks), strict=True)
-        return Curve(steps, [across_runs.aggregates(scale.scores([*at]), rng(), scale.ranges)["iqm"] for at in by_step])
+        scores = (scale.scores([*at]) for at in by_step)
+        if not self.has_intervals:
+            return Curve(steps, [Estimate(across_runs.iqm(at), *_between_runs(at)) for at in scores])
+        return Curve(steps, [across_runs.aggregates(at, rng(), scale.ranges)["iqm"] for at in scores])
+
+
+def _between_runs(tasks: across_runs.Tasks) -> list[float]:
+    """The interquartile mean if every run scored as its task's lowest, and as its highest."""
+    return [across_runs.iqm([[end(runs, axis=0)] * len(runs) for runs in tasks]) for end in (np.min, np.max)]
 
 
 def _line(run: TrainingRun, metric: str) -> _Line:

@@ -1,0 +1,2 @@
+# CSV files, one for each metric of each run
+name: csv

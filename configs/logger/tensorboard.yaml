@@ -1,0 +1,2 @@
+# TensorBoard's event files (tensorboard extra)
+name: tensorboard

@@ -1,0 +1,2 @@
+# Weights & Biases (wandb extra)
+name: wandb

@@ -1,0 +1,60 @@
+"""The training runs that a tracker is told of."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from evalkit._util.errors import InputError
+from evalkit.jobs.evaluator import Job
+from evalkit.jobs.folders import slug
+from evalkit.jobs.training_runs import group_runs
+from evalkit.recording.trackers import TrackedRun, require_tracker, track
+from evalkit.results.compare.scenarios import is_of_the_env
+from evalkit.results.experiments.sources import method_of
+from evalkit.results.sweep import Row, checkpoint_of, row_name, settings_name
+from evalkit.settings.run import RunSettings
+
+
+def require_trackable(settings: RunSettings) -> None:
+    require_tracker(settings.logger, settings.out)
+    if settings.logger.name and settings.evaluator.is_study and settings.evaluator.name not in ("curve", "threshold"):
+        raise InputError(
+            f"a logger takes one score for each checkpoint, and evaluator={settings.evaluator.name} has several",
+            "Leave the logger out; summary.csv has every score.",
+        )
+
+
+def track_jobs(settings: RunSettings, jobs: Sequence[Job], rows: Sequence[Row], out: str | None) -> list[str]:
+    """Log the rows that are complete, which match ``jobs`` one for one. Gives warnings."""
+    are_series = settings.evaluator.is_study or not (jobs[0].by_method or jobs[0].entry)
+    groups = group_runs(jobs, [row.copy() for row in rows], [], are_series=are_series)
+    runs, seen = [], Counter[str]()
+    for run in (run for name, members in groups for run in _tracked(name, members)):
+        seen[run.name] += 1  # names that differed only in what a path cannot hold
+        runs.append(run._replace(name=run.name + f"_{seen[run.name]}" * (seen[run.name] > 1)))
+    return track(settings.logger, out, runs)
+
+
+def _tracked(name: str, rows: list[Row]) -> Iterator[TrackedRun]:
+    """A checkpoint whose step is unknown is a run by itself, at step 0."""
+    first, stepped = rows[0], [row for row in rows if row["step"] is not None]
+    env, method = first["env"] or first["env_id"], first["method"]
+    scenario = settings_name({k: v for k, v in first["settings"].items() if is_of_the_env(k) and k != "env"})
+    tags = {key: value for key, value in {"env": env, "method": method, "run": first["run"]}.items() if value}
+    for members in filter(None, [stepped, *([row] for row in rows if row["step"] is None)]):
+        if method:
+            apart = members is not stepped and len(rows) > 1
+            own = [scenario, method_of(first), first["run"], Path(checkpoint_of(members[0])).name * apart]
+        else:
+            own = [(name if members is stepped else row_name(members[0])).removeprefix(f"env={env} ")]
+        path = "/".join(slug(part)[-100:] or "run" for part in (env, *own) if part)
+        yield TrackedRun(path, tags, {row["step"] or 0: _scores(row) for row in members})
+
+
+def _scores(row: Row) -> dict[str, float]:
+    return {
+        f"eval/{metric}{ending}": estimate[key]
+        for metric, estimate in {"return": row, **row["metrics"]}.items()
+        for key, ending in (("mean", ""), ("ci_low", "_ci_low"), ("ci_high", "_ci_high"))
+        if estimate[key] is not None
+    }
