@@ -3,13 +3,14 @@
 A block whose first line is a comment with a file's name is saved as that file. A command may end in ``# exits N``.
 """
 
+import itertools
 import re
 import shlex
 import shutil
 
 import pytest
 import torch
-from stable_baselines3 import PPO
+from stable_baselines3 import A2C, PPO
 
 import evalkit
 from tests.conftest import ROOT
@@ -32,6 +33,13 @@ def readers_files(tmp_path_factory):
     for seed, name in enumerate(("model.zip", "runs/a/model.zip", "runs/b/model.zip")):
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         PPO("MlpPolicy", "CartPole-v1", seed=seed).save(folder / name)
+    for env, method, seed in itertools.product(("CartPole-v1", "Acrobot-v1"), (PPO, A2C), range(2)):
+        run = folder / "runs" / env / method.__name__.lower() / f"seed_{seed}"
+        for step, name in ((1000, "checkpoints/rl_model_1000_steps.zip"), (2000, "final.zip")):
+            (run / name).parent.mkdir(parents=True, exist_ok=True)
+            model = method("MlpPolicy", env, seed=step + seed)
+            model.num_timesteps = step
+            model.save(run / name)
     for step in (1000, 2000, 3000):
         evalkit.save_policy(mlp(4, 8, 2, seed=step), folder / "checkpoints" / f"step_{step}.pt", "cartpole")
     torch.save(mlp(6, 8, 3, activation="ReLU").state_dict(), folder / "dqn.pt")

@@ -8,7 +8,7 @@ from evalkit.results.experiments.selection import Selection
 from evalkit.results.own_files import SIGNATURE
 from evalkit.views.experiment import Cell, caption, counts_differ, grid_of
 
-# What a page of the article class holds, in small type.
+# What a page of the article class holds, in digits of small type. Letters and bold digits are wider.
 _MOST_CHARACTERS, _MOST_LINES = 72, 44
 _SPECIAL = {
     **{character: f"\\{character}" for character in "&%$#_{}"},
@@ -24,7 +24,7 @@ _Grid = dict[str, dict[str, Cell]]
 def latex(selection: Selection, warnings: Sequence[str]) -> str:
     grid, methods = grid_of(selection), selection.methods
     each_counted = counts_differ(grid)
-    room = _MOST_CHARACTERS - max(map(len, grid)) - len("  Runs") * (not each_counted)
+    room = _MOST_CHARACTERS - 1.1 * max(map(len, ["Task", *grid])) - len("  Runs") * (not each_counted)
     # An interval goes beside its mean if there is room, and otherwise beneath it.
     is_stacked = sum(_width(grid, method, False) for method in methods) > room
     columns: list[list[str]] = [[]]
@@ -61,11 +61,11 @@ def escaped(text: str) -> str:
 
 def _width(grid: _Grid, method: str, is_stacked: bool) -> float:
     sizes = [
-        (len(cell.mean) + 3 * counts_differ(grid), 0.75 * len(cell.interval))
+        (1.15 * len(cell.mean) + 3 * counts_differ(grid), 0.88 * len(cell.interval))
         for row in grid.values()
         if (cell := row.get(method))
     ]
-    return 2.5 + max(len(method), *(max(size) if is_stacked else sum(size) + 1 for size in sizes))
+    return 2.5 + max(1.15 * len(method), *(max(size) if is_stacked else sum(size) + 1 for size in sizes))
 
 
 def _tabular(grid: _Grid, methods: Sequence[str], is_stacked: bool, each_counted: bool) -> Iterator[str]:

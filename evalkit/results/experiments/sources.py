@@ -119,10 +119,12 @@ def _of_rows(
     rows: Sequence[Row], held_out: Mapping[str, Data], references: Mapping[str, Reference]
 ) -> tuple[dict[str, Task], list[TrainingRun]]:
     by_env, tasks, members = defaultdict(list), dict[str, Task](), defaultdict(list)
+    # A checkpoint that could not be read has not said what its environment is.
+    ids = {(row["method"], run): row["env_id"] for row in rows if row["env_id"] for run in (row["run"], None)}
     for row in rows:
-        by_env[row["env"] or row["env_id"] or row["settings"].get("env") or "unknown"].append(row)
+        beside = ids.get((row["method"], row["run"])) or ids.get((row["method"], None))
+        by_env[row["env"] or row["env_id"] or beside or "unknown"].append(row)
     for env, own in by_env.items():
-        # A row that failed may not know its id.
         scenarios = scenario_names([row | {"env_id": env} for row in own])
         for row in own:
             name = f"{env} ({scenarios[row['folder']]})" if scenarios[row["folder"]] else env
