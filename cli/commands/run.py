@@ -15,7 +15,7 @@ Common settings:
   seed=0               which episodes; different seeds share none
   deterministic=true   the most likely action, or false to sample
   device=cpu           cpu, cuda, cuda:1, mps or auto
-  evaluator=reward     reward, curve, threshold, robustness, fitness or critic
+  evaluator=reward     or curve, race, threshold, robustness, fitness, critic
   env.kwargs.KEY=X     an argument of the environment
   policy.activation=X  what a bare state dict can't tell: relu, tanh, ...
   gate.min_return=X    fail unless the mean return is shown to reach X

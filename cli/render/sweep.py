@@ -37,9 +37,10 @@ def show_problems(sweep: Sweep, arguments: Sequence[str]) -> None:
     # A table over training runs shows no interval over episodes, and so needs no word on how far to trust one.
     is_over_runs = sweep.by_method and len({row["run"] for row in sweep.rows}) > 1
     for row in sweep.rows:
+        has_dropped_out = sweep.evaluator == "race" and row["tied_with_best"] is None
         for warning in row["warnings"]:
             is_of_sample = code_of(warning) in _OF_THE_SAMPLE
-            if not (is_of_sample and is_over_runs and not row["gate"]):
+            if not (is_of_sample and (is_over_runs or has_dropped_out) and not row["gate"]):
                 cause = re.sub(r"-?\d[\d.,]*", "", warning) if is_of_sample else warning
                 jobs_by_warning[cause][row_name(row)] = warning
     for said in list(jobs_by_warning.values())[:MOST_ROWS]:

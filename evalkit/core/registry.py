@@ -59,6 +59,7 @@ EVALUATORS = Registry(
         "reward": "evaluators.reward:ENTRY",
         "curve": "evaluators.curve:ENTRY",
         "threshold": "evaluators.threshold:ENTRY",
+        "race": "evaluators.race:ENTRY",
         "robustness": "evaluators.robustness:ENTRY",
         "fitness": "evaluators.fitness:ENTRY",
         "critic": "evaluators.critic:ENTRY",

@@ -73,11 +73,12 @@ class Job:
 
 @dataclass(frozen=True)
 class Findings:
-    """The rows of summary.json, and what the study makes of them."""
+    """The rows of summary.json, and what the study makes of them. Unless they ``are_ranked``, their means rank them."""
 
     rows: list[Row]
     details: dict[str, Any] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
+    are_ranked: bool = False
 
 
 class Workspace(Protocol):

@@ -57,7 +57,9 @@ def run_sweep(jobs: Sequence[Job], out: str, progress: Progress | None = None) -
         ]
         warnings += [text for text in plugins.failures() if all(text not in row["warnings"] for row in findings.rows)]
         warnings += [left_out_warning(left_out)] if left_out else []
-        rows = rank(findings.rows, workspace.is_tied, jobs[0].settings.ranking)
+        rows = (
+            findings.rows if findings.are_ranked else rank(findings.rows, workspace.is_tied, jobs[0].settings.ranking)
+        )
         summary = Sweep(
             status=status,
             evaluator=evaluator.name,
@@ -110,7 +112,7 @@ def _summed_up(findings: Findings, workspace: SweepFolder, by_method: bool, is_s
     if is_suite and rows:
         suite = sum_up([workspace.jobs[row["folder"]] for row in rows], rows, workspace)
         details, warnings = details | suite.details, [*warnings, *suite.warnings]
-    return Findings(findings.rows, details, warnings)
+    return replace(findings, details=details, warnings=warnings)
 
 
 def _require_one_kind(jobs: Sequence[Job]) -> None:

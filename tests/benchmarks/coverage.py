@@ -48,14 +48,21 @@ def across_runs_coverage(draw, runs, trials=4000):
     truth = {
         "mean": pool.mean(),
         "iqm": stats.trim_mean(pool.ravel(), 0.25),
+        "median": np.median(pool.mean(axis=1)),
         "optimality_gap": (1 - pool).clip(0).mean(),
     }
     estimates = [across_runs.aggregates(draw(rng, runs)[..., None], rng) for _ in range(trials)]
-    return {name: coverage([each[name][1:] for each in estimates], truth[name]) for name in truth}
+    covered = {name: coverage([each[name][1:] for each in estimates], truth[name]) for name in truth}
+    alike = ([draw(rng, runs)[..., None] for _ in range(2)] for _ in range(trials // 4))
+    chances = [across_runs.probability_of_improvement(*pair, rng)[1:] for pair in alike]
+    return covered | {"improvement": coverage(chances, 0.5)}
 
 
 def across_runs_table():
-    print("| Scores on five tasks | Runs of each | Mean | IQM | Optimality gap |\n|---|---:|---:|---:|---:|")
+    print(
+        "| Scores on five tasks | Runs of each | Mean | IQM | Median | Optimality gap | Improvement |\n|---|"
+        + "---:|" * 6
+    )
     for name, draw in SCORE_KINDS.items():
         for runs in (2, 3, 5, 10):
             shares = " | ".join(f"{share:.1%}" for share in across_runs_coverage(draw, runs).values())

@@ -76,17 +76,21 @@ class TrainingRun:
         return {"name": self.name, **labels, **where, "rank_by": rank_by, "points": points}
 
 
-def score_runs(jobs: Sequence[Job], workspace: Workspace) -> tuple[list[Row], list[TrainingRun], list[str]]:
-    """Every checkpoint's row, the runs that the complete ones form, and warnings."""
+def checkpoint_jobs(jobs: Sequence[Job], workspace: Workspace) -> list[Job]:
+    """The jobs as a study of checkpoints runs them. Raises InputError for what would go wrong with all."""
     if any(isinstance(job.settings.evaluator, CurveSettings) and job.settings.evaluator.keep_best for job in jobs):
         require_room(workspace.out)
     jobs = [job for job in jobs if not is_kept(job.checkpoint)] or jobs
     jobs = [replace(job, swept=job.swept | {"policy": job.settings.policy.path or ""}, follows=True) for job in jobs]
-    versions = [_version(job) for job in jobs]
-    if not any(versions):
+    if not any(map(_version, jobs)):
         load(RunSpec(jobs[0].settings))  # a mistyped folder is bad input, and not a failed checkpoint
-    rows, warnings = workspace.run(jobs), []
-    checkpoints = [Scored(*parts) for parts in zip(jobs, rows, versions, strict=True)]
+    return list(jobs)
+
+
+def score(jobs: Sequence[Job], workspace: Workspace, warnings: list[str]) -> list[Scored]:
+    """A checkpoint that a trainer may be writing is skipped, and does not fail."""
+    versions = [_version(job) for job in jobs]
+    checkpoints = [Scored(*parts) for parts in zip(jobs, workspace.run(jobs), versions, strict=True)]
     for each in checkpoints:
         cause = (each.row["error"] or "").partition("\n")[0]
         if each.row["status"] == "failed" and (each.row["code"] == "damaged" or each.has_changed()):
@@ -94,6 +98,14 @@ def score_runs(jobs: Sequence[Job], workspace: Workspace) -> tuple[list[Row], li
             warnings.append(
                 f"Skipped {each.job.checkpoint}, which may be half-written: {cause}. A repeat tries it again."
             )
+    return checkpoints
+
+
+def score_runs(jobs: Sequence[Job], workspace: Workspace) -> tuple[list[Row], list[TrainingRun], list[str]]:
+    """Every checkpoint's row, the runs that the complete ones form, and warnings."""
+    jobs, warnings = checkpoint_jobs(jobs, workspace), list[str]()
+    checkpoints = score(jobs, workspace, warnings)
+    rows = [each.row for each in checkpoints]
     if gone := _deleted(rows, workspace.out):
         warnings.append(f"Scored earlier but since deleted, and so left out of these findings: {listed(gone)}.")
     scored, scenarios = {each.row["folder"]: each for each in checkpoints}, scenario_names(rows)
