@@ -11,7 +11,7 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import ChoiceSweep, Glob, Override, QuotedString
 from hydra.errors import HydraException
 
-from evalkit._util.errors import InputError
+from evalkit._util.errors import InputError, is_open
 from evalkit._util.files import existing
 from evalkit.jobs.limits import MAX_JOBS
 from evalkit.settings.command import is_path
@@ -71,6 +71,8 @@ def _bare_policy(argument: str, presets: Callable[[str], list[str]]) -> str:
 
 
 def _axis(key: str, text: str, multirun: bool, presets: Callable[[str], list[str]]) -> Axis:
+    if is_open(text) and key.startswith(("policy.", "baseline.")) and not existing(text):
+        raise InputError(f"{key} is still to be filled in", f"Put the training code's choice in place of {text}.")
     if is_path(key) and not (key == "scenarios" and text.startswith("{")):
         return _path_axis(key, text, multirun, presets)
     override = _parse(text)

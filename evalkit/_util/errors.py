@@ -13,7 +13,7 @@ class EvalkitError(Exception):
         hint: What to try.
         code: Which kind of failure it is, for programs. docs/python.md lists the codes.
         retry_with: Settings (``"policy.activation=relu"``) that would fix it. The command line adds them to the
-            user's own command and prints that, ready to paste.
+            user's own command and prints that. A value for which there is no evidence is left open with ``one_of``.
     """
 
     code = "failed"
@@ -74,6 +74,16 @@ def warnings_in(data: Any) -> list[str]:
 def other_run(message: str) -> InputError:
     """The refusal of an output folder that holds something else."""
     return InputError(message, "Choose another out, or replace what is there:", ["overwrite=true"], code="other_run")
+
+
+def one_of(choices: Iterable[object]) -> str:
+    """Stands in a suggested setting for a value that only the user knows. No run accepts it."""
+    return f"<{'|'.join(map(str, choices))}>"
+
+
+def is_open(value: object) -> bool:
+    """Whether ``one_of`` wrote this value."""
+    return isinstance(value, str) and value.startswith("<") and value.endswith(">")
 
 
 def did_you_mean(typed: str, known: Iterable[str]) -> str:

@@ -1,5 +1,6 @@
 """The ``policy.*`` settings."""
 
+import math
 import re
 from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal
@@ -9,7 +10,8 @@ from evalkit.settings.marks import Mark
 from evalkit.settings.parsing import require
 
 Activation = Literal["relu", "tanh", "elu", "leaky_relu", "gelu", "silu", "selu", "mish", "sigmoid", "softplus", "none"]
-Squash = Literal["tanh", "clip", "clip_scale", "none"]
+Squash = Literal["tanh", "tanh_unscaled", "clip", "clip_scale", "beta", "none"]
+ReturnHead = Literal["c51", "quantiles"]
 
 
 @dataclass(frozen=True)
@@ -22,13 +24,19 @@ class PolicySettings:
     commit: Annotated[str | None, Mark.NO_NUMBER] = field(default=None, kw_only=True)
     # The activation between hidden layers.
     activation: Annotated[Activation | None, Mark.RECORDABLE] = None
-    # From network output to Box action. tanh: then scaled to the bounds; clip: to the bounds;
-    # clip_scale: to [-1, 1], then scaled; none: as it is.
+    # From network output to Box action. tanh: then scaled to the bounds; tanh_unscaled: then clipped to them;
+    # clip: to the bounds; clip_scale: to [-1, 1], then scaled; beta: the mean of a Beta, scaled; none: as it is.
     squash: Annotated[Squash | None, Mark.RECORDABLE] = None
+    # What a Q-network gives for each action, if not one value: logits over evenly spaced atoms, or quantiles.
+    head: Annotated[ReturnHead | None, Mark.RECORDABLE] = field(default=None, kw_only=True)
     # Which network acts when the file holds several, its layers in order (fc1+act+fc2), or a whole model's output.
     key: Annotated[str | None, Mark.RECORDABLE] = None
     # Observation statistics: a file, "none", or "online" to estimate them afresh in each episode.
     normalizer: Annotated[str | None, Mark.PATH | Mark.RECORDABLE] = None
+    # Normalised observations are clipped to plus or minus this.
+    normalizer_clip: Annotated[float | None, Mark.RECORDABLE] = field(default=None, kw_only=True)
+    # What is added to a saved variance before its root is taken, or to a saved standard deviation.
+    normalizer_eps: Annotated[float | None, Mark.RECORDABLE] = field(default=None, kw_only=True)
     # A state dict to load into the module that module:factory returns.
     weights: Annotated[str | None, Mark.PATH] = None
     # Arguments of module:factory.
@@ -42,3 +50,6 @@ class PolicySettings:
         require_wrappers(self.wrappers, "policy.wrappers")
         is_hash = self.commit is None or re.fullmatch("[0-9a-f]{40}", self.commit)
         require(is_hash, "policy.commit", "the 40 hex digits of a commit", self.commit)
+        clip, eps = self.normalizer_clip, self.normalizer_eps
+        require(clip is None or clip > 0, "policy.normalizer_clip", "above 0", clip)
+        require(eps is None or 0 <= eps < math.inf, "policy.normalizer_eps", "finite, and 0 or more", eps)

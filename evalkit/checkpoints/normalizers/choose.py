@@ -25,9 +25,11 @@ from evalkit.policies.network.normalizers import Standardize, StandardizeKeys
 from evalkit.policies.network.policy import NetworkPolicy
 from evalkit.policies.network.running_moments import OnlineStandardize
 from evalkit.policies.policy import Policy
+from evalkit.settings.policy import PolicySettings
 
 _OTHER_CHOICES = "Give the right statistics as policy.normalizer=FILE. If training used none, say so:"
 _NONE = ("policy.normalizer=none",)
+_UNSET = PolicySettings()
 
 
 @dataclass(frozen=True)
@@ -55,7 +57,7 @@ class Statistics:
         policy.warnings += self.warnings
 
 
-def chosen_statistics(choice: str, trust: bool) -> Statistics:
+def chosen_statistics(choice: str, trust: bool, settings: PolicySettings = _UNSET) -> Statistics:
     """What ``policy.normalizer`` asks for: "none", "online" or a file."""
     if choice.lower() == "none":
         return Statistics("none", lambda _: None, ("observations are not normalised (policy.normalizer=none)",))
@@ -72,14 +74,30 @@ def chosen_statistics(choice: str, trust: bool) -> Statistics:
         return Statistics(path.name, read_vecnormalize(path, trust).normalizer, files=(path,))
     payload, _ = load_payload(path, trust)
     with archives.reading(path):
-        found = saved_statistics(flatten(payload, path), set())
+        found = saved_statistics(flatten(payload, path), set(), settings)
     if found is None:
         hint = "It should be a VecNormalize pickle, or a torch, pickle or .npz file with mean, and var or std."
         raise InputError(f"{path} holds no observation statistics", hint)
     return replace(found, description=path.name, files=(path,))
 
 
-def saved_statistics(weights: Weights, taken: set[str]) -> Statistics | None:
+def tune(policy: Policy, settings: PolicySettings) -> None:
+    """Give a finished policy ``policy.normalizer_clip``, and refuse that or ``normalizer_eps`` where it does nothing."""
+    normalizer = getattr(policy, "normalizer", None)
+    parts = [] if normalizer is None else normalizer.modules()
+    parts = [part for part in parts if isinstance(part, Standardize | OnlineStandardize)]
+    for name in ("normalizer_clip", "normalizer_eps"):
+        if getattr(settings, name) is not None and not parts:
+            hint = "Give them as policy.normalizer=FILE, or leave the setting out."
+            raise InputError(f"policy.{name} is set, but the policy has no observation statistics", hint)
+    for part in parts:
+        part.clip = settings.normalizer_clip or part.clip
+        if settings.normalizer_eps not in (None, getattr(part, "epsilon", None)):
+            message = "policy.normalizer_eps is set, but these statistics come with an epsilon of their own"
+            raise InputError(message, "Leave it out:", ["policy.normalizer_eps=null"])
+
+
+def saved_statistics(weights: Weights, taken: set[str], settings: PolicySettings = _UNSET) -> Statistics | None:
     """The statistics among the tensors that aren't ``taken``. Whatever looks like some and can't be read is refused."""
     with archives.reading(weights.source):
         found = find_moments(weights, taken)

@@ -11,6 +11,7 @@ from gymnasium import spaces
 from gymnasium.spaces import Space
 from torch import Tensor, nn
 
+from evalkit._util.errors import InputError
 from evalkit.core.spaces import Tree, leaves, map_tree
 from evalkit.settings.policy import Squash
 
@@ -144,6 +145,8 @@ class Gaussian(_LeafHead):
         self, space: Space, squash: Squash, log_std: Tensor | None = None, std_in_output: bool = False
     ) -> None:
         assert isinstance(space, spaces.Box)
+        if squash == "beta":
+            raise InputError("policy.squash=beta needs a network that gives an alpha and a beta for each action")
         self.size = spaces.flatdim(space)
         samples = std_in_output or log_std is not None
         super().__init__(space, self.size * (2 if std_in_output else 1), self.size if samples else 0)
@@ -166,10 +169,26 @@ class Gaussian(_LeafHead):
         action = self.draw(output, noise)
         if self.squash == "clip":
             action = action.clamp(self.low, self.high)
+        elif self.squash == "tanh_unscaled":
+            action = action.tanh().clamp(self.low, self.high)
         elif self.squash != "none":
             unit = action.tanh() if self.squash == "tanh" else action.clamp(-1, 1)
             action = self.low + 0.5 * (unit + 1) * (self.high - self.low)
         return self._as_action(action if self.action_dtype.is_floating_point else action.round())
+
+
+class Beta(Gaussian):
+    """Box actions from all alphas and then all betas, each ``1 + softplus(output)``: the mean, scaled to the bounds."""
+
+    def __init__(self, space: Space) -> None:
+        super().__init__(space, "clip_scale")
+        self.width = 2 * self.size
+
+    def draw(self, output: Tensor, noise: Tensor | None) -> Tensor:
+        # In float64, rounding that depends on a row's place in the batch is lost on the way back to float32.
+        wide = output if output.device.type == "mps" else output.double()
+        alpha, beta = (1 + nn.functional.softplus(wide)).chunk(2, dim=1)
+        return ((alpha - beta) / (alpha + beta)).float()
 
 
 class Direct(_LeafHead):
@@ -254,7 +273,7 @@ def usual_head(space: Space, squash: Squash = "clip", log_std: Tensor | None = N
 
     def leaf_head(leaf: Space) -> Head:
         if isinstance(leaf, spaces.Box):
-            return Gaussian(leaf, squash, next(log_stds, None))
+            return Beta(leaf) if squash == "beta" else Gaussian(leaf, squash, next(log_stds, None))
         return Bernoulli(leaf) if isinstance(leaf, spaces.MultiBinary) else Categorical(leaf)
 
     return compose(space, [leaf_head(leaf) for leaf in leaves(space)])

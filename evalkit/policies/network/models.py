@@ -10,7 +10,7 @@ from gymnasium import spaces
 from torch import Tensor, nn
 from torch.distributions import Distribution
 
-from evalkit._util.errors import EvalkitError, InputError, describe_exception
+from evalkit._util.errors import EvalkitError, InputError, describe_exception, one_of
 from evalkit.core.spaces import Tree, leaves, map_tree
 from evalkit.policies.network.features import FlatFeatures, FloatFeatures
 from evalkit.policies.network.heads import Bernoulli, Direct, Gaussian, Head, usual_head
@@ -126,10 +126,10 @@ def model_policy(
 def require_bounds(task: Task, squash: Squash | None) -> None:
     """Refuse a squash that scales to bounds which the action space lacks."""
     unbounded = any(isinstance(leaf, spaces.Box) and not leaf.is_bounded() for leaf in leaves(task.action_space))
-    if unbounded and squash in ("tanh", "clip_scale"):
+    if unbounded and squash in ("tanh", "clip_scale", "beta"):
         raise InputError(
             f"policy.squash={squash} scales actions to their bounds, but {task.env_id}'s are unbounded",
-            retry_with=["policy.squash=none"],
+            retry_with=[f"policy.squash={one_of(['none', 'tanh_unscaled'])}"],
         )
 
 

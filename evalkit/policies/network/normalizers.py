@@ -16,10 +16,14 @@ class Standardize(nn.Module):
     """Frozen statistics: ``clip((x - mean) / scale)``, worked out in float64 and returned as float32.
 
     Libraries differ in where their epsilon goes, so ``scale`` comes with it already applied.
+
+    Attributes:
+        epsilon: The one in ``scale``, if ``policy.normalizer_eps`` chose it.
     """
 
     mean: Tensor
     scale: Tensor
+    epsilon: float | None = None
 
     def __init__(self, mean: Any, scale: Any, clip: float = math.inf) -> None:
         super().__init__()

@@ -81,6 +81,7 @@ class OnlineStandardize(Recurrent):
     def __init__(self, size: int) -> None:
         super().__init__()
         self.size = size
+        self.clip = _CLIP
 
     def initial_memory(self) -> Tensor:
         return torch.cat([torch.zeros(1 + self.size), torch.ones(self.size)])
@@ -92,5 +93,5 @@ class OnlineStandardize(Recurrent):
         delta = values - mean
         mean = mean + delta / total
         variance = (variance * count + delta * delta * count / total) / total
-        normalized = ((values - mean) / (variance + _EPSILON).sqrt()).clamp_(-_CLIP, _CLIP)
+        normalized = ((values - mean) / (variance + _EPSILON).sqrt()).clamp_(-self.clip, self.clip)
         return normalized.reshape(inputs.shape), torch.cat([steps + 1, mean, variance], 1)

@@ -1,0 +1,54 @@
+"""What people's own training scripts save with torch: whole pickled modules, and state dicts however nested."""
+
+from dataclasses import replace
+
+from evalkit._util.errors import InputError
+from evalkit._util.wording import listed
+from evalkit.checkpoints.checkpoint import Checkpoint
+from evalkit.checkpoints.formats.state_dict import atari_nets, reader
+from evalkit.checkpoints.names import contains, role_of, sounds_like_actor
+from evalkit.checkpoints.normalizers.choose import saved_statistics
+from evalkit.checkpoints.safe_io.stock_modules import rebuilt, tensors_of
+from evalkit.checkpoints.weights import Weights
+from evalkit.checkpoints.whole_models import model_checkpoint
+from evalkit.policies.policy import Policy
+from evalkit.policies.task import Task
+from evalkit.settings.policy import PolicySettings
+
+
+def read(weights: Weights, settings: PolicySettings) -> Checkpoint:
+    """The checkpoint for whichever module or state dict acts."""
+    if models := _acting_models(weights, settings.key):
+        return _read_model(weights, models, settings)
+    return atari_nets.read(weights, settings) or reader.read(weights, settings)
+
+
+def _acting_models(weights: Weights, key: str | None) -> list[str]:
+    """The whole modules that may be the policy. A loss has no weights, and ``key`` may pick a state dict instead."""
+    models = [name for name, model in weights.models.items() if not name or tensors_of(model)]
+    if key is not None and any(contains(name, key) for name in (*models, *weights.tensors)):
+        return [name for name in models if contains(name, key)]
+    acting = [name for name in models if not role_of(name)]
+    return [name for name in acting if sounds_like_actor(name)] or acting
+
+
+def _read_model(weights: Weights, names: list[str], settings: PolicySettings) -> Checkpoint:
+    name = names[0]
+    if settings.key is not None and contains(name, settings.key):
+        settings = replace(settings, key=None)  # it chose the module, so it names no output
+    checkpoint = model_checkpoint("module", rebuilt(weights.models[name]).eval(), settings)
+    statistics = saved_statistics(weights, {name}, settings)
+
+    def build(task: Task) -> Policy:
+        if len(names) > 1:
+            message = f"{weights.source} holds several modules: {listed(names, 10)}"
+            raise InputError(message, "Say which one acts.", [f"policy.key={name}"])
+        policy = checkpoint.build(task)
+        if name:
+            policy.assumptions.append(f"the module {name} acts (policy.key picks another network)")
+        if statistics and settings.normalizer is None:
+            statistics.apply(policy)
+        return policy
+
+    unknown = {"policy.key": name} if len(names) > 1 else {}
+    return replace(checkpoint, build=build, normalizer=statistics.description if statistics else None, unknown=unknown)

@@ -1,0 +1,46 @@
+"""Asks for the settings that a file leaves out. A value is suggested only where there is evidence for it."""
+
+from collections.abc import Iterable, Mapping
+from typing import get_args
+
+from evalkit._util.errors import InputError, is_open, one_of
+from evalkit.settings.policy import Activation, ReturnHead, Squash
+
+# What stands for each setting in a suggested command when nothing tells its value.
+OPEN = {
+    "policy.activation": one_of(get_args(Activation)),
+    "policy.squash": one_of(get_args(Squash)),
+    "policy.head": one_of(get_args(ReturnHead)),
+    "policy.normalizer": one_of(["FILE", "none"]),
+}
+_QUESTIONS = {
+    "policy.key": "which layers act, in what order",
+    "policy.activation": "the activation between its layers",
+    "policy.squash": "how its output becomes an action",
+    "policy.head": "what its several outputs for each action mean",
+    "policy.normalizer": "how observations were normalised",
+}
+_MEANINGS = {
+    "policy.squash": "policy.squash: tanh and clip_scale (to +-1) are then scaled to the bounds; tanh_unscaled and clip "
+    "are only clipped to them; beta is the mean of a Beta distribution.",
+    "policy.head": "policy.head: c51 reads logits over evenly spaced atoms, and quantiles takes their mean.",
+}
+
+
+def question(source: object, unknown: Mapping[str, str], details: str = "", notes: Iterable[str] = ()) -> InputError:
+    """The refusal of a file for which ``unknown`` are needed, each with its evident value or else ``OPEN``'s.
+
+    Args:
+        details: Goes on from the message's first sentence.
+        notes: Lines for the hint, such as where a value comes from.
+    """
+    hint = [*notes, *(_MEANINGS[name] for name, value in unknown.items() if name in _MEANINGS and is_open(value))]
+    if any(map(is_open, unknown.values())):
+        hint.append("Fill in each <...> from the training code. A wrong choice gives a wrong score, and no error.")
+    asked = ", nor ".join(_QUESTIONS[name] for name in unknown)
+    return InputError(f"{source} does not say {asked}{details}", "\n".join(hint), as_settings(unknown))
+
+
+def as_settings(values: Mapping[str, str]) -> list[str]:
+    """Settings as an error's ``retry_with`` has them."""
+    return [f"{name}={value}" for name, value in values.items()]
