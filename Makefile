@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
-EXTRAS := atari,box2d,hub,minigrid,mujoco,onnx,parquet,plots,ray,tensorboard,video,dev
+EXTRAS := atari,box2d,flax,hub,keras,minigrid,mujoco,onnx,parquet,plots,ray,tensorboard,video,dev
 
 .PHONY: demo test test-quick lint bench wheel-check demo-policies
 

@@ -47,8 +47,9 @@ class Checkpoint:
         side_files: Every other file that was read.
         step: How many steps it was trained for, if the file says.
 
-    The rest is for ``evalkit inspect``; ``unknown`` maps each setting that the user must give to a likely value, and
-    ``reads`` and ``gives`` describe the network's input and output where the file records no spaces.
+    The rest is for ``evalkit inspect``; ``unknown`` maps each setting that the user must give to its evident value or
+    to ``one_of`` its choices, and ``reads`` and ``gives`` describe the network's input and output where the file
+    records no spaces.
     """
 
     format: str

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from evalkit._util.errors import InputError
 from evalkit._util.files import by_folder
+from evalkit.checkpoints.formats import signs
 from evalkit.checkpoints.formats.known import FORMATS, built_in, known_format
 from evalkit.checkpoints.names import natural_order, words
 from evalkit.checkpoints.safe_io.detection import PICKLE, Glimpse, is_torchrl_folder
@@ -21,6 +22,7 @@ _SIDE_SUFFIXES = {*_TEXT_SUFFIXES, *built_in("side_suffixes")}
 _STATISTICS = r"vec_?norm(alize)?|obs_(rms|stats|norm)|normali[sz]er|(state|observation)_preprocessor"
 _TRAINING_STATE = r"optimizers?|scheduler|replay_buffer|rng_state|value_preprocessor"
 _CRITIC = r"critic(_?\d)?"
+_CONFIGS = {"agent", "env", "params"}  # Isaac Lab and Ray Tune pickle these, beside the same as text
 _TOOL_FOLDERS = {".git", ".venv", ".hydra", ".cache", "__pycache__", "__MACOSX"}
 _NO_CHECKPOINT = (
     r".*\.(ya?ml|json|py|pyc|csv|mp4|gif|png|jpe?g|pdf|webm|parquet|xlsx|wandb|onnx[._]data)"
@@ -30,8 +32,9 @@ _FILLER = r"\d+|best|last|latest|final|checkpoint|ckpt|steps?|epoch|rl|model|tar
 
 
 def is_checkpoint_folder(path: Path) -> bool:
-    """Whether the folder is one checkpoint, as TorchRL and prt-rl write them."""
-    return is_torchrl_folder(path) or is_prt_rl_folder(path)
+    """Whether the folder is one checkpoint, as TorchRL, prt-rl, RLlib and Orbax write them."""
+    kinds = (is_torchrl_folder, is_prt_rl_folder, signs.is_rllib_folder, signs.is_orbax_folder)
+    return any(is_one(path) for is_one in kinds)
 
 
 def is_prt_rl_folder(path: Path) -> bool:
@@ -74,6 +77,12 @@ def could_be_checkpoint(path: Path) -> bool:
     """Whether neither its name nor its start rules that out, for a file that is not taken for one."""
     if re.fullmatch(_NO_CHECKPOINT, path.name.lower()) or _is_prt_rl_agent(path):
         return False
+    if (
+        path.suffix == ".pkl"
+        and any(path.with_suffix(each).is_file() for each in (".yaml", ".json"))
+        and path.stem in _CONFIGS
+    ):
+        return False
     if re.fullmatch(f"{_STATISTICS}|{_TRAINING_STATE}", _meaning(path)) or b"VecNormalize" in (head := _head(path)):
         return False
     is_text = re.fullmatch(rb"[^\x00-\x08\x0e-\x1a]*", head) and not head.startswith(b"version https://git-lfs")
@@ -93,6 +102,7 @@ def _looks_like_a_side_file(path: Path) -> bool:
         re.match(PICKLE, head)
         and Glimpse(path).container() == "pickle"
         and (b"torch" not in head or b"VecNormalize" in head)
+        and known_format(path) not in ("brax", "flax")
     ):
         return True
     return re.fullmatch(f"{_STATISTICS}|{_TRAINING_STATE}|{_CRITIC}", _meaning(path)) is not None

@@ -129,6 +129,9 @@ def _download(address: _Address, commit: str, cache_folder: str) -> Path:
     ]
     own = [pattern for kind in kinds for pattern in kind.side_patterns]
     patterns = [*(each.format(file=file, folder=folder) for each in own), *(folder + each for each in _STATISTICS)]
+    places = [side for kind in kinds if not kind.side_patterns for side in kind.side_files(path)]
+    names = [glob.escape(side.relative_to(root).as_posix()) for side in places if side.is_relative_to(root)]
+    patterns += [*names, *(f"{name}/*" for name in names)]
     # With the file itself among them, since huggingface_hub complains of patterns that match nothing.
     snapshot(file, *patterns, but=("*replay_buffer*", f"{folder}*/*/*"))
     with suppress(InputError, ValueError):  # loading will say what is wrong with it

@@ -1,6 +1,6 @@
 """Every backend, format and evaluator, by name. Plugins are imported only when a name is not one of evalkit's."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from importlib import import_module
 from typing import Any
 
@@ -13,11 +13,13 @@ class Registry:
 
     Args:
         built_in: Each of evalkit's own, or its place in the package as ``module:attribute``, to import it on use.
+        yielding: Those of its own names that a plugin may take.
     """
 
-    def __init__(self, kind: str, built_in: Mapping[str, Any]) -> None:
+    def __init__(self, kind: str, built_in: Mapping[str, Any], yielding: Collection[str] = ()) -> None:
         self.kind = kind
         self.built_in = built_in
+        self.reserved = built_in.keys() - yielding
 
     def __getitem__(self, name: str) -> Any:
         if name not in self:
@@ -43,7 +45,7 @@ class Registry:
         return plugins.additions(self.kind)
 
     def addition(self, name: str) -> plugins.Addition | None:
-        return None if name in self.built_in else self.added().get(name)
+        return None if name in self.reserved else self.added().get(name)
 
 
 BACKENDS = Registry(

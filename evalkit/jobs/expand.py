@@ -77,6 +77,8 @@ def checkpoints_named(name: str) -> tuple[list[str], tuple[str, ...]]:
             paths.add(path)
         elif could_be_checkpoint(path):
             left_out.add(path)
+    whole = set(filter(Path.is_dir, paths))  # a glob may match their parts too
+    paths, left_out = ({path for path in each if whole.isdisjoint(path.parents)} for each in (paths, left_out))
     if not paths and left_out <= set(matches):  # as with agents/*.npz, they can only be what was meant
         paths, left_out = left_out, set()
     checkpoints, others = (sorted(map(str, each), key=natural_order) for each in (paths, left_out - paths))

@@ -84,7 +84,7 @@ def _add(registry: Registry, name: str, value: Any, *functions: Any) -> None:
     is_word = isinstance(name, str) and re.fullmatch(r"[A-Za-z0-9][\w.-]*", name, re.ASCII)
     require(is_word, f"the name of a {kind}", "made of letters, digits, dots, dashes and underscores", name)
     if (
-        name in registry.built_in
+        name in registry.reserved
         or name in _TAKEN
         or (registry is EVALUATORS and name in ("baseline", "auto", "recordings"))
     ):

@@ -25,7 +25,7 @@ def check_format(
     """Check a registered format on a file of it, which plays ``env``.
 
     It must claim the file and no stranger's, play the same episodes at any parallelism and from a copy with its side
-    files, and refuse half of the file.
+    files, and refuse half of the file, or of each file in a folder.
 
     Args:
         act: The saving library's own action for an observation. A plain loop with it must score the same.
@@ -53,7 +53,8 @@ def check_format(
         expect(
             moved.episodes == result.episodes, "a copy plays otherwise: does it read a side file that it doesn't name?"
         )
-        (half := _within(folder, path)).write_bytes(path.read_bytes()[: path.stat().st_size // 2])
+        for part in filter(Path.is_file, [half := _within(folder, path), *half.rglob("*")]):
+            part.write_bytes(part.read_bytes()[: part.stat().st_size // 2])
         try:
             evaluate(half, env, **settings | {"episodes": 1})
         except InputError:

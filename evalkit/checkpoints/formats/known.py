@@ -6,12 +6,13 @@ from typing import Any, NamedTuple
 
 from evalkit._util.errors import InputError
 from evalkit._util.imports import on_use
+from evalkit.checkpoints.formats import signs
 from evalkit.checkpoints.formats.sb3 import side_files as sb3
 from evalkit.checkpoints.safe_io.detection import Glimpse
 from evalkit.core.registry import Registry
 from evalkit.settings.policy import PolicySettings
 
-_HINT = "evalkit reads PyTorch, safetensors, TorchScript, torch.export, ONNX, TorchRL and Stable-Baselines3 files."
+_HINT = "docs/checkpoints.md lists the libraries and formats that evalkit reads."
 
 
 class Format(NamedTuple):
@@ -23,6 +24,7 @@ class Format(NamedTuple):
         side_files: Every path, existing or not, whose appearance or change could alter how a file loads.
         side_suffixes: A file with one of these is no checkpoint.
         side_patterns: What else to download with a file. ``{file}`` stands for it, and ``{folder}`` for its folder.
+            Without any, ``side_files`` are.
         is_container: Anybody may keep anything in such a file, so plugins are asked first.
     """
 
@@ -34,6 +36,31 @@ class Format(NamedTuple):
     side_patterns: tuple[str, ...] = ()
     is_container: bool = False
 
+
+def _library(reader: str, matches: Callable[[Glimpse], bool], *suffixes: str, **more: Any) -> Format:
+    return Format(on_use(f"evalkit.checkpoints.formats.{reader}"), matches, suffixes, is_container=True, **more)
+
+
+# Plugins may have read these first, so one that claims such a file, or has such a name, goes ahead.
+_LIBRARIES = {
+    "rsl_rl": _library("libraries.rsl_rl:read", signs.is_rsl_rl, side_files=signs.rsl_rl_config),
+    "rl_games": _library(
+        "libraries.rl_games:read", lambda file: file.pickles(rb"a2c_network\."), side_files=signs.rl_games_config
+    ),
+    "sample_factory": _library(
+        "libraries.sample_factory:read",
+        lambda file: file.pickles(rb"action_parameterization\.distribution_linear"),
+        side_files=signs.sample_factory_config,
+    ),
+    "rllib": _library("libraries.rllib:read", signs.is_rllib, side_files=signs.rllib_side_files),
+    "d3rlpy": _library("libraries.d3rlpy:read", signs.is_d3rlpy, ".d3", side_files=signs.d3rlpy_config),
+    "keras": _library("keras.reader:read", signs.is_keras, ".keras", side_files=signs.keras_config),
+    "brax": _library("libraries.brax:read", signs.is_brax),
+    "flax": _library("libraries.flax:read", signs.is_flax),
+    "q_table": _library("torch_file:read_table", signs.is_table),
+    "sbx": _library("libraries.unread:read_sbx", signs.is_sbx),
+    "orbax": _library("libraries.unread:read_orbax", lambda file: signs.is_orbax_folder(file.path)),
+}
 
 FORMATS = Registry(
     "format",
@@ -65,6 +92,7 @@ FORMATS = Registry(
             side_files=sb3.candidates,
             side_patterns=sb3.PATTERNS,
         ),
+        **_LIBRARIES,
         "state_dict": Format(
             on_use("evalkit.checkpoints.formats.torch_file:read"),
             lambda file: file.container() is not None,
@@ -73,6 +101,7 @@ FORMATS = Registry(
             is_container=True,
         ),
     },
+    yielding=_LIBRARIES,
 )
 
 
@@ -89,7 +118,8 @@ def format_of(path: Path) -> str:
     """
     file = Glimpse(path)
     try:
-        own = next((name for name, each in FORMATS.built_in.items() if each.matches(file)), None)
+        matching = (name for name, each in FORMATS.built_in.items() if each.matches(file))
+        own = next((name for name in matching if not FORMATS.addition(name)), None)
         problem = None
     except InputError as error:  # past our limits on zips, it may still be a plugin's
         own, problem = None, error

@@ -1,67 +1,43 @@
-"""Files of saved values: evalkit's own, whole pickled modules, and state dicts however they are nested."""
+"""Files of saved values: evalkit's own, tables and loose arrays, and what people's own scripts save with torch."""
 
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
-from evalkit._util.errors import InputError
-from evalkit._util.wording import listed
 from evalkit.checkpoints.checkpoint import Checkpoint
-from evalkit.checkpoints.formats import native
-from evalkit.checkpoints.formats.state_dict import atari_nets, reader
-from evalkit.checkpoints.names import contains, role_of, sounds_like_actor
-from evalkit.checkpoints.normalizers.choose import saved_statistics
+from evalkit.checkpoints.formats import native, own_files
+from evalkit.checkpoints.formats.arrays import reader as arrays
+from evalkit.checkpoints.names import last_part
 from evalkit.checkpoints.safe_io import archives
+from evalkit.checkpoints.safe_io.detection import Glimpse
 from evalkit.checkpoints.safe_io.payloads import load_payload
-from evalkit.checkpoints.safe_io.stock_modules import rebuilt, tensors_of
-from evalkit.checkpoints.weights import Weights, flatten
-from evalkit.checkpoints.whole_models import model_checkpoint
-from evalkit.policies.policy import Policy
-from evalkit.policies.task import Task
+from evalkit.checkpoints.safe_io.pickled_spaces import ANY_NAME
+from evalkit.checkpoints.safe_io.unpickle import load_pickle
+from evalkit.checkpoints.weights import flatten
 from evalkit.settings.policy import PolicySettings
 
 
 def read(path: Path, settings: PolicySettings) -> Checkpoint:
-    """Read a torch file, a pickle, safetensors, an .npz or a TorchRL checkpoint."""
+    """Read a torch file, a pickle, safetensors, NumPy's files or a TorchRL checkpoint."""
     payload, sources = load_payload(path, settings.trust)
+    return checkpoint_in(payload, path, settings, sources)
+
+
+def read_table(path: Path, settings: PolicySettings) -> Checkpoint:
+    """As ``read``, but a table needs no trust for what it doesn't use, such as the function of a defaultdict."""
+    payload = load_pickle(path, [ANY_NAME]) if Glimpse(path).container() == "pickle" else load_payload(path)[0]
+    with archives.reading(path):
+        found = arrays.read(payload, path, settings)
+    return found if found and found.format == "q_table" else read(path, settings)
+
+
+def checkpoint_in(payload: Any, path: Path, settings: PolicySettings, sources: tuple[Path, ...]) -> Checkpoint:
+    """``sources`` are the files that were imported to make the payload."""
     with archives.reading(path):
         if native.recognises(payload):
             return native.read(payload, settings)
         weights = flatten(payload, path)
-        models = _acting_models(weights, settings.key)
-        if models:
-            checkpoint = _read_model(weights, models, settings)
-        else:
-            checkpoint = atari_nets.read(weights, settings) or reader.read(weights, settings)
+        has_layers = weights.models or any("weight" in last_part(name).split("_") for name in weights.tensors)
+        checkpoint = (None if has_layers else arrays.read(payload, path, settings)) or own_files.read(weights, settings)
     env = checkpoint.env or weights.recorded_env()
-    return replace(checkpoint, env=env, step=weights.recorded_step(), side_files=sources)
-
-
-def _acting_models(weights: Weights, key: str | None) -> list[str]:
-    """The whole modules that may be the policy. A loss has no weights, and ``key`` may pick a state dict instead."""
-    models = [name for name, model in weights.models.items() if not name or tensors_of(model)]
-    if key is not None and any(contains(name, key) for name in (*models, *weights.tensors)):
-        return [name for name in models if contains(name, key)]
-    acting = [name for name in models if not role_of(name)]
-    return [name for name in acting if sounds_like_actor(name)] or acting
-
-
-def _read_model(weights: Weights, names: list[str], settings: PolicySettings) -> Checkpoint:
-    name = names[0]
-    if settings.key is not None and contains(name, settings.key):
-        settings = replace(settings, key=None)  # it chose the module, so it names no output
-    checkpoint = model_checkpoint("module", rebuilt(weights.models[name]).eval(), settings)
-    statistics = saved_statistics(weights, {name})
-
-    def build(task: Task) -> Policy:
-        if len(names) > 1:
-            message = f"{weights.source} holds several modules: {listed(names, 10)}"
-            raise InputError(message, "Say which one acts.", [f"policy.key={name}"])
-        policy = checkpoint.build(task)
-        if name:
-            policy.assumptions.append(f"the module {name} acts (policy.key picks another network)")
-        if statistics and settings.normalizer is None:
-            statistics.apply(policy)
-        return policy
-
-    unknown = {"policy.key": name} if len(names) > 1 else {}
-    return replace(checkpoint, build=build, normalizer=statistics.description if statistics else None, unknown=unknown)
+    return replace(checkpoint, env=env, step=weights.recorded_step(), side_files=(*checkpoint.side_files, *sources))

@@ -94,14 +94,14 @@ def _declared_members(source: Path | IO[bytes]) -> int:
     return count if magic == b"PK\x06\x06" else 0
 
 
-def read_member(archive: zipfile.ZipFile, name: str) -> bytes:
+def read_member(archive: zipfile.ZipFile, name: str, most_bytes: int = MAX_UNPACKED_BYTES) -> bytes:
     """A member's bytes. Unlike ``ZipFile.read``, this never inflates more than the member declares."""
     member = archive.getinfo(name)
     if member.CRC == 0:
         del member.CRC  # torch can be told to write no checksums; without the attribute, zipfile checks none
     try:
         with archive.open(member) as file:
-            return file.read(member.file_size)
+            return file.read(min(member.file_size, most_bytes))
     finally:
         member.CRC = getattr(member, "CRC", 0)
 

@@ -9,13 +9,18 @@ from evalkit.checkpoints.safe_io import archives
 
 TORCHRL_MANIFEST = "manifest.json"
 PICKLE = rb"\x80[\x02-\x05]"
+NPY, HDF5 = rb"\x93NUMPY", rb"\x89HDF"
 
-_HEAD_BYTES = 4096
+_HEAD_BYTES, _START_BYTES = 4096, 2**20
 _FOREIGN = {
     rb"version https://git-lfs": ("is a Git LFS pointer, not the file itself", "Fetch the file with: git lfs pull"),
     rb"(?i)\s*<(!doctype|html)": ("is a web page, not a checkpoint", "Download the raw file, not the page about it."),
     rb"\x1f\x8b|\xfd7zXZ|BZh|\x28\xb5\x2f\xfd|.{257}ustar": ("is a compressed file or tar archive", "Unpack it first."),
-    rb"\x89HDF": ("is an HDF5 file, as Keras writes", "Export the model to ONNX."),
+    HDF5: ("is an HDF5 file, but none that Keras wrote", "Load it in a policy=module:factory."),
+    rb"[\x90-\x9f\xdc\xdd].*(float32|float64|[<>]f[48])": (
+        "is a msgpack list, and not Flax's",
+        "Load it in a policy=module:factory.",
+    ),
     archives.ZIP_MAGIC: ("is a zip file, but no checkpoint", "If there is one inside, unpack it first."),
 }
 
@@ -40,6 +45,20 @@ class Glimpse:
         with archives.open_archive(self.path, self.path) as archive:
             return archive.namelist()
 
+    @cached_property
+    def start(self) -> bytes:
+        """The start of the file or, in a zip of torch's, of its pickle."""
+        pickles = [name for name in self.members if re.fullmatch(r"[^/]+/data\.pkl", name)]
+        with archives.reading(self.path), self.path.open("rb") as file:
+            if not pickles:
+                return file.read(_START_BYTES)
+            with archives.open_archive(file, self.path) as archive:
+                return archives.read_member(archive, pickles[0], _START_BYTES)
+
+    def pickles(self, *patterns: bytes) -> bool:
+        """Whether it is a pickle or a torch file that has all of these early on."""
+        return self.container() in ("torch", "pickle") and all(re.search(each, self.start) for each in patterns)
+
     def starts(self, pattern: bytes) -> bool:
         return re.match(pattern, self.head, re.DOTALL) is not None
 
@@ -55,6 +74,7 @@ class Glimpse:
             or (self.holds(r"[^/]+/data\.pkl") and not self.holds(r"[^/]+/constants\.pkl")),
             "pickle": self.starts(PICKLE),
             "torchrl": is_torchrl_folder(self.path) or TORCHRL_MANIFEST in self.members,
+            "npy": self.starts(NPY),
             "npz": self.holds(r"[^/]+\.npy"),
         }
         return next((kind for kind, is_one in kinds.items() if is_one), None)

@@ -7,7 +7,7 @@ import sys
 import types
 import warnings
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 import torch
@@ -17,8 +17,9 @@ from evalkit._util.import_folders import importable
 from evalkit.checkpoints.safe_io import archives, torchrl_archive
 from evalkit.checkpoints.safe_io.detection import Glimpse
 from evalkit.checkpoints.safe_io.pickle_allowlist import StandIn
+from evalkit.checkpoints.safe_io.pickled_spaces import ANY_NAME
 from evalkit.checkpoints.safe_io.stock_modules import STOCK_NAMES
-from evalkit.checkpoints.safe_io.unpickle import UntrustedError, load_torch
+from evalkit.checkpoints.safe_io.unpickle import UntrustedError, bytes_left, load_pickle, load_torch
 
 _LARGE_TENSOR_SIZE = 2**16
 # What libraries put in their checkpoints. None of it is imported: each becomes a stand-in.
@@ -38,6 +39,9 @@ def load_payload(path: Path, trust: bool = False) -> tuple[Any, tuple[Path, ...]
         return _load_safetensors(path), ()
     if container == "npz":
         return _load_npz(path), ()
+    if container == "npy":
+        with archives.reading(path), path.open("rb") as opened:
+            return load_npy(opened, path), ()
     if container == "torchrl":
         return torchrl_archive.load_archive(path), ()
     if container is None and file.members:
@@ -71,7 +75,19 @@ def _load_safetensors(path: Path) -> dict[str, Any]:
 def _load_npz(path: Path) -> dict[str, Any]:
     with archives.open_archive(path, path) as archive, archives.reading(path):
         members = {name: io.BytesIO(archives.read_member(archive, name)) for name in archive.namelist()}
-        return {name.removesuffix(".npy"): np.load(file, allow_pickle=False) for name, file in members.items()}
+        return {name.removesuffix(".npy"): load_npy(file, path) for name, file in members.items()}
+
+
+def load_npy(file: IO[bytes], name: object) -> np.ndarray:
+    """NumPy pickles an array of objects, and would make room for whatever size a file claims."""
+    old = np.lib.format.read_magic(file) == (1, 0)
+    shape, _, dtype = (np.lib.format.read_array_header_1_0 if old else np.lib.format.read_array_header_2_0)(file)
+    if dtype.hasobject:
+        return load_pickle(file, [ANY_NAME], name)
+    if math.prod(shape) * dtype.itemsize > bytes_left(file):
+        raise EOFError("an array's data ends early")
+    file.seek(0)
+    return np.load(file, allow_pickle=False)
 
 
 class _Missing(StandIn):

@@ -111,6 +111,11 @@ def _from_buffer(data: bytes, dtype: np.dtype, shape: Any, order: Any, axes: Any
     return flat.reshape(shape, order=order) if axes is None else flat.reshape(shape).transpose(axes)
 
 
+def _jax_array(_: Any, __: Any, state: Any, *___: Any) -> np.ndarray:
+    set_state(array := np.empty(0, np.int8), state)
+    return array
+
+
 def _bytes(data: bytes | str = b"", *_: Any) -> bytes:
     return data.encode("latin-1") if isinstance(data, str) else b"" + data
 
@@ -159,6 +164,10 @@ CONSTRUCTORS: dict[str, Any] = {
     "copyreg._reconstructor": lambda cls, *_: cls(),
     "numpy.dtype": _dtype,
     **{f"numpy.{core}.{name}": function for core in ("core", "_core") for name, function in _NUMPY.items()},
+    **dict.fromkeys(
+        ("jax._src.array._reconstruct_array", "jax._src.device_array.reconstruct_device_array"), _jax_array
+    ),
+    "flax.core.frozen_dict.FrozenDict": lambda items: {**items},
     "torch.Size": lambda lengths: tuple(_listed(lengths)),
     "torch._utils._rebuild_tensor": strided_tensor,
     "torch._utils._rebuild_tensor_v2": strided_tensor,

@@ -126,7 +126,7 @@ def _load_zip(archive: zipfile.ZipFile, stand_ins: Sequence[str], name: object) 
 def _load_legacy(file: IO[bytes], stand_ins: Sequence[str], name: object) -> Any:
     """Five pickles in a row (magic number, version, system, value, storage keys), then each storage's bytes."""
     storages: dict[str, Storage] = {}
-    room = _bytes_left(file)
+    room = bytes_left(file)
 
     def storage(dtype: torch.dtype, key: str, _location: str, count: int, view: Any = None) -> Storage:
         nonlocal room
@@ -150,7 +150,7 @@ def _load_legacy(file: IO[bytes], stand_ins: Sequence[str], name: object) -> Any
     return value
 
 
-def _bytes_left(file: IO[bytes]) -> int:
+def bytes_left(file: IO[bytes]) -> int:
     start = file.tell()
     end = file.seek(0, io.SEEK_END)
     return end - file.seek(start)

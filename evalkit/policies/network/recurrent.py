@@ -38,3 +38,21 @@ class RecurrentNetwork(Recurrent):
         output, state = self.rnn(sequence, states.unbind() if len(states) == 2 else states[0])
         states = torch.stack(state) if isinstance(state, tuple) else state[None]
         return self.after(output.squeeze(time_axis)), states.permute(2, 0, 1, 3).flatten(1)
+
+
+class RecurrentWithInput(Recurrent):
+    """``before``, then a recurrent network, then ``after`` on that network's output followed by its input."""
+
+    def __init__(self, before: nn.Module, inner: Recurrent, after: nn.Module) -> None:
+        super().__init__()
+        self.before = before
+        self.inner = inner
+        self.after = after
+
+    def initial_memory(self) -> Tensor:
+        return self.inner.initial_memory()
+
+    def forward(self, inputs: Tree, memory: Tensor) -> tuple[Tensor, Tensor]:
+        features = self.before(inputs)
+        output, memory = self.inner(features, memory)
+        return self.after(torch.cat([output, features], 1)), memory

@@ -1,0 +1,1 @@
+"""Plain NumPy data: Q-tables, and matrices that only their own script can play."""

@@ -1,0 +1,1 @@
+"""Training libraries whose agents share one shape: normaliser, encoder, memory and head."""
