@@ -71,7 +71,7 @@ def _bare_policy(argument: str, presets: Callable[[str], list[str]]) -> str:
 
 
 def _axis(key: str, text: str, multirun: bool, presets: Callable[[str], list[str]]) -> Axis:
-    if is_open(text) and key.startswith(("policy.", "baseline.")) and not existing(text):
+    if is_open(text) and key.startswith(("policy", "baseline", "env.id")) and not existing(text):
         raise InputError(f"{key} is still to be filled in", f"Put the training code's choice in place of {text}.")
     if is_path(key) and not (key == "scenarios" and text.startswith("{")):
         return _path_axis(key, text, multirun, presets)

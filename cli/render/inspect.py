@@ -19,14 +19,14 @@ _ENV_PLACEHOLDER = "ENV_ID"
 
 
 def facts_of(checkpoint: "Checkpoint", run: RunSettings, arguments: Sequence[str]) -> dict[str, Any]:
-    """The checkpoint as plain data. ``unknown`` maps each setting that the user must give to a likely value."""
+    """The checkpoint as plain data. ``unknown`` maps each setting that the user must give to its value or choices."""
     unknown = {"env": _ENV_PLACEHOLDER} if checkpoint.env.get("id") is None else {}
     unknown |= checkpoint.unknown
     for key, refusal in checkpoint.refused_env.items():
         if not getattr(run.env, key):
             unknown |= dict(setting.split("=", 1) for setting in refusal.retry_with)
     if run.env.id is not None:
-        unknown.pop("env", None)
+        unknown = {name: value for name, value in unknown.items() if name not in ("env", "env.id")}
     spaces = (checkpoint.observation_space, checkpoint.action_space)
     observation, action = (None if space is None else describe_space(space) for space in spaces)
     return {
@@ -66,5 +66,5 @@ def show_facts(facts: dict[str, Any], as_json: bool) -> None:
         "unknown": ", ".join(facts["unknown"]) or "nothing",
     }
     show(facts["path"], "", table(["", ""], [row for row in rows.items() if row[1]], text_columns=2), "")
-    say("Check each unknown against the training code, then run:" if facts["unknown"] else "Run it with:")
+    say("Fill in each unknown from the training code, then run:" if facts["unknown"] else "Run it with:")
     show(f"  {facts['command']}")

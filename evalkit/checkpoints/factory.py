@@ -7,22 +7,25 @@ from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
-from evalkit._util.errors import EvalkitError, InputError, describe_exception
+from evalkit._util.errors import EvalkitError, InputError, describe_exception, one_of
 from evalkit._util.files import require_exists
-from evalkit._util.import_folders import importable
+from evalkit._util.import_folders import importable, is_installed
 from evalkit._util.imports import import_object
 from evalkit._util.wording import listed
+from evalkit.checkpoints.arguments import trials, worth_saying
 from evalkit.checkpoints.checkpoint import Checkpoint
 from evalkit.checkpoints.names import contains, joined, role_of, sounds_like_actor, unwrapped
+from evalkit.checkpoints.nearby_source import module_folder
 from evalkit.checkpoints.normalizers.choose import saved_statistics
 from evalkit.checkpoints.safe_io import archives
 from evalkit.checkpoints.safe_io.payloads import load_payload
 from evalkit.checkpoints.safe_io.stock_modules import tensors_of
+from evalkit.checkpoints.surroundings import doubts
 from evalkit.checkpoints.weights import Weights, flatten
 from evalkit.checkpoints.whole_models import policy_of
 from evalkit.policies.copying import deep_copy
@@ -32,6 +35,18 @@ from evalkit.settings.policy import PolicySettings
 
 _FACTORY_SEED = 0
 _OBSERVATION_ARGUMENTS = ("obs", "observation", "state")
+_HINT = (
+    "A factory gets observation_space and action_space if it takes them, a class the sizes that it names plainly, and "
+    "both policy.kwargs.NAME=VALUE. A function that is the policy itself takes one argument named obs, observation or "
+    "state."
+)
+
+
+class _Loaded(NamedTuple):
+    """The file's tensors that went into the module, and whether ``policy.key`` chose them and so names no output."""
+
+    names: set[str]
+    by_key: bool
 
 
 def read_live(model: Any, settings: PolicySettings) -> Checkpoint:
@@ -51,32 +66,56 @@ def read_live(model: Any, settings: PolicySettings) -> Checkpoint:
 
 def read(target: str, settings: PolicySettings) -> Checkpoint:
     """The checkpoint for ``module:factory``, with ``policy.weights`` loaded into what the factory returns."""
-    factory = import_object(target)
     path = require_exists(settings.weights) if settings.weights else None
+    factory, sources = _import(target, path)
     weights = _read_weights(path, settings.trust) if path else None
 
     def build(task: Task) -> Policy:
-        model = _call(factory, target, task, settings.kwargs)
-        if weights is None:
-            make = partial(_call, factory, target, task, settings.kwargs)
-            return policy_of(model, task, settings, None if model is factory else make)
-        if not isinstance(model, nn.Module):
-            raise InputError(f"policy.weights needs an nn.Module, but {target} returned a {type(model).__name__}")
-        loaded = _load_into(model, weights, settings.key)
-        policy = policy_of(model, task, replace(settings, key=None))
-        if settings.normalizer is None and (statistics := saved_statistics(weights, loaded)):
-            statistics.apply(policy)
+        model, told, loaded = _make(factory, target, task, settings, weights)
+        make = None if model is factory or weights else partial(_call, factory, target, told | settings.kwargs)
+        policy = policy_of(model, task, replace(settings, key=None) if loaded.by_key else settings, make)
+        if said := worth_saying(told):
+            policy.assumptions.append(f"{target} is given {said} (policy.kwargs.NAME changes that)")
+        if weights and path:
+            statistics = saved_statistics(weights, loaded.names, settings)
+            if statistics and settings.normalizer is None:
+                statistics.apply(policy)
+            has_own = statistics or saved_statistics(weights, set())
+            policy.warnings += doubts(
+                path, replace(checkpoint, normalizer="saved" if has_own else None), settings, policy
+            )
         return policy
 
-    source = getattr(sys.modules[target.partition(":")[0]], "__file__", None)
-    return Checkpoint(
+    checkpoint = Checkpoint(
         format="factory",
         build=build,
         path=path,
         env=weights.recorded_env() if weights else {},
-        side_files=(Path(source),) if source and Path(source).is_file() else (),
+        side_files=sources,
         architecture=target,
     )
+    return checkpoint
+
+
+def _import(target: str, weights: Path | None) -> tuple[Any, tuple[Path, ...]]:
+    """The factory and its source files. A module that is not in the working directory may lie around the weights."""
+    name = target.partition(":")[0]
+    folder = module_folder(name, weights) if weights and name not in sys.modules else None
+    if folder in (None, Path.cwd()):
+        factory, source = import_object(target), getattr(sys.modules[name], "__file__", None)
+        return factory, (Path(source),) if source and Path(source).is_file() else ()
+    before = set(sys.modules)
+    try:
+        with importable(folder, named=True):
+            factory = import_object(target)
+    finally:
+        new = {each: getattr(sys.modules[each], "__file__", None) for each in sorted(sys.modules.keys() - before)}
+        own = {each: file for each, file in new.items() if file and Path(file).is_relative_to(folder)}
+        own = {each: file for each, file in own.items() if not is_installed(file)}
+        packages = {each.partition(".")[0] for each in own}
+        for each in (each for each in new if each.partition(".")[0] in packages):
+            del sys.modules[each]  # the next weights may have other modules of these names around them
+    return factory, tuple(map(Path, own.values()))
 
 
 def copied(model: Any) -> Any:
@@ -87,19 +126,53 @@ def copied(model: Any) -> Any:
         raise InputError(f"cannot copy the module: {describe_exception(error)}", hint) from error
 
 
-def _call(factory: Any, target: str, task: Task, kwargs: dict[str, Any]) -> Any:
+def _make(
+    factory: Any, target: str, task: Task, settings: PolicySettings, weights: Weights | None
+) -> tuple[Any, dict[str, Any], _Loaded]:
+    """What the factory makes, with the weights loaded, and the arguments that it got beyond ``policy.kwargs``."""
+
+    def attempt(told: dict[str, Any]) -> tuple[Any, dict[str, Any], _Loaded]:
+        model = _call(factory, target, told | settings.kwargs)
+        if weights and not isinstance(model, nn.Module):
+            raise InputError(f"policy.weights needs an nn.Module, but {target} returned a {type(model).__name__}")
+        return model, told, _load_into(model, weights, settings.key) if weights else _Loaded(set(), False)
+
+    if isinstance(factory, nn.Module) or not callable(factory):
+        return attempt({})
+    matrices = [part for name, part in weights.tensors.items() if not role_of(name)] if weights else []
+    widths = [part.shape[1] for part in matrices if part.dim() == 2 and len(part) * part.shape[1] > 1][1:]
+    with calling(f"calling {target}", _HINT):
+        groups = list(trials(factory, task, settings.kwargs, widths if weights else None))
+    errors = []
+    for group in groups:
+        fitting = []
+        for told in group:
+            try:
+                fitting.append(attempt(told))
+            except InputError as error:
+                errors.append(error)
+            if len(fitting) > 1:
+                names = [name for name, value in told.items() if fitting[0][1][name] != value]
+                raise InputError(
+                    f"{target} needs {listed(names)}, which neither the spaces nor the weights tell",
+                    "Take it from the training code:",
+                    [f"policy.kwargs.{name}={one_of(['VALUE'])}" for name in names],
+                )
+        if fitting:
+            return fitting[0]
+    if not errors:
+        return attempt({})
+    raise next((error for error in errors if error.retry_with), errors[0])
+
+
+def _call(factory: Any, target: str, arguments: dict[str, Any]) -> Any:
     if isinstance(factory, nn.Module) or not callable(factory):
         return copied(factory)
-    hint = (
-        "A factory gets observation_space and action_space if it takes them, and policy.kwargs.NAME=VALUE. "
-        "A function that is the policy itself takes one argument named obs, observation or state."
-    )
-    with calling(f"calling {target}", hint):
+    with calling(f"calling {target}", _HINT):
         wanted = list(inspect.signature(factory).parameters)
-        if len(wanted) == 1 and wanted[0] in _OBSERVATION_ARGUMENTS and not kwargs:
+        if len(wanted) == 1 and wanted[0] in _OBSERVATION_ARGUMENTS and not arguments:
             return factory  # it is the policy itself
-        offered = {"observation_space": task.observation_space, "action_space": task.action_space}
-        return factory(**{name: space for name, space in offered.items() if name in wanted} | kwargs)
+        return factory(**arguments)
 
 
 @contextmanager
@@ -127,8 +200,8 @@ def _read_weights(path: Path, trust: bool) -> Weights:
     return weights
 
 
-def _load_into(model: nn.Module, weights: Weights, key: str | None) -> set[str]:
-    """Load the model's tensors, strictly except for its critics. Returns their names in the file."""
+def _load_into(model: nn.Module, weights: Weights, key: str | None) -> _Loaded:
+    """Load the model's tensors, strictly except for its critics."""
     state = model.state_dict()
     wanted = {unwrapped(name): name for name, value in state.items() if isinstance(value, Tensor)}
     if not wanted:
@@ -159,7 +232,7 @@ def _load_into(model: nn.Module, weights: Weights, key: str | None) -> set[str]:
         hint = "Check the factory and its policy.kwargs. policy.key picks one of several networks in the file."
         raise InputError(f"{weights.source} does not fit the factory's module: {listed(problems)}", hint)
     model.load_state_dict(state)
-    return set(found.values())
+    return _Loaded(set(found.values()), key is not None and contains(prefix, unwrapped(key)))
 
 
 def _find_prefix(wanted: list[str], saved: list[str], source: str, key: str | None) -> str:
@@ -171,11 +244,15 @@ def _find_prefix(wanted: list[str], saved: list[str], source: str, key: str | No
             if ".".join(parts[cut:]) in names:
                 matches[joined(*parts[:cut])] = matches.get(joined(*parts[:cut]), 0) + 1
     if key is not None and not any(contains(prefix, unwrapped(key)) for prefix in matches):
-        raise InputError(f"policy.key={key} names no such network in {source}", f"There are: {listed(list(matches))}.")
+        if len(matches) > 1 and not key.isdecimal():
+            raise InputError(
+                f"policy.key={key} names no such network in {source}", f"There are: {listed(list(matches))}."
+            )
+        key = None  # it may name an output
     allowed = [prefix for prefix in matches if (contains(prefix, unwrapped(key)) if key else not role_of(prefix))]
     best = [prefix for prefix in allowed if matches[prefix] == max(map(matches.__getitem__, allowed))]
     best = [prefix for prefix in best if sounds_like_actor(prefix)] or best
     if len(best) > 1:
         message = f"{source} holds several networks that fit the factory's module: {listed(best, 10)}"
-        raise InputError(message, "Say which one acts.", [f"policy.key={best[0]}"])
+        raise InputError(message, "Say which one acts.", [f"policy.key={one_of(best[:10])}"])
     return best[0] if best else ""

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 from typing import get_args
 
 from evalkit._util.errors import InputError, is_open, one_of
+from evalkit.checkpoints.names import has_word
 from evalkit.settings.policy import Activation, ReturnHead, Squash
 
 # What stands for each setting in a suggested command when nothing tells its value.
@@ -21,8 +22,8 @@ _QUESTIONS = {
     "policy.normalizer": "how observations were normalised",
 }
 _MEANINGS = {
-    "policy.squash": "policy.squash: tanh and clip_scale (to +-1) are then scaled to the bounds; tanh_unscaled and clip "
-    "are only clipped to them; beta is the mean of a Beta distribution.",
+    "policy.squash": "policy.squash: tanh and clip_scale (to +-1) are then scaled to the bounds; tanh_unscaled and "
+    "clip are only clipped to them; beta is the mean of a Beta distribution.",
     "policy.head": "policy.head: c51 reads logits over evenly spaced atoms, and quantiles takes their mean.",
 }
 
@@ -44,3 +45,9 @@ def question(source: object, unknown: Mapping[str, str], details: str = "", note
 def as_settings(values: Mapping[str, str]) -> list[str]:
     """Settings as an error's ``retry_with`` has them."""
     return [f"{name}={value}" for name, value in values.items()]
+
+
+def named_as_critic(name: str, is_discrete: bool) -> bool:
+    """Whether a file or class of this name is a critic. A value for each discrete action is a policy."""
+    critics = r"critic(s|net)?\d*|vf\d*" if is_discrete else r"(critics?|q?value|vf|qf|q)(net)?\d*|v(net)?|baseline"
+    return has_word(name, critics) and not has_word(name, r"actor\w*|policy\d*|agent\d*")

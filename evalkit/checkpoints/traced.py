@@ -1,17 +1,24 @@
 """What ``torch.export`` and ONNX graphs share: inputs of fixed types and shapes, perhaps of a fixed batch size."""
 
+import math
 from collections import Counter
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import torch
+from gymnasium import Space, spaces
 from torch import Tensor, nn
 from torch.utils._pytree import tree_map_only
 
 from evalkit._util.errors import InputError
+from evalkit.checkpoints.names import words
 from evalkit.core.spaces import Tree, leaves
+from evalkit.policies.network.carrying import STATE_NAME, Carrying
+from evalkit.policies.network.outputs import parts_of
 
 _MAX_FIXED_ROWS = 65_536
+_MAX_STATE_SIZE = 2**24
+_DIRECTIONS = ("in", "out", "input", "output", "prev", "next", "old", "new")
 
 
 class Port(NamedTuple):
@@ -34,7 +41,7 @@ class Graph(nn.Module):
         super().__init__()
         if not inputs:
             raise InputError(f"{source} has no input for the observation", "Export it with an example observation.")
-        self.inputs = inputs
+        self.inputs, self.outputs = inputs, outputs
         self.gives = " and ".join(map(str, outputs))
         self.operators = operators
         first = inputs[0].shape
@@ -69,9 +76,60 @@ class Graph(nn.Module):
             return outputs
         return tree_map_only(Tensor, lambda part: part[:1] if part.shape[:1] == (self.fixed_rows,) else part, outputs)
 
+    def carrying(self, space: Space) -> Carrying | None:
+        """The graph with its recurrent state fed back, if it has inputs beyond the observation that are such."""
+        keys = list(space) if isinstance(space, spaces.Dict) else []
+        observed = [port for key in keys for port in self.inputs if port.name == key]
+        if len(observed) != len(list(leaves(space))):
+            unpaired_first = sorted(self.inputs, key=lambda port: _stem(port) in map(_stem, self.outputs))
+            observed = unpaired_first[: len(list(leaves(space)))]
+        pairs = _paired([port for port in self.inputs if port not in observed], self.outputs)
+        if not pairs or len(pairs) == len(self.outputs):
+            return None
+
+        def call(graph: Any, features: Tree, state: list[Tensor]) -> dict[str, Tensor]:
+            given, device = dict(zip(pairs, state, strict=True)), next(leaves(features)).device
+            for port, part in zip(observed, leaves(features), strict=True):  # a fixed batch is filled with the one row
+                shape = _smallest(port)
+                given[port] = part.expand(shape) if part.shape[1:] == shape[1:] else part.reshape(shape)
+            ran = parts_of(graph.run([given[port].to(device, port.dtype, copy=True) for port in graph.inputs]))
+            outputs = zip(graph.outputs, (part for _, part in ran), strict=True)
+            return {port.name: part[0] if is_filled and port not in pairs.values() else part for port, part in outputs}
+
+        is_filled = len(observed[0].shape) > 1 and _smallest(observed[0])[0] > 1
+        start = [torch.zeros(_smallest(port), dtype=port.dtype) for port in pairs]
+        fed = " and ".join(f"{output.name} as {port.name}" for port, output in pairs.items())
+        said = f"the graph gets back {fed}, from zeros in each episode"
+        return Carrying(self, call, start, [port.name for port in pairs.values()], said)
+
     def describe(self) -> str:
         """How often each operator occurs."""
         return "graph of " + ", ".join(f"{count} {name}" for name, count in Counter(self.operators).most_common(20))
+
+
+def _paired(states: list[Port], outputs: list[Port]) -> dict[Port, Port]:
+    """The output that each input gets back: the one of its name, or the last ones of its shape in turn. All or none."""
+    pairs: dict[Port, Port] = {}
+    for port in reversed(states):
+        alike = [each for each in outputs if _smallest(each) == _smallest(port) and each not in pairs.values()]
+        found = [each for each in alike if _stem(each) == _stem(port)] or (alike if _is_state(port) else [])
+        if not found or math.prod(_smallest(port)) > _MAX_STATE_SIZE:
+            return {}
+        pairs[port] = found[-1]
+    return dict(reversed(pairs.items()))
+
+
+def _stem(port: Port) -> list[str]:
+    """What h_in shares with h_out, and hidden with next_hidden."""
+    return [word for word in words(port.name) if word not in _DIRECTIONS] or [port.name]
+
+
+def _is_state(port: Port) -> bool:
+    return len(port.shape) == 3 or STATE_NAME.fullmatch(port.name) is not None
+
+
+def _smallest(port: Port) -> tuple[int, ...]:
+    return tuple(1 if length is None else length for length in port.shape)
 
 
 def _fits(tensor: Tensor, wanted: Port) -> bool:

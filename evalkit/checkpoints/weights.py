@@ -1,8 +1,10 @@
 """Everything in a checkpoint under flat, dotted names, however it was nested."""
 
+import inspect
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -96,7 +98,8 @@ def _class_name(value: Any) -> str:
 
 
 def _as_tensor(value: Any) -> Any:
-    if isinstance(value, list) and value and all(type(item) is float for item in value):
+    row = value[0] if isinstance(value, list) and len(value) == 1 and isinstance(value[0], list) else value
+    if isinstance(row, list) and row and all(isinstance(item, float | np.floating) for item in row):
         return torch.tensor(value, dtype=torch.float64)
     if isinstance(value, np.ndarray) and value.dtype.kind in "biuf" and value.itemsize <= 8:
         return torch.from_numpy(np.require(value, value.dtype.newbyteorder("="), ["C", "W"]))
@@ -109,7 +112,8 @@ def _entries(value: Any) -> list[tuple[Any, Any]]:
     if isinstance(value, StandIn):
         value = value.items | (value.state if isinstance(value.state, dict) else {})
     elif not isinstance(value, Mapping):  # an object that trust let in
-        value = {} if callable(value) else getattr(value, "__dict__", {})
+        is_code = isinstance(value, type | ModuleType) or inspect.isroutine(value)
+        value = {} if is_code else getattr(value, "__dict__", {})
     entries = [(_key_name(key), part) for key, part in value.items()]
     return [] if any(key == "param_groups" for key, _ in entries) else entries
 

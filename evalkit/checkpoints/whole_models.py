@@ -14,6 +14,7 @@ from evalkit.checkpoints.checkpoint import Checkpoint
 from evalkit.checkpoints.traced import Graph
 from evalkit.policies.function import function_policy, protocol_of
 from evalkit.policies.network.actors import actor_policy
+from evalkit.policies.network.carrying import carrying
 from evalkit.policies.network.layers import flat_layers
 from evalkit.policies.network.models import model_policy
 from evalkit.policies.policy import Policy
@@ -34,7 +35,7 @@ def policy_of(model: Any, task: Task, settings: PolicySettings, make: Callable[[
         has_predict = inspect.ismethod(getattr(model, "predict", None))
         if has_predict and (_lacks_forward(model) or protocol_of(cast(Any, model).predict)):
             return function_policy(model.eval(), task, settings.squash)
-        policy = model_policy(model.cpu(), task, settings.squash, key=settings.key)
+        policy = model_policy(_as_called(model.cpu(), task), task, settings.squash, None, settings.key, settings.head)
         policy.assumptions += ["the module's forward() acts, and not its predict()"] * has_predict
         return policy
     if callable(model) or hasattr(model, "predict"):
@@ -43,6 +44,16 @@ def policy_of(model: Any, task: Task, settings: PolicySettings, make: Callable[[
         f"a {type(model).__name__} is no policy",
         "Give an nn.Module, a TorchRL actor, a function from an observation to an action, or an object with predict().",
     )
+
+
+def _as_called(model: nn.Module, task: Task) -> nn.Module:
+    """The module, with whatever else than the observation it takes: ``deterministic``, or its recurrent state."""
+    if isinstance(model, Graph):
+        return model.carrying(task.observation_space) or model
+    if inspect.ismethod(model.forward) and "deterministic" in inspect.signature(model.forward).parameters:
+        told = {"deterministic": task.deterministic}
+        model.register_forward_pre_hook(lambda _, given, named: (given, told | named), with_kwargs=True)
+    return carrying(model.eval(), task.observation_space) or model
 
 
 def _lacks_forward(model: nn.Module) -> bool:

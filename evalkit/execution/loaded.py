@@ -127,8 +127,8 @@ def _normalise_once(policy: Any, backend: Backend, settings: PolicySettings, nam
     else:
         raise InputError(
             f"{name} normalises observations, and so does {theirs.name} in the environment",
-            "Name the environment without it. If the environment's statistics are those from training, use them alone:",
-            ["policy.normalizer=none"],
+            "Name the environment without it. If the environment's statistics are those from training, "
+            "policy.normalizer=none uses them alone.",
         )
 
 

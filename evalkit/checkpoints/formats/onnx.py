@@ -75,14 +75,23 @@ def _messages(message: Any) -> Iterator[Any]:
 
 def _external_file(path: Path, location: str, trust: bool) -> Path:
     file = path.parent / location
-    # A download cache links both files to one folder of its own.
-    inside = file.resolve().is_relative_to(path.parent.resolve()) or file.resolve().parent == path.resolve().parent
+    inside = file.resolve().is_relative_to(path.parent.resolve()) or _in_one_cache(path, file)
     if not trust and (not inside or Path(location).is_absolute() or ".." in Path(location).parts):
         hint = "Put the weights beside the model, or export it with external_data=False."
         raise InputError(f"{path} keeps its weights in {location}, outside its own folder", hint)
     if not file.is_file():
         raise InputError(f"{path} keeps its weights in {location}, which is missing", "Put that file beside it.")
     return file
+
+
+def _in_one_cache(path: Path, file: Path) -> bool:
+    """A download cache links both files into a repository's blobs, and from there perhaps into those that all share."""
+    if file.resolve().parent == path.resolve().parent:
+        return True
+    own, other = (
+        (each.parent / each.readlink()).parent.resolve() if each.is_symlink() else None for each in (path, file)
+    )
+    return own is not None and own == other and file.resolve().is_relative_to(own.parent.parent / "blobs")
 
 
 @contextmanager

@@ -1,7 +1,6 @@
 """The linear and normalising layers that a state dict's names and shapes show."""
 
 from dataclasses import dataclass
-from typing import Literal
 
 import torch
 from torch import Tensor, nn
@@ -25,7 +24,7 @@ class Layer:
     """One module's tensors. ``names`` are their names in the checkpoint, and ``origin`` the dict that held them."""
 
     name: str
-    kind: Literal["Linear", "LayerNorm", "BatchNorm"]
+    kind: str
     tensors: dict[str, Tensor]
     inputs: int
     outputs: int
@@ -36,8 +35,19 @@ class Layer:
     def is_linear(self) -> bool:
         return self.kind == "Linear"
 
-    def module(self) -> nn.Module:
-        """A new float32 module in eval mode, over the same tensors where they are float32 already."""
+    @property
+    def is_norm(self) -> bool:
+        return self.kind in ("LayerNorm", "BatchNorm")
+
+    def reads(self) -> str:
+        """Its input, for people."""
+        return f"shape ({self.inputs},)"
+
+    def module(self, activation: str = "none") -> nn.Module:
+        """A new float32 module in eval mode, over the same tensors where they are float32 already.
+
+        ``activation`` is for a layer that has several parts.
+        """
         if self.is_linear:
             return linear(self.tensors["weight"], self.tensors.get("bias"))
         affine = "weight" in self.tensors
@@ -83,7 +93,6 @@ def _layer(name: str, fields: dict[str, str], weights: Weights) -> Layer | None:
         return None
     if any(part.shape != first.shape[:1] for part in tensors.values() if part is not first):
         return None
-    kind: Literal["Linear", "LayerNorm", "BatchNorm"]
     if first.dim() == 2 and tensors.keys() <= {"weight", "bias"}:
         kind = "Linear"
     elif first.dim() == 1 and tensors.keys() == {"weight", "bias"}:

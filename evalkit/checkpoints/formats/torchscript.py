@@ -38,7 +38,8 @@ def read(path: Path, settings: PolicySettings) -> Checkpoint:
         if not model._c._has_method("forward"):
             raise InputError(f"{path} has no forward method", "Script or trace a module whose forward acts.")
         if not settings.trust:
-            _refuse_unknown(_operators(model.forward.inlined_graph), path)
+            for called in filter(model._c._has_method, ("forward", "reset")):
+                _refuse_unknown(_operators(model._c._get_method(called).inlined_graph), path)
         return model_checkpoint("torchscript", model, settings, shared=True)
 
 

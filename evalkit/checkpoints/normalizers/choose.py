@@ -10,26 +10,26 @@ from gymnasium import spaces
 from gymnasium.spaces import Space
 from torch import nn
 
-from evalkit._util.errors import InputError, Notice
+from evalkit._util.errors import InputError, Notice, one_of
 from evalkit._util.files import require_exists
 from evalkit._util.wording import listed
 from evalkit.checkpoints.names import contains, last_part
-from evalkit.checkpoints.normalizers.detect import Moments, find_moments, unread_normalizers
+from evalkit.checkpoints.normalizers.detect import UNSET, Moments, find_moments, unread_normalizers
+from evalkit.checkpoints.normalizers.files import partner_of, read_contents
 from evalkit.checkpoints.normalizers.vecnormalize import read_vecnormalize
+from evalkit.checkpoints.questions import OPEN
 from evalkit.checkpoints.safe_io import archives
 from evalkit.checkpoints.safe_io.detection import is_vecnormalize
-from evalkit.checkpoints.safe_io.payloads import load_payload
-from evalkit.checkpoints.weights import Weights, flatten
+from evalkit.checkpoints.weights import Weights
 from evalkit.core.spaces import describe_space
 from evalkit.policies.network.normalizers import Standardize, StandardizeKeys
 from evalkit.policies.network.policy import NetworkPolicy
-from evalkit.policies.network.running_moments import OnlineStandardize
+from evalkit.policies.network.running_moments import ONLINE_CLIP, OnlineStandardize
 from evalkit.policies.policy import Policy
 from evalkit.settings.policy import PolicySettings
 
-_OTHER_CHOICES = "Give the right statistics as policy.normalizer=FILE. If training used none, say so:"
-_NONE = ("policy.normalizer=none",)
-_UNSET = PolicySettings()
+_OTHER_CHOICES = "Give the right statistics as policy.normalizer=FILE. Only if training used none, say none:"
+_OPEN = (f"policy.normalizer={OPEN['policy.normalizer']}",)
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ class Statistics:
         policy.warnings += self.warnings
 
 
-def chosen_statistics(choice: str, trust: bool, settings: PolicySettings = _UNSET) -> Statistics:
+def chosen_statistics(choice: str, trust: bool, settings: PolicySettings = UNSET) -> Statistics:
     """What ``policy.normalizer`` asks for: "none", "online" or a file."""
     if choice.lower() == "none":
         return Statistics("none", lambda _: None, ("observations are not normalised (policy.normalizer=none)",))
@@ -67,22 +67,29 @@ def chosen_statistics(choice: str, trust: bool, settings: PolicySettings = _UNSE
             "The score is approximate: the observation statistics from training are not used, so the training score "
             "cannot be recovered. They are estimated afresh in each episode (policy.normalizer=online).",
         )
-        assumption = "observation statistics are estimated online in each episode, then clipped to +-10: approximate"
+        assumption = "observation statistics are estimated online in each episode, then clipped to +-{:g}: approximate"
+        assumption = assumption.format(settings.normalizer_clip or ONLINE_CLIP)
         return Statistics("online", _online, (assumption,), (warning,))
     path = require_exists(choice, ["none", "online"])
     if is_vecnormalize(path):
         return Statistics(path.name, read_vecnormalize(path, trust).normalizer, files=(path,))
-    payload, _ = load_payload(path, trust)
+    contents = read_contents(path, trust)
+    if partner := partner_of(path):
+        contents.tensors |= read_contents(partner).tensors
     with archives.reading(path):
-        found = saved_statistics(flatten(payload, path), set(), settings)
-    if found is None:
-        hint = "It should be a VecNormalize pickle, or a torch, pickle or .npz file with mean, and var or std."
-        raise InputError(f"{path} holds no observation statistics", hint)
-    return replace(found, description=path.name, files=(path,))
+        found = find_moments(contents, set(), settings, vouched=True)
+    if not found:
+        held = listed([*contents.tensors, *contents.values]) or "no numbers"
+        raise InputError(
+            f"{path} holds no observation statistics that are named as such: it has {held}",
+            "Give a VecNormalize pickle, or a JSON, NumPy, pickle or torch file with entries called mean, and var or "
+            'std, such as {"mean": [...], "std": [...]}. Two unnamed vectors could hold either.',
+        )
+    return replace(_of(found, contents.source), description=path.name, files=(path, partner) if partner else (path,))
 
 
 def tune(policy: Policy, settings: PolicySettings) -> None:
-    """Give a finished policy ``policy.normalizer_clip``, and refuse that or ``normalizer_eps`` where it does nothing."""
+    """Give a finished policy ``policy.normalizer_clip``, and refuse a clip or epsilon that would do nothing."""
     normalizer = getattr(policy, "normalizer", None)
     parts = [] if normalizer is None else normalizer.modules()
     parts = [part for part in parts if isinstance(part, Standardize | OnlineStandardize)]
@@ -97,10 +104,10 @@ def tune(policy: Policy, settings: PolicySettings) -> None:
             raise InputError(message, "Leave it out:", ["policy.normalizer_eps=null"])
 
 
-def saved_statistics(weights: Weights, taken: set[str], settings: PolicySettings = _UNSET) -> Statistics | None:
+def saved_statistics(weights: Weights, taken: set[str], settings: PolicySettings = UNSET) -> Statistics | None:
     """The statistics among the tensors that aren't ``taken``. Whatever looks like some and can't be read is refused."""
     with archives.reading(weights.source):
-        found = find_moments(weights, taken)
+        found = find_moments(weights, taken, settings)
     names = frozenset(name for moments in found for name in moments.names)
     unread = [name for name in unread_normalizers(weights, taken | names) if name in weights.tensors or not found]
     unread = [name for name in unread if not any(name.startswith(f"{moments.owner}.") for moments in found)]
@@ -108,16 +115,18 @@ def saved_statistics(weights: Weights, taken: set[str], settings: PolicySettings
 
         def refuse(_: Space) -> None:
             problem = f"{listed(unread)} in {weights.source} suggests that observations were normalised, but not how"
-            raise InputError(problem, _OTHER_CHOICES, _NONE)
+            raise InputError(problem, _OTHER_CHOICES, _OPEN)
 
         return Statistics(f"unreadable: {listed(unread)}", refuse, names=names | set(unread))
-    used = _distinct(found)
-    if not used:
-        return None
+    return _of(found, weights.source) if found else None
+
+
+def _of(found: list[Moments], source: str) -> Statistics:
+    used, names = _distinct(found), frozenset(name for moments in found for name in moments.names)
     owners = listed([moments.owner or "mean and spread" for moments in used])
     assumed = " and ".join(dict.fromkeys(f", assuming {moments.assumed}" for moments in used if moments.assumed))
     assumption = f"observations are normalised with {owners}{assumed}"
-    return Statistics(owners, lambda space: _frozen(used, space, weights.source), (assumption,), names=names)
+    return Statistics(owners, lambda space: _frozen(used, space, source), (assumption,), names=names)
 
 
 def _distinct(found: list[Moments]) -> list[Moments]:
@@ -142,6 +151,11 @@ def _online(space: Space) -> nn.Module:
 
 
 def _frozen(found: list[Moments], space: Space, source: str) -> nn.Module:
+    for moments in (moments for moments in found if moments.refuted):
+        hint = 'Save the transform\'s own loc and scale as {"mean": [...], "std": [...]}, and give that file:'
+        raise InputError(
+            f"{moments.owner} in {source} {moments.refuted}", hint, [f"policy.normalizer={one_of(['FILE'])}"]
+        )
     if isinstance(space, spaces.Dict):
         by_key = _by_key(found, space)
         if by_key:
@@ -150,7 +164,7 @@ def _frozen(found: list[Moments], space: Space, source: str) -> nn.Module:
         return _standardize(found[0], space)
     own = listed([f"{moments.owner or 'statistics'} of shape {tuple(moments.mean.shape)}" for moments in found])
     problem = f"{source} holds {own}, which cannot be matched with observations of {describe_space(space)}"
-    raise InputError(problem, _OTHER_CHOICES, _NONE)
+    raise InputError(problem, _OTHER_CHOICES, _OPEN)
 
 
 def _by_key(found: list[Moments], space: spaces.Dict) -> dict[str, Moments]:
@@ -174,4 +188,6 @@ def _standardize(moments: Moments, space: Space) -> Standardize:
     mean, scale = (
         part.reshape((space.shape or ()) if part.numel() > 1 else ()) for part in (moments.mean, moments.scale)
     )
-    return Standardize(mean, scale, moments.clip)
+    standardize = Standardize(mean, scale, moments.clip)
+    standardize.epsilon = moments.epsilon
+    return standardize

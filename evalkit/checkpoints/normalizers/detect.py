@@ -3,7 +3,8 @@
 import math
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -11,6 +12,7 @@ from torch import Tensor
 from evalkit.checkpoints.names import has_word, joined, last_part, parent_of, role_of
 from evalkit.checkpoints.safe_io.stock_modules import tensors_of
 from evalkit.checkpoints.weights import Weights
+from evalkit.settings.policy import PolicySettings
 
 _NOT_OBSERVATIONS = r"rew(ards?)?|ret(urns?)?|scores?|loss(es)?|adv(antages?)?|act(ions?)?|grad|eval|episodes?|amp"
 _OBSERVATIONS = r"obs|ob|observations?|states?|inputs?"
@@ -25,6 +27,10 @@ _TORCHRL_DECAY = 0.9999
 _USUAL_EPSILON = 1e-8
 _SKRL_CLIP = 5.0
 _SB3_CLIP = 10.0
+# Any larger "eps" among a run's settings is rather that of exploration or of PPO's clip.
+_MAX_LOOSE_EPSILON = 1e-4
+_SPREADS = {"mean": ("var", "variance", "std", "stddev"), "means": ("vars", "stds"), "mu": ("var", "sigma", "std")}
+UNSET = PolicySettings()
 
 
 @dataclass(frozen=True)
@@ -35,6 +41,8 @@ class Moments:
         owner: The start of its entries' names.
         names: The tensors that it was read from.
         assumed: What the formula takes for granted, if anything.
+        epsilon: The one in ``scale``, if the settings chose it.
+        refuted: Why that formula cannot be the right one, if the numbers show it.
     """
 
     owner: str
@@ -43,14 +51,24 @@ class Moments:
     scale: Tensor
     clip: float = math.inf
     assumed: str = ""
+    epsilon: float | None = None
+    refuted: str = ""
 
 
-def find_moments(weights: Weights, taken: set[str]) -> list[Moments]:
-    """Every set of statistics that may be for the actor's observations, apart from the ``taken`` tensors."""
-    readers = (_observation_norm, _vecnorm, _vecnorm_v2, _running_moments)
-    free = [name for name in weights.tensors if name not in taken]
-    found = [moments for name in free for reader in readers for moments in reader(weights, name)]
-    return [moments for moments in found if _may_be_for_observations(moments.owner)]
+def find_moments(
+    weights: Weights, taken: set[str], settings: PolicySettings = UNSET, vouched: bool = False
+) -> list[Moments]:
+    """Every set of statistics that may be for the actor's observations, apart from the ``taken`` tensors.
+
+    Args:
+        vouched: The file is known to be one of statistics, so names that could mean other things count too.
+    """
+    found: list[Moments] = []
+    for name in (name for name in weights.tensors if name not in taken):
+        readers = (_vecnorm, _vecnorm_v2, _welford, partial(_running_moments, vouched=vouched))
+        own = [moments for reader in readers for moments in reader(weights, name, settings)]
+        found += [*_observation_norm(weights, name), *(replace(each, epsilon=settings.normalizer_eps) for each in own)]
+    return [moments for moments in found if may_be_for_observations(moments.owner)]
 
 
 def unread_normalizers(weights: Weights, taken: set[str]) -> list[str]:
@@ -68,17 +86,24 @@ def unread_normalizers(weights: Weights, taken: set[str]) -> list[str]:
         tensor = weights.tensors[name]
         return tensor.is_floating_point() and tensor.squeeze().dim() == 1 and tensor.numel() in widths
 
+    def is_vague(name: str) -> bool:
+        """Items of a tuple and attributes of the user's own objects have no name to go by."""
+        kind = weights.classes.get(parent_of(name))
+        is_users = kind is not None and not re.match(r"gym|torch|argparse|types", kind)
+        return has_word(name, _VAGUE) or is_users or re.fullmatch(r"[\d.]+", name) is not None
+
     in_models = [tensor for model in weights.models.values() for tensor in tensors_of(model).values()]
     widths = {tensor.shape[1] for tensor in (*weights.tensors.values(), *in_models) if tensor.dim() == 2}
     free = [name for name in weights.tensors if name not in taken and last_part(name) not in ("weight", "bias")]
-    vague = [name for name in free if has_word(name, _VAGUE) and not holds_some(name) and is_input_vector(name)]
+    vague = [name for name in free if is_vague(name) and not holds_some(name) and is_input_vector(name)]
     stored = [name for name in (*weights.tensors, *weights.models) if name not in taken and holds_some(name)]
     switched_on = [name for name, value in weights.values.items() if value and not isinstance(value, str)]
     flags = [name for name in switched_on if speaks_of(name, f"{_STATISTICS}|{_NORMALISERS}")]
-    return list(filter(_may_be_for_observations, stored + vague + flags))
+    return list(filter(may_be_for_observations, stored + vague + flags))
 
 
-def _may_be_for_observations(name: str) -> bool:
+def may_be_for_observations(name: str) -> bool:
+    """Whether statistics of this name are not for something else, such as rewards or the critic."""
     for_others = has_word(name, _NOT_OBSERVATIONS) and not has_word(name, r"obs|observations?")
     return not for_others and role_of(name) not in ("critic", "target")
 
@@ -97,53 +122,97 @@ def _observation_norm(weights: Weights, name: str) -> Iterator[Moments]:
         yield Moments(owner, names, *((loc, scale) if standard.any() else (-loc / scale, 1 / scale)))
 
 
-def _vecnorm(weights: Weights, name: str) -> Iterator[Moments]:
+def _vecnorm(weights: Weights, name: str, settings: PolicySettings) -> Iterator[Moments]:
     stem = name.removesuffix("_ssq")
     names = (name, f"{stem}_sum", f"{stem}_count")
     if stem != name and _doubles(weights, *names):
         # In the tensors' own precision, as TorchRL does it: the subtraction loses digits.
         squares, sums, count = (weights.tensors[each] for each in names)
-        scale = (squares / count - (sums / count) ** 2).clamp_min(_TORCHRL_EPSILON).sqrt()
-        yield Moments(stem, names, sums / count, scale, assumed=f"VecNorm's default eps, {_TORCHRL_EPSILON}")
+        epsilon, is_default = _first(settings.normalizer_eps, _TORCHRL_EPSILON), settings.normalizer_eps is None
+        scale = (squares / count - (sums / count) ** 2).clamp_min(epsilon).sqrt()
+        yield Moments(stem, names, sums / count, scale, assumed=f"VecNorm's default eps, {epsilon}" * is_default)
 
 
-def _vecnorm_v2(weights: Weights, name: str) -> Iterator[Moments]:
+def _vecnorm_v2(weights: Weights, name: str, settings: PolicySettings) -> Iterator[Moments]:
     start, separator, key = name.partition(f"loc{_TORCHRL_SEPARATOR}")
     names = tuple(f"{start}{field}{_TORCHRL_SEPARATOR}{key}" for field in ("loc", "var", "count"))
     if separator and _doubles(weights, *names):
         mean, squares, count = (weights.tensors[each] for each in names)
         correction = 1 - (count * math.log(_TORCHRL_DECAY)).exp()
-        scale = ((squares - mean**2) / correction).clamp_min(0).sqrt().clamp_min(_TORCHRL_EPSILON)
-        assumed = f"VecNormV2's default decay, {_TORCHRL_DECAY}, and eps, {_TORCHRL_EPSILON}"
-        yield Moments(start + key, names, mean / correction, scale, assumed=assumed)
+        epsilon = _first(settings.normalizer_eps, _TORCHRL_EPSILON)
+        scale = ((squares - mean**2) / correction).clamp_min(0).sqrt().clamp_min(epsilon)
+        assumed = f"VecNormV2's default decay, {_TORCHRL_DECAY}"
+        assumed += f", and eps, {epsilon}" * (settings.normalizer_eps is None)
+        # The weights of the running averages add up to the correction, so no variance is negative at the true decay.
+        is_refuted = bool((mean**2 > 1.01 * squares * correction).any())
+        refuted = "was not gathered at VecNormV2's default decay, and its own is not saved" * is_refuted
+        yield Moments(start + key, names, mean / correction, scale, assumed=assumed, refuted=refuted)
 
 
-def _running_moments(weights: Weights, name: str) -> Iterator[Moments]:
-    stem = name.removesuffix("mean")
-    spread = next((stem + field for field in ("var", "variance", "std") if stem + field in weights.tensors), None)
-    if stem == name or spread is None:
+def _welford(weights: Weights, name: str, settings: PolicySettings) -> Iterator[Moments]:
+    """The ZFilter that many scripts share: a count, the means and the summed squared deviations, perhaps as ``rs``."""
+    stem = name.removesuffix("_M")
+    count = _number(weights, stem + "_n") if last_part(name) == "_M" else None
+    if count is None or count < 2 or not (found := _doubles(weights, name, stem + "_S")):
         return
-    owner = re.sub(r"[._]*(running_)?$", "", stem, count=1)
+    owner = parent_of(name)
+    holder = parent_of(owner) if last_part(owner) == "rs" else owner
+    clip, demean, destd = (_number(weights, joined(holder, field)) for field in ("clip", "demean", "destd"))
+    mean, scale = found[0], (found[1] / (count - 1)).sqrt() + _first(settings.normalizer_eps, _USUAL_EPSILON)
+    mean, scale = torch.zeros_like(mean) if demean == 0 else mean, torch.ones_like(scale) if destd == 0 else scale
+    names = tuple(each for each in (name, stem + "_S", stem + "_n") if each in weights.tensors)
+    yield Moments(holder, names, mean, scale, clip or math.inf, _assumed(settings, None, clip))
+
+
+def _running_moments(weights: Weights, name: str, settings: PolicySettings, vouched: bool) -> Iterator[Moments]:
+    named = re.fullmatch(r"(.*)(means?|mu)(_[^.]*)?", name)
+    if named is None:
+        return
+    stem, word, end = named.groups("")
+    spread = next((stem + field + end for field in _SPREADS[word] if stem + field + end in weights.tensors), None)
+    is_plain = word == "mean" and (not end or has_word(end, _OBSERVATIONS))
+    if spread is None or not (is_plain or vouched):
+        return
+    owner = re.sub(r"[._]*(running_)?$", "", stem + end[1:], count=1)
     mean, values = weights.tensors[name].double(), weights.tensors[spread].double()
     if mean.numel() == 1 and not has_word(last_part(owner), f"{_OBSERVATIONS}|{_NORMALISERS}"):
         return
-    extras = [joined(owner, "current_count"), *(stem + field for field in ("count", "std"))]
+    extras = [joined(owner, "current_count"), *(stem + field + end for field in ("count", "std", "S"))]
     names = (name, spread, *(extra for extra in extras if extra in weights.tensors))
     if spread.endswith("running_variance"):
-        assumed = f"skrl's default clip, {_SKRL_CLIP:g}, and epsilon, {_USUAL_EPSILON}"
-        yield Moments(owner, names, mean, values.sqrt() + _USUAL_EPSILON, _SKRL_CLIP, assumed)
+        scale = values.sqrt() + _first(settings.normalizer_eps, _USUAL_EPSILON)
+        assumed = _assumed(settings, None, None, f"skrl's default clip of {_SKRL_CLIP:g}")
+        yield Moments(owner, names, mean, scale, _SKRL_CLIP, assumed)
         return
-    epsilon, clip = _number(weights, stem, "eps", "epsilon"), _number(weights, stem, "clip_max", "clip", "clip_obs")
+    epsilon = _number(weights, stem + "eps", stem + "epsilon")
+    loose = _number(weights, *(joined(parent_of(name), field) for field in ("eps", "epsilon")))
+    if epsilon is None and vouched and loose is not None and loose <= _MAX_LOOSE_EPSILON:
+        epsilon = loose
+    clips = [stem + field for field in ("clip_max", "clip", "clip_obs", "clip_range")]
+    clip = _number(weights, *clips, *(joined(parent_of(name), field) for field in ("clip_obs", "obs_clip")))
     library = weights.classes.get(owner, "").partition(".")[0]
-    usual_clip = _SB3_CLIP if library == "stable_baselines3" else math.inf
-    added = _USUAL_EPSILON if epsilon is None else epsilon
-    scale = values + added if spread.endswith("std") else torch.sqrt(values + added)
-    guesses = [f"an epsilon of {added}"] if epsilon is None else []
-    if clip is None and library != "tianshou":
-        guesses.append("no clip" if usual_clip == math.inf else f"a clip of {usual_clip:g}")
-    yield Moments(owner, names, mean, scale, clip or usual_clip, " and ".join(guesses))
+    usual = _SB3_CLIP if library == "stable_baselines3" else math.inf
+    added = _first(settings.normalizer_eps, epsilon, _USUAL_EPSILON)
+    scale = torch.sqrt(values + added) if spread.removeprefix(stem).startswith("var") else values + added
+    clip = math.inf if clip is None and library == "tianshou" else clip
+    assumed = _assumed(settings, epsilon, clip, "no clip" if usual == math.inf else f"a clip of {usual:g}")
+    yield Moments(owner, names, mean, scale, clip or usual, assumed)
 
 
-def _number(weights: Weights, stem: str, *fields: str) -> float | None:
-    saved = (weights.values.get(stem + field, weights.tensors.get(stem + field)) for field in fields)
-    return next((float(value) for value in saved if value is not None), None)
+def _assumed(settings: PolicySettings, epsilon: float | None, clip: float | None, usual_clip: str = "no clip") -> str:
+    """In words, whichever of the epsilon and the clip neither the file nor the settings give."""
+    guesses = {
+        f"an epsilon of {_USUAL_EPSILON} (policy.normalizer_eps)": (epsilon, settings.normalizer_eps),
+        f"{usual_clip} (policy.normalizer_clip)": (clip, settings.normalizer_clip),
+    }
+    return " and ".join(guess for guess, given in guesses.items() if given == (None, None))
+
+
+def _first(*choices: float | None) -> float:
+    return next(choice for choice in choices if choice is not None)
+
+
+def _number(weights: Weights, *names: str) -> float | None:
+    saved = (weights.values.get(name, weights.tensors.get(name)) for name in names)
+    numbers = (each for each in saved if isinstance(each, int | float) or (torch.is_tensor(each) and each.numel() == 1))
+    return next(map(float, numbers), None)

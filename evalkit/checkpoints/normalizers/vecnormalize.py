@@ -84,14 +84,18 @@ class VecStatistics:
         )
 
 
-def read_vecnormalize(path: Path, trust: bool = False) -> VecStatistics:
-    """The statistics in a pickle of any version. ``trust`` only lets it name more; nothing in it is ever run."""
+def read_vecnormalize(path: Path, trust: bool = False, rewards_scaled: bool = False) -> VecStatistics:
+    """The statistics in a pickle of any version. ``trust`` only lets it name more; nothing in it is ever run.
+
+    Args:
+        rewards_scaled: Training is known to have scaled them. The Zoo turns that off in the copy that it publishes.
+    """
     saved = load_pickle(path, [ANY_NAME] if trust else _CLASSES)
     if not (isinstance(saved, StandIn) and isinstance(saved.state, dict) and "clip_obs" in saved.state):
         raise InputError(f"{path} is not a VecNormalize pickle", "Give the file that VecNormalize.save wrote.")
     with archives.reading(path):
         space = recorded_space(saved.state["observation_space"], path)
-        return _statistics(str(path), saved.state, space)
+        return _statistics(str(path), saved.state | ({"norm_reward": True} if rewards_scaled else {}), space)
 
 
 def copy_vecnormalize(wrapper: Any) -> VecStatistics:

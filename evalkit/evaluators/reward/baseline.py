@@ -194,7 +194,7 @@ class _Checkpoint(Baseline):
             yield
         except EvalkitError as error:
             error.message = f"baseline: {error.message}"
-            error.retry_with = tuple(re.sub(r"^policy\.", "baseline.", fix) for fix in error.retry_with)
+            error.retry_with = tuple(re.sub(r"^policy(?=[.=])", "baseline", fix) for fix in error.retry_with)
             raise
 
 

@@ -178,17 +178,22 @@ class Gaussian(_LeafHead):
 
 
 class Beta(Gaussian):
-    """Box actions from all alphas and then all betas, each ``1 + softplus(output)``: the mean, scaled to the bounds."""
+    """Box actions from all alphas and then all betas, each ``1 + softplus(output)``: its mean, scaled to the bounds."""
 
     def __init__(self, space: Space) -> None:
         super().__init__(space, "clip_scale")
-        self.width = 2 * self.size
+        self.width, self.noise_size = 2 * self.size, self.size
 
     def draw(self, output: Tensor, noise: Tensor | None) -> Tensor:
         # In float64, rounding that depends on a row's place in the batch is lost on the way back to float32.
         wide = output if output.device.type == "mps" else output.double()
         alpha, beta = (1 + nn.functional.softplus(wide)).chunk(2, dim=1)
-        return ((alpha - beta) / (alpha + beta)).float()
+        if noise is None:
+            return ((alpha - beta) / (alpha + beta)).float()
+        from scipy.special import betaincinv
+
+        drawn = betaincinv(*(part.detach().cpu().numpy() for part in (alpha, beta, noise)))
+        return torch.from_numpy(2 * drawn - 1).float().to(output.device)
 
 
 class Direct(_LeafHead):

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
 from evalkit._util.errors import InputError
@@ -39,6 +40,18 @@ _ARGUMENTS: dict[type[nn.Module], tuple[str, ...]] = {
     nn.RNN: ("input_size", "hidden_size", "num_layers", "nonlinearity", "bias", "batch_first"),
 }
 _BY_NAME = {cls.__name__: cls for cls in _ARGUMENTS}
+
+
+class SideBySide(nn.Module):
+    """The outputs of two modules that read the same input, joined."""
+
+    def __init__(self, first: nn.Module, second: nn.Module) -> None:
+        super().__init__()
+        self.first = first
+        self.second = second
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return torch.cat([self.first(inputs), self.second(inputs)], 1)
 
 
 def linear(weight: Tensor, bias: Tensor | None) -> nn.Linear:

@@ -1,43 +1,53 @@
 """Turns a whole model, which says nothing of what its inputs and outputs mean, into a policy."""
 
-import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from gymnasium import spaces
 from torch import Tensor, nn
-from torch.distributions import Distribution
 
 from evalkit._util.errors import EvalkitError, InputError, describe_exception, one_of
 from evalkit.core.spaces import Tree, leaves, map_tree
+from evalkit.policies.network.carrying import Carrying
 from evalkit.policies.network.features import FlatFeatures, FloatFeatures
-from evalkit.policies.network.heads import Bernoulli, Direct, Gaussian, Head, usual_head
+from evalkit.policies.network.heads import Bernoulli, Beta, Direct, Gaussian, Head, usual_head
 from evalkit.policies.network.layers import around_one_rnn, flat_layers
+from evalkit.policies.network.outputs import Outputs, is_beta, likeliest_first, outputs_of, parts_of
 from evalkit.policies.network.policy import NetworkPolicy, UserPolicy
+from evalkit.policies.network.returns import FEWEST_POINTS, MEANINGS, ExpectedReturn, atoms_for, needless_head
 from evalkit.policies.state.hidden import HiddenState
 from evalkit.policies.task import MisfitError, Task, sample_observations
-from evalkit.settings.policy import Squash
+from evalkit.settings.policy import ReturnHead, Squash
 
 _SAMPLE_ROWS = 8
-# Outputs with these names are tried last. With one action, a value or a spread is as wide as the action.
-_NO_ACTION = re.compile(r"(state_?)?values?|v|vf|critic|entropy|log_?prob\w*|\w*(std|sigma|scale|var)", re.IGNORECASE)
 
 
 class _OneOutput(nn.Module):
-    """One of a model's outputs, as [batch, width]. If it is probabilities, that function makes them logits."""
+    """What ``read`` makes of a model's outputs: the head's [batch, width] input."""
 
-    def __init__(self, model: nn.Module, name: str, probabilities: Callable[[Tensor], Tensor] | None) -> None:
+    def __init__(self, model: nn.Module, read: "_Reading", samples: bool) -> None:
         super().__init__()
         self.model = model
-        self.name = name
-        self.probabilities = probabilities
+        self.read = read
+        self.stage = read.stage
+        self.samples = samples
         self.batch_sizes = getattr(model, "batch_sizes", ())
 
     def forward(self, features: Tree) -> Tensor:
-        output = _outputs(self.model, features)[self.name].float()
-        return self.probabilities(output) if self.probabilities else output
+        outputs = outputs_of(self.model, features, self.samples)
+        chosen = [outputs[name].float() for name in self.read.names]
+        return self.stage(*chosen) if self.stage else chosen[0]
+
+
+class _Reading(NamedTuple):
+    """The outputs that act, what turns them into the head's input if they aren't that, and what they are taken for."""
+
+    names: list[str]
+    head: Head
+    stage: Callable[..., Tensor] | None = None
+    meaning: str = ""
 
 
 class _InDouble(nn.Module):
@@ -72,16 +82,23 @@ class _OneRow(_Unbatched):
 
 
 def model_policy(
-    model: nn.Module, task: Task, squash: Squash | None, normalizer: nn.Module | None = None, key: str | None = None
+    model: nn.Module,
+    task: Task,
+    squash: Squash | None,
+    normalizer: nn.Module | None = None,
+    key: str | None = None,
+    returns: ReturnHead | None = None,
 ) -> NetworkPolicy:
     """A policy that acts on the first of ``model``'s outputs to fit the action space. ``model`` is ours to change.
 
     The model is offered float32 observations in their own shape, then as they are, then flattened and one-hot.
-    ``key`` chooses an output by its name, or by its position from 0.
+    ``key`` chooses an output by its name, or by its position from 0. ``returns`` is ``policy.head``.
     """
     source, model = UserPolicy(model), _for_float32_inputs(model.eval())
     if recurrent := around_one_rnn(list(flat_layers(model))):
         require_bounds(task, squash)
+        if returns:
+            raise needless_head(returns)
         policy = NetworkPolicy(task, recurrent, usual_head(task.action_space, squash or "clip"), normalizer=normalizer)
         policy.is_user_module = not all(type(each).__module__.startswith("torch.nn.") for each in model.modules())
         policy.source = source
@@ -89,37 +106,41 @@ def model_policy(
         policy.scaling_unknown = isinstance(policy.head, Gaussian) and squash in (None, "clip", "none")
         return policy
     hidden = HiddenState(model, source.policy)
-    model, encoder, outputs = _find_inputs(model, task, hidden)
+    model, encoder, features, outputs = _find_inputs(model, task, hidden)
     if key is not None and key not in outputs:
         raise InputError(f"policy.key={key} names none of the model's outputs", f"They are: {', '.join(outputs)}.")
-    chosen, head = _find_head(outputs if key is None else {key: outputs[key]}, task, squash)
-    output = outputs[chosen]
-    is_box = isinstance(head, Gaussian)
-    probabilities: Callable[[Tensor], Tensor] | None = None
-    if isinstance(head, Bernoulli):
+    offered = {key: outputs[key]} if key else likeliest_first(model, outputs, lambda: _tried(model, features, hidden))
+    with torch.no_grad(), hidden.lent():
+        betas = [name for name, part in parts_of(model(features)) if is_beta(part)]
+    require_bounds(task, squash)
+    read = _as_returns(offered, task, returns) or _as_beta(offered, betas, task, squash)
+    read = read or _Reading(*_find_head(offered, task, squash))
+    chosen, is_box = read.names[0], isinstance(read.head, Gaussian)
+    if isinstance(read.head, Bernoulli):
         # Logits may lie from 0 to 1 by chance, but hardly for far larger observations too.
-        far = map_tree(lambda part: 100 * part, encoder(sample_observations(task.observation_space, len(output))))
-        both = torch.cat([output, _tried(model, far, hidden)[chosen]])
-        probabilities = torch.logit if ((both >= 0) & (both <= 1)).all() else None
-    elif not is_box and not isinstance(head, Direct) and _look_like_probabilities(output):
-        probabilities = torch.log
+        both = torch.cat([outputs[chosen], _tried(model, map_tree(lambda part: 100 * part, features), hidden)[chosen]])
+        read = read._replace(stage=torch.logit, meaning="probabilities") if ((both >= 0) & (both <= 1)).all() else read
+    elif not (is_box or isinstance(read.head, Direct) or read.stage) and _look_like_probabilities(outputs[chosen]):
+        read = read._replace(stage=torch.log, meaning="probabilities")
     layers = list(flat_layers(model))
     stock = all(type(layer).__module__.startswith("torch.nn.") for layer in layers)
     is_chain = stock and bool(layers) and type(layers[-1]) is nn.Linear
     hooked = any(module._forward_hooks or module._forward_pre_hooks for module in model.modules())
-    if is_chain and not hooked and not probabilities and isinstance(encoder, FlatFeatures):
-        policy = NetworkPolicy(task, model, head, encoder=encoder, normalizer=normalizer)
+    if is_chain and not hooked and not read.stage and isinstance(encoder, FlatFeatures):
+        policy = NetworkPolicy(task, model, read.head, encoder=encoder, normalizer=normalizer)
     else:
-        network = _OneOutput(model, chosen, probabilities)
-        policy = NetworkPolicy(task, network, head, encoder=encoder, normalizer=normalizer, is_user_module=True)
+        network = _OneOutput(model, read, not task.deterministic)
+        policy = NetworkPolicy(task, network, read.head, encoder=encoder, normalizer=normalizer, is_user_module=True)
         policy.source = source
-    name = f"output {chosen} (of {', '.join(outputs)}; policy.key picks one)" if len(outputs) > 1 else "the output"
-    if is_box and squash is None:
+    policy.assumptions += [source.policy.assumption] if isinstance(source.policy, Carrying) else []
+    name = f"output {' and '.join(read.names)} (of {', '.join(outputs)}; policy.key picks one)"
+    name = name if len(outputs) > 1 else "the output"
+    if is_box and squash is None and not read.meaning:
         policy.assumptions.append(f"{name} is the action, clipped to the bounds (policy.squash changes that)")
-    elif len(outputs) > 1 or probabilities:
-        meaning = "the action" if is_box or isinstance(head, Direct) else "probabilities" if probabilities else "logits"
-        policy.assumptions.append(f"{name} is read as {meaning}")
-    policy.scaling_unknown = is_box and squash in (None, "clip", "none")
+    elif len(outputs) > 1 or read.meaning:
+        plain = "the action" if is_box or isinstance(read.head, Direct) else "logits"
+        policy.assumptions.append(f"{name} is read as {read.meaning or plain}")
+    policy.scaling_unknown = is_box and squash in (None, "clip", "none") and not read.meaning
     return policy
 
 
@@ -142,33 +163,14 @@ def _for_float32_inputs(model: nn.Module) -> nn.Module:
     return model.float() if types & {torch.float16, torch.bfloat16} else model
 
 
-def _outputs(model: nn.Module, features: Tree) -> dict[str, Tensor]:
-    rows = len(next(leaves(features)))
-    # A model that squeezes a batch of one loses the batch axis. Outputs without one, such as a log std, don't count.
-    tensors = _tensors(model(features), "")
-    return {name or "0": part.reshape(rows, -1) for name, part in tensors if rows == 1 or part.shape[:1] == (rows,)}
-
-
-def _tried(model: nn.Module, features: Tree, hidden: HiddenState) -> dict[str, Tensor]:
+def _tried(model: nn.Module, features: Tree, hidden: HiddenState) -> Outputs:
     """The outputs at the start of an episode."""
     with torch.no_grad(), hidden.lent():
-        return {name: part.clone() for name, part in _outputs(model, features).items()}
+        return {name: part.clone() for name, part in outputs_of(model, features).items()}
 
 
-def _tensors(output: Any, name: str) -> Iterator[tuple[str, Tensor]]:
-    if isinstance(output, Tensor):
-        yield name, output
-    elif type(output) is int and not name:  # argmax().item()
-        yield name, torch.tensor([output])
-    elif isinstance(output, Distribution):
-        yield name, output.logits if hasattr(output, "logits") else output.mean
-    elif isinstance(output, Mapping | tuple | list):
-        for key, part in output.items() if isinstance(output, Mapping) else enumerate(output):
-            yield from _tensors(part, f"{name}.{key}" if name else str(key))
-
-
-def _find_inputs(model: nn.Module, task: Task, hidden: HiddenState) -> tuple[nn.Module, nn.Module, dict[str, Tensor]]:
-    """The model as it has to be called, the encoder that it accepts, and its outputs on some observations."""
+def _find_inputs(model: nn.Module, task: Task, hidden: HiddenState) -> tuple[nn.Module, nn.Module, Tree, Outputs]:
+    """The model as it has to be called, the encoder that it accepts, some features, and its outputs on them."""
     space = task.observation_space
     encoders = [FloatFeatures(), nn.Identity(), FlatFeatures(space)]
     if isinstance(space, spaces.Discrete | spaces.MultiDiscrete) or len(space.shape or ()) == 1:
@@ -191,15 +193,15 @@ def _find_inputs(model: nn.Module, task: Task, hidden: HiddenState) -> tuple[nn.
                 failures.append(describe_exception(error).splitlines()[-1])
             else:
                 if outputs:
-                    return called, encoder, outputs
+                    return called, encoder, features, outputs
                 failures.append("it returns no tensor")
     raise MisfitError(f"  it fails on the environment's observations: {failures[0]}")
 
 
-def _mixes_rows(model: nn.Module, features: Tree, outputs: dict[str, Tensor], hidden: HiddenState) -> bool:
+def _mixes_rows(model: nn.Module, features: Tree, outputs: Outputs, hidden: HiddenState) -> bool:
     """Whether the last row's outputs change with the other rows, and not by chance."""
 
-    def agrees(others: dict[str, Tensor]) -> bool:
+    def agrees(others: Outputs) -> bool:
         pairs = ((part[-1].double(), others[name][-1].double()) for name, part in outputs.items())
         return all(torch.allclose(*pair, rtol=1e-3, atol=1e-4, equal_nan=True) for pair in pairs)
 
@@ -207,20 +209,64 @@ def _mixes_rows(model: nn.Module, features: Tree, outputs: dict[str, Tensor], hi
     return not agrees(_tried(model, last_only, hidden)) and agrees(_tried(model, features, hidden))
 
 
-def _find_head(outputs: dict[str, Tensor], task: Task, squash: Squash | None) -> tuple[str, Head]:
-    require_bounds(task, squash)
+def _as_returns(outputs: Outputs, task: Task, returns: ReturnHead | None) -> _Reading | None:
+    if returns is None:
+        return None
+    for name, points in _points(outputs, task.action_space, 2).items():
+        from_logits = not _look_like_probabilities(outputs[name].reshape(-1, points))
+        stage = ExpectedReturn(points, atoms_for(returns, points), from_logits=from_logits)
+        meaning = f"{points} {MEANINGS[returns]} for each action in turn"
+        return _Reading([name], usual_head(task.action_space), stage, meaning)
+    raise needless_head(returns)
+
+
+def _points(outputs: Outputs, space: spaces.Space, fewest: int) -> dict[str, int]:
+    """How many numbers each output has for each discrete action, if it has at least ``fewest``."""
+    shares = {name: part.shape[1] / spaces.flatdim(space) for name, part in outputs.items()}
+    whole = {name: int(share) for name, share in shares.items() if share >= fewest and share.is_integer()}
+    return whole if isinstance(space, spaces.Discrete) else {}
+
+
+def _as_beta(outputs: Outputs, betas: list[str], task: Task, squash: Squash | None) -> _Reading | None:
+    """A Beta distribution that the model returns, or with ``policy.squash=beta`` its alphas and its betas."""
+    space = task.action_space
+    if not isinstance(space, spaces.Box) or not space.is_bounded() or squash not in (None, "beta"):
+        return None
+    names = [name for name, part in outputs.items() if part.shape[1] == spaces.flatdim(space)][:2]
+    head, meaning = Gaussian(space, "clip_scale"), "a Beta distribution, stretched over the bounds"
+    if names and names[0] in betas:
+        return _Reading(names[:1], head, lambda share: 2 * share - 1, meaning)
+    if squash and len(names) == 2 and all((outputs[name] > 0).all() for name in names):
+        return _Reading(names, head, lambda alpha, beta: (alpha - beta) / (alpha + beta), f"the mean of {meaning}")
+    if squash and len(names) == 2:
+        return _Reading(names, Beta(space), lambda *both: torch.cat(both, 1), f"{meaning}, after 1 + softplus")
+    return None
+
+
+def _find_head(outputs: Outputs, task: Task, squash: Squash | None) -> tuple[list[str], Head]:
     space = task.action_space
     usual = usual_head(space, squash or "clip")
-    for name in sorted(outputs, key=lambda name: _NO_ACTION.fullmatch(name.rpartition(".")[2]) is not None):
-        output = outputs[name]
+    for name, output in outputs.items():
         if output.shape[1] == usual.width and (output.is_floating_point() or isinstance(space, spaces.Discrete)):
-            return name, usual
+            return [name], usual
         if not output.is_floating_point() and space.shape is not None and output.shape[1] == Direct(space).width:
-            return name, Direct(space)
+            return [name], Direct(space)
     for name, output in outputs.items():
         if isinstance(space, spaces.Discrete) and output.shape[1] == 1 and _are_indices(output, space):
-            return name, Direct(space)
+            return [name], Direct(space)
     widths = " and ".join(str(output.shape[1]) for output in outputs.values())
+    if _points(outputs, space, FEWEST_POINTS):
+        raise InputError(
+            f"the model gives {widths} outputs for {task.env_id}'s {usual.width} actions",
+            "If they are a distribution of returns for each action, say which kind the training code uses:",
+            [f"policy.head={one_of(MEANINGS)}"],
+        )
+    if widths == "1":
+        raise InputError(
+            f"the model reads {task.env_id}'s observations, but gives one number where {usual.width} are needed, as a "
+            "critic does",
+            "Give the actor. If that one number does choose the action, give a function that does so.",
+        )
     raise MisfitError.between(task, "the same", f"{widths} outputs")
 
 

@@ -34,7 +34,7 @@ _FEW_ROWS, _SOME_ROWS = 2, 16
 _USES_GLOBAL_RNG = Notice(
     "policy_samples",
     "The policy draws random numbers itself, so its actions may be random despite deterministic=true. "
-    "To score its most likely actions, have it give the mean or argmax.",
+    "To score its most likely actions, have it give the mean or argmax, or pick such an output with policy.key.",
 )
 _SAMPLES_HINT = (
     "It is first tried on random samples of the observation space, and always gets observations in that space's types "

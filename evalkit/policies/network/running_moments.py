@@ -9,7 +9,7 @@ from evalkit.policies.network.normalizers import Standardize
 from evalkit.policies.network.recurrent import Recurrent
 
 _EPSILON = 1e-8
-_CLIP = 10.0
+ONLINE_CLIP = 10.0
 
 
 class BatchMoments(nn.Module):
@@ -35,7 +35,7 @@ class BatchMoments(nn.Module):
         self.mean = self.mean + share * shift
 
     def frozen(self) -> Standardize:
-        return Standardize(self.mean, (self.variance + _EPSILON).sqrt(), _CLIP)
+        return Standardize(self.mean, (self.variance + _EPSILON).sqrt(), ONLINE_CLIP)
 
 
 class Welford(Recurrent):
@@ -81,7 +81,7 @@ class OnlineStandardize(Recurrent):
     def __init__(self, size: int) -> None:
         super().__init__()
         self.size = size
-        self.clip = _CLIP
+        self.clip = ONLINE_CLIP
 
     def initial_memory(self) -> Tensor:
         return torch.cat([torch.zeros(1 + self.size), torch.ones(self.size)])

@@ -152,13 +152,15 @@ class Reach:
 
     def _module(self, module: Any, unread: Collection[str]) -> Iterator[Any]:
         if isinstance(module, torch.jit.ScriptModule):
-            graphs = (str(module._c._get_method(name).inlined_graph) for name in module._c._method_names())
+            graphs = [str(module._c._get_method(name).inlined_graph) for name in module._c._method_names()]
             names = {name for graph in graphs for name in re.findall(r'SetAttr\[name="(\w+)"', graph)}
+            read = {name for graph in graphs for name in re.findall(r'Tensor = prim::GetAttr\[name="(\w+)"', graph)}
             for part in cast(Any, module).modules():
                 self.watchers += (
                     [Names.of_object(part, (), own)] if (own := list(filter(part._c.hasattr, names))) else []
                 )
                 yield from (getattr(part, name) for name in own)
+                yield from (each for name in read if isinstance(each := getattr(part, name, None), torch.Tensor))
             self._stock.update(map(id, module.parameters()))
             yield from (*module.parameters(), *module.buffers())
             return

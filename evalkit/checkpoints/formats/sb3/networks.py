@@ -12,11 +12,11 @@ from torch import Tensor, nn
 
 from evalkit._util.errors import InputError
 from evalkit.checkpoints.formats.sb3.features import NATURE_CNN, extractor_layers, extractor_name, without_start
-from evalkit.checkpoints.formats.sb3.sampling import ClampedExp, SideBySide, StateDependentNoise
+from evalkit.checkpoints.formats.sb3.sampling import ClampedExp, StateDependentNoise
 from evalkit.checkpoints.formats.sb3.saved import SavedModel
 from evalkit.checkpoints.formats.sb3.weights import ZipWeights
 from evalkit.policies.network.heads import Categorical, EpsilonGreedy, Gaussian, Head, usual_head
-from evalkit.policies.network.layers import linear
+from evalkit.policies.network.layers import SideBySide, linear
 from evalkit.policies.network.recurrent import RecurrentNetwork
 from evalkit.settings.policy import Activation, Squash
 

@@ -10,17 +10,19 @@ import torch
 from gymnasium import spaces
 from torch import nn
 
-from evalkit._util.errors import InputError, Notice
+from evalkit._util.errors import InputError, Notice, one_of
 from evalkit.checkpoints.checkpoint import Checkpoint, Critic
 from evalkit.checkpoints.formats.sb3 import networks
 from evalkit.checkpoints.formats.sb3.features import encoder
 from evalkit.checkpoints.formats.sb3.fit import check_fit, other_bounds
 from evalkit.checkpoints.formats.sb3.normalization import Normalization, live_normalization, zip_normalization
+from evalkit.checkpoints.formats.sb3.policy_file import read_policy
 from evalkit.checkpoints.formats.sb3.sampling import HeldNoisePolicy, StateDependentNoise
 from evalkit.checkpoints.formats.sb3.saved import SavedModel, copy_live, read_zip
 from evalkit.checkpoints.formats.sb3.side_files import find_side_files
 from evalkit.checkpoints.formats.sb3.zoo import ATARI, read_zoo_run
 from evalkit.checkpoints.normalizers.vecnormalize import copy_vecnormalize
+from evalkit.checkpoints.questions import OPEN
 from evalkit.checkpoints.safe_io import archives
 from evalkit.checkpoints.whole_models import describe_model
 from evalkit.policies.network.heads import Direct
@@ -35,7 +37,16 @@ _ONE_VALUE = spaces.Box(-np.inf, np.inf, (1,))
 
 def read(path: Path, settings: PolicySettings) -> Checkpoint:
     """Read a zip. No pickled code runs, except a custom activation or features extractor under ``policy.trust``."""
-    saved, files = read_zip(path, settings.trust), find_side_files(path)
+    return _with_side_files(read_zip(path, settings.trust), path, settings)
+
+
+def read_policy_file(path: Path, settings: PolicySettings) -> Checkpoint:
+    """Read what ``model.policy.save`` wrote, which has no discount and so no critic to judge."""
+    return replace(_with_side_files(read_policy(path, settings.trust), path, settings), build_critic=None)
+
+
+def _with_side_files(saved: SavedModel, path: Path, settings: PolicySettings) -> Checkpoint:
+    files = find_side_files(path)
     zoo = read_zoo_run(files)
     normalization = zip_normalization(saved, path, files, zoo, settings)
     on_atari = any(wrapper["_target_"] == ATARI for wrapper in zoo.env.get("wrappers", ()))
@@ -81,7 +92,7 @@ class _Model:
             observation_space=saved.observation_space,
             action_space=saved.action_space,
             normalizer="VecNormalize, frozen" if statistics and statistics.moments else None,
-            unknown={"policy.normalizer": "vecnormalize.pkl"} if self.normalization.missing else {},
+            unknown={"policy.normalizer": OPEN["policy.normalizer"]} if self.normalization.missing else {},
         )
 
     def build(self, task: Task) -> NetworkPolicy:
@@ -105,6 +116,8 @@ class _Model:
         policy.warnings += other_bounds(saved, task, self.normalization.statistics is not None)
         policy.needs_mask = networks.is_maskable(saved)
         policy.assumptions += self.normalization.assumptions
+        if not saved.attributes:
+            policy.assumptions.append("the policy's class is the stock one with these layers; the file doesn't name it")
         policy.warnings += [Notice("normalizer", text) for text in self.normalization.warnings]
         return policy
 
@@ -116,7 +129,7 @@ class _Model:
             raise InputError(
                 f"{saved.name} was trained behind VecNormalize, so its values may be in units of scaled rewards",
                 "Give the statistics, which hold the scale.",
-                ["policy.normalizer=vecnormalize.pkl"],
+                [f"policy.normalizer={one_of(['FILE'])}"],
             )
         with archives.reading(f"the critic of {saved.name}"):
             weights = networks.open_weights(saved, self.settings.activation)

@@ -23,18 +23,6 @@ class ClampedExp(nn.Module):
         return log_std.clamp(*_LOG_STD_RANGE).exp()
 
 
-class SideBySide(nn.Module):
-    """The outputs of two modules that read the same input, joined."""
-
-    def __init__(self, first: nn.Module, second: nn.Module) -> None:
-        super().__init__()
-        self.first = first
-        self.second = second
-
-    def forward(self, inputs: Tensor) -> Tensor:
-        return torch.cat([self.first(inputs), self.second(inputs)], 1)
-
-
 class StateDependentNoise(Gaussian):
     """Reads the means and then the last hidden layer. The noise is that layer times a random matrix.
 

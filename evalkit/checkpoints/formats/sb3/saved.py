@@ -38,6 +38,7 @@ class SavedModel:
         policy_class: The dotted name.
         options: Its ``policy_kwargs``. A class is its repr in an untrusted zip, and otherwise the class itself.
         attributes: The algorithm's own, such as "gamma". Only numbers and whether a value is None can be relied on.
+            Empty for a policy that was saved without its algorithm.
         rollout_steps: How many steps an environment took between updates; None for whole episodes.
     """
 

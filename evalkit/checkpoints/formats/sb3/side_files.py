@@ -8,11 +8,14 @@ People keep them in a few ways::
 """
 
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from evalkit._util.errors import InputError
 from evalkit._util.files import by_folder
-from evalkit.checkpoints.safe_io.detection import is_vecnormalize
+from evalkit.checkpoints.safe_io import archives
+from evalkit.checkpoints.safe_io.detection import Glimpse, is_vecnormalize
 
 ZOO_ARGUMENTS = "args.yml"
 ZOO_CONFIG = "config.yml"
@@ -20,6 +23,7 @@ DATA_MEMBER, WEIGHTS_MEMBER = "data", "policy.pth"
 _NEIGHBOURS = (ZOO_ARGUMENTS, ZOO_CONFIG, f"*/{ZOO_ARGUMENTS}", f"*/{ZOO_CONFIG}", "*.pkl")
 PATTERNS = tuple("{folder}" + name for name in _NEIGHBOURS)
 
+_MAX_POLICY_PICKLE_BYTES = 2**24
 _STATISTICS_WORD = re.compile(r"vec(env)?norm(ali[sz]e[dr]?|ali[sz]ation)?(stats|env)?")
 _STEP_NAME = re.compile(r"(.*)_\d+_steps")
 
@@ -50,13 +54,30 @@ def model_folder(members: list[str]) -> str | None:
     return found[0] if len(found) == 1 else None
 
 
+def is_policy_file(file: Glimpse) -> bool:
+    """Whether a policy's own ``save`` wrote it: a torch file with a state dict and a dummy schedule."""
+    pickles = [name for name in file.members if re.fullmatch(r"[^/]+/data\.pkl", name)]
+    if not (pickles and file.starts(rb"PK.{,400}X\n\0\0\0state_dict")):
+        return False
+    with archives.open_archive(file.path, file.path) as archive, archives.reading(file.path):
+        is_small = archive.getinfo(pickles[0]).file_size < _MAX_POLICY_PICKLE_BYTES
+        return is_small and b"_dummy_schedule" in archives.read_member(archive, pickles[0])
+
+
+def _may_be_a_model(path: Path) -> bool:
+    """The Zoo also puts its training logs into a zip. A damaged one may be anything."""
+    with suppress(InputError):
+        return not (members := Glimpse(path).members) or model_folder(members) is not None
+    return True
+
+
 class _Listing:
     """A folder's contents by name, sorted out once for all the zips in it."""
 
     def __init__(self, folder: Path) -> None:
         pickles = sorted(folder.glob("*.pkl"))
         self.folders = sorted(folder.glob("*/"))
-        self.zips = {_plain(file.stem) for file in folder.glob("*.zip")}
+        self.zips = {_plain(file.stem) for file in folder.glob("*.zip") if _may_be_a_model(file)}
         self.by_owner: dict[str, list[Path]] = {}
         self.series: set[str] = set()
         for file in filter(lambda file: is_statistics_name(file.name), pickles):

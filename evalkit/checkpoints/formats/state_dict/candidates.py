@@ -7,18 +7,22 @@ from dataclasses import dataclass
 from gymnasium import spaces
 
 from evalkit._util.errors import InputError
-from evalkit._util.wording import listed
+from evalkit._util.wording import counted, listed
 from evalkit.checkpoints.formats.state_dict import layer_orders
+from evalkit.checkpoints.formats.state_dict.cells import Cell, with_cell_moved
 from evalkit.checkpoints.formats.state_dict.chains import Chain, find_chains
 from evalkit.checkpoints.formats.state_dict.layer_orders import Reading
 from evalkit.checkpoints.formats.state_dict.layouts import layout_of
-from evalkit.checkpoints.formats.state_dict.outputs import beside
+from evalkit.checkpoints.formats.state_dict.outputs import beside, beta_heads
+from evalkit.checkpoints.formats.state_dict.slopes import Slopes, with_slopes
 from evalkit.checkpoints.formats.stored_layers import Layer
 from evalkit.checkpoints.names import contains, role_of, shared_length, sounds_like_actor, words
 from evalkit.checkpoints.weights import Weights
 from evalkit.policies.network.features import FlatFeatures
 from evalkit.policies.network.heads import usual_head
+from evalkit.policies.network.returns import FEWEST_POINTS
 from evalkit.policies.task import MisfitError, Task
+from evalkit.settings.policy import PolicySettings
 
 # The tensors that show an output to be a distribution of returns: C51's atoms, and QR-DQN's quantile fractions.
 ATOMS = r"atoms|support"
@@ -41,19 +45,22 @@ class Candidates:
         return len(self.by_key) == 1 and not self.doubt
 
 
-def find_candidates(weights: Weights, layers: list[Layer], key: str | None, task: Task | None) -> Candidates:
-    """The readings that suit ``key`` and the task, if there is one yet.
+def find_candidates(weights: Weights, layers: list[Layer], settings: PolicySettings, task: Task | None) -> Candidates:
+    """The readings that suit the settings and the task, if there is one yet.
 
     Raises:
         MisfitError: None does.
     """
+    key, fewest = settings.key, 2 if settings.head else FEWEST_POINTS
     if key is not None and layer_orders.SEPARATOR in key:
         reading = layer_orders.parse(key, layers)
-        _fitting([layer_orders.layers_in(reading)], weights, task)
+        if not _ending_in_returns([layer_orders.layers_in(reading)], [], task, fewest):
+            _fitting([layer_orders.layers_in(reading)], weights, task)
         return Candidates({key: reading})
     if key is not None and not any(contains(layer.name, key) for layer in layers):
         known = listed([layer.name for layer in layers], 30)
         raise InputError(f"policy.key={key} names no network in {weights.source}", f"Its layers are: {known}.")
+    named, layers = layers, [layer for layer in layers if not isinstance(layer, Slopes)]
     wanted_roles = {role_of(layer.name) for layer in layers if key is not None and contains(layer.name, key)}
     # A key such as "policy" may cover the critic too.
     wanted_roles = {None} if None in wanted_roles else {None, *wanted_roles}
@@ -68,21 +75,28 @@ def find_candidates(weights: Weights, layers: list[Layer], key: str | None, task
         if not (task and isinstance(task.action_space, spaces.Discrete)):
             raise
         chains = _ending_in_values(acting, layers, weights, key, task)
+        chains = chains or _ending_in_returns(_named(find_chains(acting, None), key), layers, task, fewest)
         if not chains:
             raise
-    chains = _preferred(_distinct(chains))
+    betas = {beta for chain in chains for beta in beta_heads(chain, layers).values()}
+    chains = _preferred(_distinct([chain for chain in chains if chain[-1] not in betas]))
     by_key = {}
-    for chain in chains:
-        functional = layout_of(weights, chain).functional
-        found = layer_orders.readings_of(chain, _loose_norms(chain, acting), set(weights.modules), functional)
+    for chain in (chain for chain in chains if sum(isinstance(layer, Cell) for layer in chain) < 2):
+        functional, norms = layout_of(weights, chain).functional, _loose_norms(chain, acting)
+        orders = [
+            reading
+            for order in with_cell_moved(chain)
+            for reading in layer_orders.readings_of(order, norms, set(weights.modules), functional)
+        ]
+        found = list(dict.fromkeys(each for reading in orders for each in with_slopes(reading, named)))
         for reading in found:
             name = _network_name(chain, chains) if len(found) == 1 else None
-            by_key[name or layer_orders.spell(reading, layers)] = reading
+            by_key[name or layer_orders.spell(reading, named)] = reading
     return Candidates(by_key, doubt)
 
 
 def outputs_per_action(weights: Weights, chain: Chain) -> int:
-    """How many atoms or quantiles the output has for each action; 1 if it is no distribution of returns."""
+    """How many atoms or quantiles the output has for each action, as far as the file shows; otherwise 1."""
     points = beside(weights, chain, f"{ATOMS}|{QUANTILES}")
     return 1 if points is None else points.numel()
 
@@ -100,6 +114,17 @@ def _ending_in_values(
     with suppress(MisfitError):
         return [chain for chain in _chains_among(with_critics, weights, key, task) if chain[0] in acting]
     return []
+
+
+def _ending_in_returns(chains: list[Chain], layers: list[Layer], task: Task | None, fewest: int) -> list[Chain]:
+    """The chains that give each discrete action at least ``fewest`` outputs, and are no trunk of some other head."""
+    if task is None or not isinstance(task.action_space, spaces.Discrete):
+        return []
+    inputs, actions = FlatFeatures(task.observation_space).size, int(task.action_space.n)
+    read = {layer.inputs for layer in layers if not layer.is_norm}
+    ends = [chain for chain in chains if chain[0].inputs == inputs and chain[-1].outputs not in read]
+    ends = [chain for chain in ends if chain[-1].outputs % actions == 0 and chain[-1].outputs >= fewest * actions]
+    return [chain for chain in ends if chain[-1].outputs == max(other[-1].outputs for other in ends)]
 
 
 def _named(chains: list[Chain], key: str | None) -> list[Chain]:
@@ -124,7 +149,7 @@ def _fitting(chains: list[Chain], weights: Weights, task: Task | None) -> list[C
         fitting = [chain for chain in reading if chain[-1].outputs in (1, 2)]
     if chains and not fitting:
         chain = _preferred(reading or chains)[0]
-        raise MisfitError.between(task, f"shape ({chain[0].inputs},)", f"{chain[-1].outputs} outputs")
+        raise MisfitError.between(task, chain[0].reads(), counted(chain[-1].outputs, "outputs"))
     return fitting
 
 
@@ -157,12 +182,12 @@ def _network_name(chain: Chain, chains: list[Chain]) -> str | None:
 
 def _loose_norms(chain: Chain, layers: list[Layer]) -> list[Layer]:
     """The norms outside any chain that are at least as near to this one as to any other linear layer."""
-    others = [layer for layer in layers if layer.is_linear and layer not in chain]
+    others = [layer for layer in layers if not layer.is_norm and layer not in chain]
     numbered_along = {layer for each in find_chains(layers, None) for layer in each}
 
     def nearness(norm: Layer, to: list[Layer] | Chain) -> int:
         return max((norm.name[: shared_length(norm.name, layer.name)].count(".") for layer in to), default=0)
 
-    loose = [layer for layer in layers if not layer.is_linear and layer not in numbered_along and layer not in chain]
+    loose = [layer for layer in layers if layer.is_norm and layer not in numbered_along and layer not in chain]
     same_dict = [norm for norm in loose if norm.origin in {layer.origin for layer in chain}]
     return [norm for norm in same_dict if nearness(norm, chain) >= nearness(norm, others)]

@@ -31,7 +31,7 @@ def find_chains(layers: list[Layer], inputs: int | None) -> list[Chain]:
     Without ``inputs``, chains start where no other layer's output fits. A norm that isn't numbered along with a
     linear layer is in no chain, since nothing says where it runs.
     """
-    strands = [strand for strand in _strands(layers) if any(layer.is_linear for layer in strand)]
+    strands = [strand for strand in _strands(layers) if not all(layer.is_norm for layer in strand)]
     if inputs is None:
         fed = [strand for strand in strands if any(_joins(other, strand) for other in strands if other is not strand)]
         sizes = {strand[0].inputs for strand in [strand for strand in strands if strand not in fed] or strands}

@@ -16,6 +16,7 @@ ACT = "act"
 SEPARATOR = "+"
 # Layer, activation and dropout take three numbers. Four are what a lost layer and its activation leave.
 _MAX_NUMBERING_STEP = 3
+_OWN_ACTIVATION = ("LSTM", "GRU", "RNN")
 
 Reading = tuple[Layer | str, ...]
 
@@ -65,6 +66,8 @@ def parse(key: str, layers: list[Layer]) -> Reading:
             raise InputError(
                 f"in policy.key, {last.name} gives {last.outputs} values but {layer.name} reads {layer.inputs}"
             )
+    if sum(layer.kind in _OWN_ACTIVATION for layer in chain) > 1 or "Convolutions" in [at.kind for at in chain[1:]]:
+        raise InputError(f"policy.key={key} may have one recurrent layer, and convolutions only at its start")
     if not chain:
         raise InputError(f"policy.key={key} names no layer")
     return tuple(steps)
@@ -72,14 +75,17 @@ def parse(key: str, layers: list[Layer]) -> Reading:
 
 def layers_in(reading: Reading) -> Chain:
     """A reading without its activations."""
-    return tuple(step for step in reading if isinstance(step, Layer))
+    return tuple(step for step in reading if isinstance(step, Layer) and step.kind != "PReLU")
 
 
 def network_of(reading: Reading, activation: str | None) -> nn.Sequential:
     """The reading as new modules."""
     names = {ACT: activation or "none"}
     return nn.Sequential(
-        *(step.module() if isinstance(step, Layer) else ACTIVATIONS[names.get(step, step)]() for step in reading)
+        *(
+            step.module(names[ACT]) if isinstance(step, Layer) else ACTIVATIONS[names.get(step, step)]()
+            for step in reading
+        )
     )
 
 
@@ -89,7 +95,7 @@ def describe(reading: Reading, activation: str | None) -> str:
     def text(step: Layer | str) -> str:
         if isinstance(step, str):
             return (activation or "?") if step == ACT else step
-        return f"Linear({step.inputs}, {step.outputs})" if step.is_linear else step.kind
+        return step.kind if step.is_norm or step.kind == "PReLU" else f"{step.kind}({step.inputs}, {step.outputs})"
 
     return " > ".join(map(text, reading))
 
@@ -99,13 +105,13 @@ def gaps_in(chain: Chain, layers: list[Layer]) -> list[str]:
     bare = [
         layer
         for layer, following in pairwise((*chain, None))
-        if layer and layer.is_linear and "bias" not in layer.tensors and (following is None or following.is_linear)
+        if layer and layer.is_linear and "bias" not in layer.tensors and (following is None or not following.is_norm)
     ]
     some_have_one = any(layer.is_linear and "bias" in layer.tensors for layer in chain)
     gaps = [f"{joined(layer.name, 'bias')} is missing" for layer in bare if some_have_one]
     for last, layer in pairwise(chain):
         before, after = numbering(last), numbering(layer)
-        if before and after and before[0] == after[0]:
+        if before and after and before[0] == after[0] and last.kind != "Convolutions":
             step = _MAX_NUMBERING_STEP if last_part(layer.name).isdigit() or ".#." in f".{after[0]}." else 1
             heads = [numbering(other) for other in layers if other.inputs == last.outputs != other.outputs]
             free = [number for number in range(before[1] + 1, after[1])[:99] if (after[0], number) not in heads]
@@ -150,11 +156,13 @@ def _reading(
     linear layer has no activation after it if ``bare_trunk``."""
     pairs = [(last, layer) for last, layer in pairwise(chain) if parent_of(last.name) == parent_of(layer.name)]
     spelled_out = {parent_of(last.name) for last, layer in pairs if _module_between(last, layer, modules)}
-    positions = [position for position, layer in enumerate(chain) if layer.is_linear]
+    positions = [position for position, layer in enumerate(chain) if not layer.is_norm]
     activated = set()
     for start, end in pairwise(positions):
         first, second = chain[start], chain[start + 1]
-        between = _module_between(first, second, modules)
+        if first.kind in _OWN_ACTIVATION:
+            continue
+        between = first.kind == "Convolutions" or _module_between(first, second, modules)
         if end > start + 1:
             later = _module_between(chain[end - 1], chain[end], modules)
             in_doubt = second in loose or (between and later is not False)

@@ -15,6 +15,13 @@ from evalkit.settings.policy import Activation, Squash
 # What torchrl's NormalParamExtractor adds, so that an output of 0 is a scale of 1.
 _TORCHRL_MIN_SCALE = 0.01
 _TORCHRL_SHIFT = math.log(math.expm1(1 - _TORCHRL_MIN_SCALE))
+_NATURE_FEATURES = 64 * 7 * 7
+_ATARI_SCRIPTS = {
+    "network.4 network.7 network.9": "dqn",
+    "network.4 network.7 actor": "ppo",
+    "network.4 network.7 lstm actor": "ppo",
+    "conv.4 fc1 fc_logits": "sac",
+}
 
 
 def clamped_exp(log_std: Tensor) -> Tensor:
@@ -35,45 +42,48 @@ class Layout:
     """A library's conventions.
 
     Attributes:
-        activation: The library's default, or a common choice. Likewise ``squash``.
-        fixed: The layout admits no others, so the user is not asked for them.
+        activation: The only one that the layout admits, if it is a script's. Likewise ``squash``.
         functional: Users write the forward pass, so an activation need not be a module.
         to_std: From the output of the spread's head to a standard deviation, if the layout tells.
         atoms_first: A distribution of returns is laid out as [atoms, actions], not [actions, atoms].
         lost_statistics: Training normalised the observations, and the statistics are never saved.
+        is_greedy: The outputs are Q-values, from which no action is drawn.
     """
 
     format: str
-    activation: Activation = "relu"
-    squash: Squash = "tanh"
-    fixed: bool = False
+    activation: Activation | None = None
+    squash: Squash | None = None
     functional: bool = True
     to_std: Callable[[Tensor], Tensor] | None = None
     atoms_first: bool = False
     lost_statistics: bool = False
+    is_greedy: bool = False
+
+    @property
+    def is_atari(self) -> bool:
+        return self.format.endswith("_atari")
 
 
 def layout_of(weights: Weights, chain: Chain) -> Layout:
     """The layout of the state dict that this chain is in."""
     names = [layer.name for layer in chain]
     if any(re.search(r"(^|\.)(preprocess\.model|model\.model)\.model\.\d", name) for name in names):
-        squash: Squash = "clip_scale" if any(name.endswith("sigma_param") for name in weights.tensors) else "tanh"
-        return Layout("tianshou", "relu", squash, functional=False, to_std=clamped_exp)
+        return Layout("tianshou", functional=False, to_std=clamped_exp)
     if "format_version" in weights.values and str(weights.values.get("type")).endswith("Policy"):
-        return Layout("prt_rl", squash="clip" if any(name.endswith("log_std") for name in weights.tensors) else "tanh")
+        return Layout("prt_rl")
     if layout := _cleanrl(weights, chain):
         return layout
     if any(re.search(r"log_std_parameter$|_preprocessor\.running_variance$", name) for name in weights.tensors):
-        return Layout("skrl", squash="clip")
+        return Layout("skrl")
     if all(re.search(r"(^|\.)module\.\d+\.module(\.|$)", name) for name in names):
-        return Layout("torchrl", "tanh", functional=False, to_std=_biased_softplus, atoms_first=True)
+        return Layout("torchrl", functional=False, to_std=_biased_softplus, atoms_first=True)
     return Layout("state_dict")
 
 
 def _cleanrl(weights: Weights, chain: Chain) -> Layout | None:
     """CleanRL's scripts are known by their names. Where those are everyday ones, the widths must match too."""
-    first = unwrapped(chain[0].name)
-    root = parent_of(first.removesuffix(".0"))
+    on_frames = chain[0].kind == "Convolutions" and chain[0].outputs == _NATURE_FEATURES
+    root = parent_of(unwrapped(chain[0].name).removesuffix(".4" if on_frames else ".0"))
     names = " ".join(unwrapped(layer.name).removeprefix(joined(root, "") + "." if root else "") for layer in chain)
     widths = [layer.outputs for layer in chain[:-1]]
     stored = {unwrapped(name) for name in weights.tensors}
@@ -81,16 +91,18 @@ def _cleanrl(weights: Weights, chain: Chain) -> Layout | None:
     def has(*tensors: str) -> bool:
         return all(joined(root, name) in stored for name in tensors)
 
+    if on_frames and (script := _ATARI_SCRIPTS.get(names)):
+        return Layout(f"cleanrl_{'c51' if has('atoms') else script}_atari", "relu", is_greedy=script == "dqn")
     if names == "actor_mean.0 actor_mean.2 actor_mean.4" and has("actor_logstd"):
-        return Layout("cleanrl_ppo_continuous", "tanh", "clip", fixed=True, lost_statistics=True)
+        return Layout("cleanrl_ppo_continuous", "tanh", "clip", lost_statistics=True)
     if names == "actor.0 actor.2 actor.4" and widths == [64, 64] and _is_cleanrl_agent(weights, root):
-        return Layout("cleanrl_ppo", "tanh", fixed=True) if has("critic.0.weight") else None
+        return Layout("cleanrl_ppo", "tanh", "tanh") if has("critic.0.weight") else None
     if names == "network.0 network.2 network.4" and (has("atoms") or widths == [120, 84]):
-        return Layout("cleanrl_c51" if has("atoms") else "cleanrl_dqn", fixed=True)
+        return Layout("cleanrl_c51" if has("atoms") else "cleanrl_dqn", "relu", "tanh")
     if names == "fc1 fc2 fc_mu" and has("action_scale", "action_bias"):
-        return Layout("cleanrl_ddpg_td3", fixed=True)
+        return Layout("cleanrl_ddpg_td3", "relu", "tanh")
     if names == "fc1 fc2 fc_mean" and has("action_scale", "action_bias", "fc_logstd.weight"):
-        return Layout("cleanrl_sac", fixed=True, to_std=_cleanrl_sac_std)
+        return Layout("cleanrl_sac", "relu", "tanh", to_std=_cleanrl_sac_std)
     return None
 
 

@@ -1,4 +1,4 @@
-"""From a chain's last layer to an action: return distributions, spreads and saved action bounds."""
+"""From a chain's last layer to an action: a second head, spreads and saved action bounds."""
 
 import re
 from collections.abc import Callable
@@ -9,40 +9,19 @@ from gymnasium import spaces
 from torch import Tensor, nn
 
 from evalkit._util.errors import InputError
-from evalkit.checkpoints.formats.state_dict.chains import Chain
+from evalkit.checkpoints.formats.state_dict.chains import Chain, find_chains
+from evalkit.checkpoints.formats.state_dict.layer_orders import Reading, layers_in, network_of, readings_of
 from evalkit.checkpoints.formats.state_dict.layouts import Layout, clamped_exp
+from evalkit.checkpoints.formats.state_dict.slopes import with_slopes
 from evalkit.checkpoints.formats.stored_layers import Layer
 from evalkit.checkpoints.names import has_word, last_part, role_of, shared_length
 from evalkit.checkpoints.weights import Weights
-from evalkit.policies.network.heads import Gaussian, Head
-from evalkit.policies.network.layers import linear
+from evalkit.policies.network.heads import Beta, Gaussian, Head
+from evalkit.policies.network.layers import SideBySide, linear
 from evalkit.policies.task import Task
 from evalkit.settings.policy import Squash
 
 _LOG_STD = r"log_?(std|sigma)\w*|\w+_log_?std|sigma_param|state_independent_scale"
-
-
-class ExpectedReturn(nn.Module):
-    """Q-values from a distribution for each action: logits over ``atoms``, or quantiles if there are none.
-
-    Args:
-        value: The state's share of a dueling network, as a network of its own.
-    """
-
-    atoms: Tensor | None
-
-    def __init__(self, network: nn.Module, actions: int, atoms: Tensor | None, value: nn.Module | None = None) -> None:
-        super().__init__()
-        self.network = network
-        self.actions = actions
-        self.value = value
-        self.register_buffer("atoms", None if atoms is None else atoms.detach().float().flatten())
-
-    def forward(self, features: Tensor) -> Tensor:
-        output = self.network(features).unflatten(1, (self.actions, -1))
-        if self.value is not None:
-            output = output - output.mean(1, keepdim=True) + self.value(features)[:, None]
-        return output.mean(2) if self.atoms is None else (output.softmax(2) * self.atoms).sum(2)
 
 
 class ActionsFirst(nn.Module):
@@ -80,6 +59,42 @@ def beside(weights: Weights, chain: Chain, pattern: str) -> Tensor | None:
     return weights.tensors[max(names, key=lambda name: shared_length(name, chain[-1].name))] if names else None
 
 
+def beta_heads(chain: Chain, layers: list[Layer]) -> dict[Layer, Layer]:
+    """If the chain ends in the alpha of a Beta distribution: each layer of that head, and its like in the beta's."""
+    by_name = {layer.name: layer for layer in layers}
+    alphas = [layer for layer in layers if "alpha" in layer.name.lower().removeprefix(layer.origin.lower())]
+    pairs = {own: by_name.get(own.name.replace("alpha", "beta").replace("Alpha", "Beta"), own) for own in alphas}
+    alike = {
+        own: other
+        for own, other in pairs.items()
+        if other is not own and (other.kind, other.inputs, other.outputs) == (own.kind, own.inputs, own.outputs)
+    }
+    return alike if chain[-1] in alike else {}
+
+
+def value_stream(reading: Reading, layers: list[Layer], points: int, modules: set[str]) -> Reading | None:
+    """A dueling network's other reading. It only matters where a softmax follows the sum of the streams."""
+    chain = layers_in(reading)
+    spare = [at for at in layers if at.origin == chain[-1].origin and at not in chain and at.kind != "PReLU"]
+    heads = [at for at in spare if role_of(at.name) == "critic"] or [at for at in spare if not role_of(at.name)]
+    depth = max((shared_length(layer.name, chain[-1].name) for layer in heads), default=0)
+    trunk = [layer for layer in chain[:-1] if shared_length(layer.name, chain[-1].name) <= depth]
+    streams = [(stream, at) for at in range(len(trunk), -1, -1) for stream in find_chains(heads, chain[at].inputs)]
+    # Where the names leave it open, the two streams are equally long.
+    for stream, at in sorted(streams, key=lambda pair: len(pair[0]) != len(chain) - pair[1]):
+        if stream[-1].outputs == points:
+            own = readings_of(stream, [], modules, functional=True)[0]
+            return (*reading[: reading.index(chain[at])], *with_slopes(own, layers)[0])
+    return None
+
+
+def forked(first: Reading, second: Reading, activation: str | None) -> nn.Sequential:
+    """The network that gives the outputs of two readings side by side, and runs their trunk once."""
+    fork = shared_length(first, second)  # type: ignore[arg-type]
+    heads = (network_of(reading[fork:], activation) for reading in (first, second))
+    return network_of(first[:fork], activation).append(SideBySide(*heads))
+
+
 def box_head(
     network: nn.Sequential,
     chain: Chain,
@@ -90,6 +105,8 @@ def box_head(
     squash: Squash,
 ) -> Head:
     """The head for Box actions. Appends to ``network`` whatever turns its output into what that head reads."""
+    if squash == "beta":
+        return Beta(task.action_space)
     space = _saved_bounds(weights, chain, task.action_space) if squash == "tanh" else task.action_space
     size, last = spaces.flatdim(space), chain[-1]
     spread = _spread_layer(last, layers) if last.outputs == size else None
@@ -121,6 +138,8 @@ def _saved_bounds(weights: Weights, chain: Chain, space: spaces.Space) -> spaces
     scale, bias, low, high = (beside(weights, chain, f"action_{part}") for part in ("scale", "bias", "low", "high"))
     if scale is not None and bias is not None and scale.shape == bias.shape:
         low, high = bias.float() - scale.float(), bias.float() + scale.float()
+    elif (most := beside(weights, chain, "max_action")) is not None and low is None:
+        low, high = -most.float(), most.float()
     if low is None or high is None:
         return space
     if not ({low.numel(), high.numel()} <= {1, spaces.flatdim(space)} and (low.flatten() <= high.flatten()).all()):

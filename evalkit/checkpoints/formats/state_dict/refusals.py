@@ -1,0 +1,116 @@
+"""Why a state dict cannot be played as it is, and what there is evidence for."""
+
+from pathlib import Path
+from typing import get_args
+
+from gymnasium import spaces
+
+from evalkit._util.errors import InputError, one_of
+from evalkit._util.wording import counted, listed
+from evalkit.checkpoints import nearby_source
+from evalkit.checkpoints.formats.state_dict import layer_orders
+from evalkit.checkpoints.formats.state_dict.candidates import Candidates
+from evalkit.checkpoints.formats.state_dict.chains import find_chains
+from evalkit.checkpoints.formats.stored_layers import Layer
+from evalkit.checkpoints.names import has_word, last_part, role_of
+from evalkit.checkpoints.normalizers.choose import saved_statistics
+from evalkit.checkpoints.normalizers.files import statistics_beside
+from evalkit.checkpoints.questions import OPEN, as_settings, named_as_critic, question
+from evalkit.checkpoints.weights import Weights
+from evalkit.core.spaces import leaves
+from evalkit.policies.network.features import FlatFeatures
+from evalkit.policies.task import MisfitError, Task
+from evalkit.settings.policy import Activation, PolicySettings
+
+FACTORY_HINT = "Any architecture loads as policy=module:factory with policy.weights set to this file."
+MOST_KEYS = 12
+
+
+def noted_activation(weights: Weights) -> str:
+    """The hidden activation among the saved arguments, if they name exactly one. Otherwise the choices."""
+    known = {name.replace("_", ""): name for name in get_args(Activation)}
+    noted = {
+        known.get(last_part(str(value)).lower().replace("_", "").removesuffix("()"))
+        for name, value in weights.values.items()
+        if has_word(name, "activation|nonlinearity") and not has_word(name, "out(put)?|final|last|head|mu")
+        if not role_of(name)
+    }
+    return (noted.pop() if len(noted) == 1 else None) or OPEN["policy.activation"]
+
+
+def unsaid(
+    weights: Weights, candidates: Candidates, unknown: dict[str, str], task: Task, settings: PolicySettings
+) -> InputError:
+    """The question for the ``unknown`` settings."""
+    chain, details, notes = layer_orders.layers_in(next(iter(candidates.by_key.values()))), "", []
+    if not candidates.settled:
+        details = f": {candidates.doubt}" if candidates.doubt else ". It can be read as:"
+        for key, reading in list(candidates.by_key.items())[:MOST_KEYS]:
+            details += f"\n  policy.key={key}   {layer_orders.describe(reading, settings.activation)}"
+    if unknown.get("policy.squash") == one_of(["beta"]):
+        details += "\nIt has the two heads of a Beta distribution."
+        notes.append("policy.squash=beta is right if alpha and beta are 1 + softplus of those, and the mean is played.")
+    if "policy.head" in unknown:
+        details += f"\nIt has {chain[-1].outputs} outputs for {task.env_id}'s {task.action_space.n} actions."  # type: ignore[attr-defined]
+    if unknown.get("policy.activation") not in (None, OPEN["policy.activation"]):
+        notes.append(f"The arguments saved in it name {unknown['policy.activation']}.")
+    if named_as_critic(Path(weights.source).stem, isinstance(task.action_space, spaces.Discrete)):
+        notes.append("The file is named like a critic. If it is one, give the actor's file instead.")
+    error = question(weights.source, unknown, details, notes)
+    return needs_class(error, weights, [layer.name for layer in chain], task, settings)
+
+
+def needs_class(
+    error: InputError, weights: Weights, names: list[str], task: Task, settings: PolicySettings
+) -> InputError:
+    """The error, with what the user's source nearby says of the layers or tensors called ``names``.
+
+    A class that can be run as it is becomes the suggestion, since it knows all that a state dict leaves out.
+    """
+    path = Path(weights.source)
+    found = nearby_source.definitions(weights, names, isinstance(task.action_space, spaces.Discrete))
+    if not found:
+        return error
+    asked = dict(setting.split("=", 1) for setting in error.retry_with)
+    also = {"policy.head": asked["policy.head"]} if "policy.head" in asked else {}
+    if settings.normalizer is None and saved_statistics(weights, set(), settings) is None:
+        files = statistics_beside(path, FlatFeatures(task.observation_space).size)[:3]
+        if files or any(each.normalizes for each in found):
+            also["policy.normalizer"] = one_of([*(files or ["FILE"]), "none"])
+            asked = asked and asked | also
+    lines = [
+        f"{each.file} defines {each.name} with these layer names. It mentions "
+        f"{listed(each.activations, 6) or 'no activation'}{', and its file normalises observations' * each.normalizes}."
+        for each in found[:3]
+    ]
+    if any(isinstance(leaf, spaces.Box) for leaf in leaves(task.action_space)):
+        also["policy.squash"] = OPEN["policy.squash"]
+    targets = [each.target for each in found[:3] if each.target]
+    target = targets[0] if len(found) == 1 and targets else one_of(targets or ["module:Class"])
+    own = as_settings({"policy": target, "policy.weights": str(path)} | also)
+    how = "With the class, policy.squash is what remains to be done after forward(): clip if that gives the action."
+    lines += [how] * ("policy.squash" in also)
+    # What the user has set, perhaps in a file beside the checkpoint, would not mean the same for a class.
+    is_untouched = settings == PolicySettings(settings.path) and not path.with_name(f"{path.name}.yaml").exists()
+    has_frames = len(task.observation_space.shape or ()) > 1
+    if len(found) == 1 and targets and found[0].runs_as_it_is and is_untouched and found[0].scales_pixels >= has_frames:
+        others = [f"Without it, add: {' '.join(as_settings(asked))}"] * bool(asked)
+        return InputError(error.message, "\n".join([error.hint, *lines, *others, "To play that class:"]).strip(), own)
+    lines.append(f"If its forward() acts on one observation, this imports and plays it: {' '.join(own)}")
+    return InputError(error.message, "\n".join([*lines, error.hint]).strip(), as_settings(asked))
+
+
+def misfit(weights: Weights, layers: list[Layer], task: Task, error: MisfitError) -> InputError:
+    """``error``, unless the file shows a likelier cause than the wrong environment."""
+    chains = find_chains([layer for layer in layers if layer.kind != "PReLU"], None)
+    size, actions = FlatFeatures(task.observation_space).size, spaces.flatdim(task.action_space)
+    if chains and all(chain[-1].outputs == 1 and chain[0].inputs in (size, size + actions) for chain in chains):
+        reads = "an observation" if chains[0][0].inputs == size else "as many numbers as an observation and an action"
+        return InputError(
+            f"{weights.source} looks like a critic: it reads {reads}, and gives one number, where a policy for "
+            f"{task.env_id} reads {size} and gives {counted(actions, 'numbers')}",
+            f"Give the actor's file. If that one number does choose the action, load the class. {FACTORY_HINT}",
+        )
+    if any(chain[0].kind == "Convolutions" for chain in chains):
+        return MisfitError(error.message, "The atari preset makes such frames; env.id picks the game.")
+    return error
