@@ -7,7 +7,7 @@ from pathlib import Path
 
 from evalkit._util.errors import InputError, Notice
 from evalkit._util.files import existing, require_exists
-from evalkit.checkpoints import discovery, factory, hub, sidecar
+from evalkit.checkpoints import discovery, factory, hub, sidecar, surroundings
 from evalkit.checkpoints.checkpoint import Checkpoint, Critic
 from evalkit.checkpoints.formats.known import FORMATS, format_of
 from evalkit.checkpoints.formats.sb3 import zoo
@@ -49,7 +49,7 @@ def load_checkpoint(settings: PolicySettings, env_id: str | None = None, model: 
         checkpoint, settings = _read_with_sidecar(_locate(name, env_id, settings.commit), settings)
     if model is None and not settings.trust:
         checkpoint = _without_code(checkpoint)
-    return _with_chosen_normalizer(checkpoint, settings)
+    return _amended(_with_chosen_normalizer(checkpoint, settings), lambda policy: choose.tune(policy, settings))
 
 
 def _locate(name: str, env_id: str | None, commit: str | None) -> Path:
@@ -81,20 +81,11 @@ def _read_with_sidecar(path: Path, typed: PolicySettings) -> tuple[Checkpoint, P
     with float32_by_default():
         checkpoint = replace(_read(path, beside.policy), path=path)
     checkpoint = replace(checkpoint, build=float32_by_default()(checkpoint.build))
-    # A format that records its spaces also says whether it has a normaliser.
-    settled = checkpoint.normalizer or beside.policy.normalizer or checkpoint.observation_space is not None
-    unused = [] if settled else discovery.statistics_beside(path)
+    read = checkpoint
 
     def annotate(policy: Policy) -> None:
         policy.assumptions += beside.assumptions
-        policy.warnings += [
-            Notice(
-                "normalizer",
-                f"{other.name} lies beside {path.name} and was not applied. If the policy was trained on normalised "
-                f"observations, set policy.normalizer={other}; if not, policy.normalizer=none.",
-            )
-            for other in unused[:1]
-        ]
+        policy.warnings += surroundings.doubts(path, read, beside.policy, policy)
 
     env, side_files = merge(checkpoint.env, beside.env), (*checkpoint.side_files, *beside.files)
     refused = {key: error for key, error in checkpoint.refused_env.items() if key not in beside.env}
@@ -121,7 +112,7 @@ def _without_code(checkpoint: Checkpoint) -> Checkpoint:
 def _with_chosen_normalizer(checkpoint: Checkpoint, settings: PolicySettings) -> Checkpoint:
     if settings.normalizer is None:
         return checkpoint
-    chosen = choose.chosen_statistics(settings.normalizer, settings.trust)
+    chosen = choose.chosen_statistics(settings.normalizer, settings.trust, settings)
     side_files = tuple(dict.fromkeys((*checkpoint.side_files, *chosen.files)))
     return _amended(replace(checkpoint, normalizer=chosen.description, side_files=side_files), chosen.apply)
 

@@ -6,8 +6,7 @@ from pathlib import Path
 from evalkit._util.errors import InputError
 from evalkit._util.wording import listed
 from evalkit.checkpoints.checkpoint import Checkpoint
-from evalkit.checkpoints.formats import native
-from evalkit.checkpoints.formats.state_dict import atari_nets, reader
+from evalkit.checkpoints.formats import native, own_files
 from evalkit.checkpoints.names import contains, role_of, sounds_like_actor
 from evalkit.checkpoints.normalizers.choose import saved_statistics
 from evalkit.checkpoints.safe_io import archives
@@ -27,41 +26,6 @@ def read(path: Path, settings: PolicySettings) -> Checkpoint:
         if native.recognises(payload):
             return native.read(payload, settings)
         weights = flatten(payload, path)
-        models = _acting_models(weights, settings.key)
-        if models:
-            checkpoint = _read_model(weights, models, settings)
-        else:
-            checkpoint = atari_nets.read(weights, settings) or reader.read(weights, settings)
+        checkpoint = own_files.read(weights, settings)
     env = checkpoint.env or weights.recorded_env()
     return replace(checkpoint, env=env, step=weights.recorded_step(), side_files=sources)
-
-
-def _acting_models(weights: Weights, key: str | None) -> list[str]:
-    """The whole modules that may be the policy. A loss has no weights, and ``key`` may pick a state dict instead."""
-    models = [name for name, model in weights.models.items() if not name or tensors_of(model)]
-    if key is not None and any(contains(name, key) for name in (*models, *weights.tensors)):
-        return [name for name in models if contains(name, key)]
-    acting = [name for name in models if not role_of(name)]
-    return [name for name in acting if sounds_like_actor(name)] or acting
-
-
-def _read_model(weights: Weights, names: list[str], settings: PolicySettings) -> Checkpoint:
-    name = names[0]
-    if settings.key is not None and contains(name, settings.key):
-        settings = replace(settings, key=None)  # it chose the module, so it names no output
-    checkpoint = model_checkpoint("module", rebuilt(weights.models[name]).eval(), settings)
-    statistics = saved_statistics(weights, {name})
-
-    def build(task: Task) -> Policy:
-        if len(names) > 1:
-            message = f"{weights.source} holds several modules: {listed(names, 10)}"
-            raise InputError(message, "Say which one acts.", [f"policy.key={name}"])
-        policy = checkpoint.build(task)
-        if name:
-            policy.assumptions.append(f"the module {name} acts (policy.key picks another network)")
-        if statistics and settings.normalizer is None:
-            statistics.apply(policy)
-        return policy
-
-    unknown = {"policy.key": name} if len(names) > 1 else {}
-    return replace(checkpoint, build=build, normalizer=statistics.description if statistics else None, unknown=unknown)
