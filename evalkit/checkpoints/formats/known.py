@@ -92,7 +92,12 @@ FORMATS = Registry(
             side_files=sb3.candidates,
             side_patterns=sb3.PATTERNS,
         ),
-        "sb3_policy": Format(on_use("evalkit.checkpoints.formats.sb3.reader:read_policy_file"), sb3.is_policy_file, side_files=sb3.candidates, side_patterns=sb3.PATTERNS),
+        "sb3_policy": Format(
+            on_use("evalkit.checkpoints.formats.sb3.reader:read_policy_file"),
+            sb3.is_policy_file,
+            side_files=sb3.candidates,
+            side_patterns=sb3.PATTERNS,
+        ),
         **_LIBRARIES,
         "state_dict": Format(
             on_use("evalkit.checkpoints.formats.torch_file:read"),
