@@ -41,7 +41,8 @@ def show_error(error: EvalkitError, arguments: Sequence[str]) -> None:
     show_warnings(plugins.failures())
     say(Text.assemble(("error: ", "bold red"), text(error.message)), stderr=True)
     if error.hint or error.retry_with:
-        say(Text.assemble(("hint: ", "bold"), text(error.hint or "Try:")), stderr=True)
+        write = show if "\n" in error.hint else say  # one of several lines may hold code, which must copy whole
+        write(Text.assemble(("hint: ", "bold"), text(error.hint or "Try:")), stderr=True)
     if error.retry_with:
         show(f"  {command_with(arguments, error.retry_with)}", stderr=True)
 

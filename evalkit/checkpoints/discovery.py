@@ -6,11 +6,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from evalkit._util.errors import InputError
-from evalkit._util.files import by_folder
 from evalkit.checkpoints.formats import signs
 from evalkit.checkpoints.formats.known import FORMATS, built_in, known_format
 from evalkit.checkpoints.names import natural_order, words
-from evalkit.checkpoints.safe_io.detection import PICKLE, Glimpse, is_torchrl_folder
+from evalkit.checkpoints.safe_io.detection import NPY, PICKLE, Glimpse, is_torchrl_folder
 from evalkit.results.own_files import EPISODES_FILE, RESULT_FILE
 
 PRT_RL_POLICY = "policy.pt"
@@ -77,11 +76,8 @@ def could_be_checkpoint(path: Path) -> bool:
     """Whether neither its name nor its start rules that out, for a file that is not taken for one."""
     if re.fullmatch(_NO_CHECKPOINT, path.name.lower()) or _is_prt_rl_agent(path):
         return False
-    if (
-        path.suffix == ".pkl"
-        and any(path.with_suffix(each).is_file() for each in (".yaml", ".json"))
-        and path.stem in _CONFIGS
-    ):
+    has_twin = any(path.with_suffix(each).is_file() for each in (".yaml", ".json") if path.suffix == ".pkl")
+    if has_twin and path.stem in _CONFIGS:
         return False
     if re.fullmatch(f"{_STATISTICS}|{_TRAINING_STATE}", _meaning(path)) or b"VecNormalize" in (head := _head(path)):
         return False
@@ -95,6 +91,8 @@ def is_side_file(path: Path) -> bool:
 
 
 def _looks_like_a_side_file(path: Path) -> bool:
+    if re.match(b"|".join((NPY, PICKLE)), _head(path)) and signs.is_named_table(Glimpse(path)):
+        return False
     if path.suffix.lower() in _SIDE_SUFFIXES or _is_prt_rl_agent(path):
         return True
     head = b"" if path.suffix.lower() in _SUFFIXES else _head(path)
@@ -117,17 +115,6 @@ def sidecar_path(path: Path) -> Path:
     """Where the settings for a checkpoint may be kept."""
     named = path if path.name not in ("", "..") else path.resolve()
     return named.with_name(f"{named.name}.yaml")
-
-
-def statistics_beside(path: Path) -> list[Path]:
-    """The files next to a checkpoint whose names suggest observation statistics."""
-    return [other for other in _statistics_in(path.parent) if other != path]
-
-
-@by_folder
-def _statistics_in(folder: Path) -> list[Path]:
-    named = [path for path in sorted(folder.glob("[!.]*")) if re.search(_STATISTICS, path.name.lower())]
-    return [path for path in named if path.suffix not in _TEXT_SUFFIXES and is_side_file(path)]
 
 
 def side_file_candidates(path: Path, name: str | None) -> list[Path]:

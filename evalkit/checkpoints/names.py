@@ -75,3 +75,8 @@ def joined(*parts: object) -> str:
 def natural_order(name: str) -> list[tuple[str, int]]:
     """A sort key that puts "fc2" before "fc10"."""
     return [(text, int(digits or -1)) for text, digits in re.findall(r"(\D*)([0-9]{0,18})", name)]
+
+
+def is_env_id(value: object) -> bool:
+    """Whether a saved value has the form of a Gymnasium id."""
+    return isinstance(value, str) and re.fullmatch(r"[\w:./-]+-v\d+", value) is not None

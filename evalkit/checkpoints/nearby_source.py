@@ -35,6 +35,7 @@ class Definition:
         runs_as_it_is: It lies where the checkpoint's own source would, importing it starts no script, its arguments
             can be told, and its ``forward`` reads one observation and draws nothing.
         normalizes: Its file speaks of observation statistics.
+        clips: Its file clips a quotient, as one does with normalised observations.
     """
 
     file: Path
@@ -43,6 +44,7 @@ class Definition:
     target: str | None
     runs_as_it_is: bool
     normalizes: bool
+    clips: bool
     scales_pixels: bool
 
 
@@ -102,7 +104,7 @@ def _defined_in(file: Path, attributes: set[str], path: Path, is_near: bool) -> 
     # A file that is not Python 3, or is nested past the parser's limits, is no evidence.
     with suppress(Exception), warnings.catch_warnings(action="ignore"):
         text = read_text(file) if file.is_file() and file.stat().st_size <= _MAX_BYTES else ""
-        tree = ast.parse(text if all(name in text for name in attributes) else "")
+        tree = ast.parse(text if all(name in text for name in (*attributes, "torch")) else "")
         defined = {node.name: node for node in tree.body if isinstance(node, ast.ClassDef | ast.FunctionDef)}
         for own in (node for node in defined.values() if isinstance(node, ast.ClassDef)):
             bases = [base for name in _names(own.bases) if isinstance(base := defined.get(name), ast.ClassDef)]
@@ -120,6 +122,7 @@ def _defined_in(file: Path, attributes: set[str], path: Path, is_near: bool) -> 
                 target=(module := _module_name(file, path)) and f"{module}:{own.name}",
                 runs_as_it_is=is_near and not _is_script(tree, defined) and _can_be_called(methods),
                 normalizes=any(re.fullmatch(_NORMALISERS, name) for name in _names([tree])),
+                clips=any(map(_clips_a_quotient, _nodes([tree]))),
                 scales_pixels=any(getattr(node, "value", None) == 255 for node in _nodes(body)),
             )
 
@@ -130,6 +133,11 @@ def _nodes(roots: Iterable[ast.AST]) -> Iterator[ast.AST]:
 
 def _names(roots: Iterable[ast.AST]) -> set[str]:
     return {name for node in _nodes(roots) if (name := getattr(node, "id", getattr(node, "attr", None)))}
+
+
+def _clips_a_quotient(node: ast.AST) -> bool:
+    is_clip = isinstance(node, ast.Call) and getattr(node.func, "attr", "") in ("clip", "clamp", "clamp_")
+    return is_clip and any(isinstance(inner, ast.Div) for inner in ast.walk(node))
 
 
 def _assigned(body: list[ast.stmt]) -> set[str]:

@@ -49,5 +49,5 @@ def as_settings(values: Mapping[str, str]) -> list[str]:
 
 def named_as_critic(name: str, is_discrete: bool) -> bool:
     """Whether a file or class of this name is a critic. A value for each discrete action is a policy."""
-    critics = r"critic(s|net)?\d*|vf\d*" if is_discrete else r"(critics?|q?value|vf|qf|q)(net)?\d*|v(net)?|baseline"
+    critics = r"critic(s|net)?\d*|vf\d*" if is_discrete else r"(critics?|q?value|vf|qf|q)(net)?\d*|v(net)?"
     return has_word(name, critics) and not has_word(name, r"actor\w*|policy\d*|agent\d*")

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from evalkit.checkpoints.names import joined, last_part, parent_of
+from evalkit.checkpoints.names import is_env_id, joined, last_part, parent_of
 from evalkit.checkpoints.safe_io.pickle_allowlist import StandIn
 from evalkit.checkpoints.safe_io.stock_modules import is_model
 
@@ -53,7 +53,7 @@ class Weights:
     def recorded_env(self) -> dict[str, Any]:
         """The ``env.*`` settings, if the training script saved its arguments and they name one environment."""
         named = {value for name, value in self.values.items() if last_part(name) in _ENV_KEYS}
-        ids = [value for value in named if isinstance(value, str) and re.fullmatch(r"[\w:./-]+-v\d+", value)]
+        ids = list(filter(is_env_id, named))
         return {"id": ids[0]} if len(ids) == 1 else {}
 
     def recorded_step(self) -> int | None:

@@ -79,7 +79,7 @@ FORMATS = Registry(
         ),
         "onnx": Format(
             on_use("evalkit.checkpoints.formats.onnx:read"),
-            lambda file: file.starts(rb"\x08[\x01-\x20][\x12\x1a\x22\x28\x32\x3a\x42]") and not file.container(),
+            signs.is_onnx,
             suffixes=(".onnx",),
             side_files=lambda path: [Path(f"{path}.data"), Path(f"{path}_data")],
             side_suffixes=(".data", ".onnx_data"),

@@ -4,7 +4,8 @@ import os
 import re
 from pathlib import Path
 
-from evalkit.checkpoints.safe_io.detection import HDF5, NPY, PICKLE, Glimpse
+from evalkit.checkpoints.names import has_word
+from evalkit.checkpoints.safe_io.detection import HDF5, NPY, PICKLE, Glimpse, is_tensorflow
 
 RLLIB_ARGUMENTS, RLLIB_WEIGHTS = "class_and_ctor_args.pkl", "module_state.pkl"
 RLLIB_MODULES = ("learner_group", "learner", "rl_module")
@@ -17,6 +18,11 @@ _TABLE = PICKLE + (
     rb"(\x95.{8})?((\x8c.|c)(numpy|collections.{1,4}defaultdict)"
     rb"|\}" + _MEMO + rb"\(?([KMJ(]|(\x8c.|c)numpy)|\]" + _MEMO + rb"\(\]" + _MEMO + rb"\([GK])"
 )
+
+
+def is_onnx(file: Glimpse) -> bool:
+    begins = file.starts(rb"\x08[\x01-\x20][\x12\x1a\x22\x28\x32\x3a\x42]")
+    return begins and not file.container() and not is_tensorflow(file.path)
 
 
 def is_rsl_rl(file: Glimpse) -> bool:
@@ -53,6 +59,14 @@ def is_keras(file: Glimpse) -> bool:
 def is_table(file: Glimpse) -> bool:
     is_pickled = file.container() == "pickle" and (file.starts(_TABLE) or file.pickles(rb"(?i)q_?table"))
     return file.starts(NPY) or (is_pickled and not file.pickles(b"torch"))
+
+
+def is_named_table(file: Glimpse) -> bool:
+    """A log of rewards is an array too, so among other files only one that is called a table counts."""
+    is_called_one = has_word(file.path.stem, r"q|q?tables?\d*|q(values?|learning)|sarsa")
+    is_array = file.starts(NPY) and re.search(rb"'shape': \((\d+, \d|\))", file.head) is not None
+    is_pickled = file.container() == "pickle" and is_table(file)
+    return (is_called_one and (is_array or is_pickled)) or (is_pickled and file.pickles(rb"(?i)q_?table"))
 
 
 def is_sbx(file: Glimpse) -> bool:

@@ -39,6 +39,7 @@ class Statistics:
     Attributes:
         make: The normaliser for an observation space. Raises InputError if it doesn't suit it.
         names: The checkpoint's tensors that it accounts for.
+        lacks_clip: Nothing says whether training clipped the normalised observations.
     """
 
     description: str
@@ -47,6 +48,7 @@ class Statistics:
     warnings: tuple[str, ...] = ()
     files: tuple[Path, ...] = ()
     names: frozenset[str] = frozenset()
+    lacks_clip: bool = False
 
     def apply(self, policy: Policy) -> None:
         """Make this the policy's normaliser, and have the policy report it."""
@@ -126,7 +128,10 @@ def _of(found: list[Moments], source: str) -> Statistics:
     owners = listed([moments.owner or "mean and spread" for moments in used])
     assumed = " and ".join(dict.fromkeys(f", assuming {moments.assumed}" for moments in used if moments.assumed))
     assumption = f"observations are normalised with {owners}{assumed}"
-    return Statistics(owners, lambda space: _frozen(used, space, source), (assumption,), names=names)
+    lacks_clip = any(moments.assumed and moments.clip == math.inf for moments in used)
+    return Statistics(
+        owners, lambda space: _frozen(used, space, source), (assumption,), names=names, lacks_clip=lacks_clip
+    )
 
 
 def _distinct(found: list[Moments]) -> list[Moments]:

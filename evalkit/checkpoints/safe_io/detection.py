@@ -12,15 +12,18 @@ PICKLE = rb"\x80[\x02-\x05]"
 NPY, HDF5 = rb"\x93NUMPY", rb"\x89HDF"
 
 _HEAD_BYTES, _START_BYTES = 4096, 2**20
+_OWN_CODE = "Load it in a policy=module:factory."
 _FOREIGN = {
     rb"version https://git-lfs": ("is a Git LFS pointer, not the file itself", "Fetch the file with: git lfs pull"),
     rb"(?i)\s*<(!doctype|html)": ("is a web page, not a checkpoint", "Download the raw file, not the page about it."),
     rb"\x1f\x8b|\xfd7zXZ|BZh|\x28\xb5\x2f\xfd|.{257}ustar": ("is a compressed file or tar archive", "Unpack it first."),
-    HDF5: ("is an HDF5 file, but none that Keras wrote", "Load it in a policy=module:factory."),
-    rb"[\x90-\x9f\xdc\xdd].*(float32|float64|[<>]f[48])": (
+    HDF5: ("is an HDF5 file, but none that Keras wrote", _OWN_CODE),
+    rb"[\x90-\x9f\xdc\xdd].*(float32|float64|[<>]f[48])|[\x91-\x9f\xdc]+.{,2}(\xcb.{8}|\xca.{4}){2}": (
         "is a msgpack list, and not Flax's",
-        "Load it in a policy=module:factory.",
+        _OWN_CODE,
     ),
+    rb"\s*(\{\s*\"|\[\s*[-\d\[{\"])": ("is JSON, in which evalkit reads no policy", _OWN_CODE),
+    rb"\([dl]p[01]\n|cnumpy": ("is a pickle of protocol 0 or 1", "Load it, and dump it again with Python 3."),
     archives.ZIP_MAGIC: ("is a zip file, but no checkpoint", "If there is one inside, unpack it first."),
 }
 
@@ -82,6 +85,9 @@ class Glimpse:
     def refusal(self, hint: str) -> InputError:
         """Why this is no checkpoint. ``hint`` is for a file of which nothing is known."""
         path = self.path
+        if is_tensorflow(path):
+            hint = "Save the Keras model with model.save('policy.keras'), or load it in a policy=module:factory."
+            return InputError(f"{path} is in TensorFlow's own format, which only it opens", hint, code="unknown_format")
         if path.is_dir():
             return InputError(f"{path} is a folder, but not one that is a single checkpoint", "Name a file in it.")
         if not path.is_file():
@@ -99,6 +105,13 @@ class Glimpse:
 def is_torchrl_folder(path: Path) -> bool:
     """Whether ``torchrl.checkpoint`` wrote this folder."""
     return (path / TORCHRL_MANIFEST).is_file() and (path / "components").is_dir()
+
+
+def is_tensorflow(path: Path) -> bool:
+    """Whether it is a SavedModel, or a part of a TensorFlow checkpoint."""
+    is_index = path.suffix == ".index" and path.with_suffix(".data-00000-of-00001").is_file()
+    is_part = re.fullmatch(r"saved_model\.pb|.*\.data-\d{5}-of-\d{5}", path.name) is not None
+    return is_index or (is_part and path.is_file()) or (path / "saved_model.pb").is_file()
 
 
 def is_vecnormalize(path: Path) -> bool:

@@ -78,9 +78,9 @@ def carrying(model: nn.Module, space: spaces.Space) -> Carrying | None:
     return None
 
 
-def _state_arguments(model: nn.Module) -> list[str]:
-    if isinstance(model, torch.jit.ScriptModule):
-        taken = [(each.name, not each.has_default_value()) for each in model.forward.schema.arguments[2:]]
+def _state_arguments(model: Any) -> list[str]:
+    if schema := getattr(model.forward, "schema", None):  # TorchScript
+        taken = [(each.name, not each.has_default_value()) for each in schema.arguments[2:]]
     else:
         named = list(inspect.signature(model.forward).parameters.values())[1:]
         taken = [(each.name, each.default is each.empty) for each in named if each.kind is each.POSITIONAL_OR_KEYWORD]

@@ -15,6 +15,8 @@ from evalkit._util.errors import InputError
 from evalkit.core.spaces import Tree, leaves, map_tree
 from evalkit.settings.policy import Squash
 
+BETA_MEANING = "alpha and beta are 1 + softplus of the outputs, and the Beta is stretched over the bounds"
+
 
 def torch_dtype(space: Space) -> torch.dtype:
     """The torch type of a leaf space's values."""

@@ -255,6 +255,11 @@ def _find_head(outputs: Outputs, task: Task, squash: Squash | None) -> tuple[lis
         if isinstance(space, spaces.Discrete) and output.shape[1] == 1 and _are_indices(output, space):
             return [name], Direct(space)
     widths = " and ".join(str(output.shape[1]) for output in outputs.values())
+    if isinstance(usual, Beta):
+        raise InputError(
+            f"policy.squash=beta needs an alpha and a beta for each action, but the model gives {widths} outputs",
+            "It says what remains to be done with the model's output: clip, if that is the action already.",
+        )
     if _points(outputs, space, FEWEST_POINTS):
         raise InputError(
             f"the model gives {widths} outputs for {task.env_id}'s {usual.width} actions",

@@ -34,9 +34,10 @@ def refusal(contents: Contents, table: Entry | None, task: Task, settings: Polic
         binned = table and isinstance(task.action_space, spaces.Discrete) and _binned(contents, table, task, settings)
         if found := _matrices(contents, task, settings) or binned:
             return found
+    seen, acts = map(describe_space, (task.observation_space, task.action_space))
     problem = (
-        f"{contents.path} holds plain arrays ({held}), which are neither a table over {describe_space(task.observation_space)} "
-        f"nor one chain of matrices from that to {describe_space(task.action_space)}"
+        f"{contents.path} holds plain arrays ({held}), which are neither a table over {seen} nor one chain of "
+        f"matrices from that to {acts}"
     )
     lines = [
         "def make():",
@@ -45,7 +46,7 @@ def refusal(contents: Contents, table: Entry | None, task: Task, settings: Polic
         "    return act",
     ]
     return _recipe(
-        contents, problem, "Fill in act() from the training code and, if you trust the file", lines, settings, {}
+        contents, problem, "Fill in act() from the training code and, if you trust the file,", lines, settings, {}
     )
 
 
@@ -83,7 +84,7 @@ def _binned(contents: Contents, table: Entry, task: Task, settings: PolicySettin
         "    return act",
     ]
     problem = f"{contents.path} is a Q-table over binned observations, and does not say where its bins lie"
-    when = "Other bins give a wrong score, and np.digitize's are others. Check them against the training code, then"
+    when = "Other bins, such as np.digitize's, give another score. If the training code has these,"
     return _recipe(contents, problem, when, lines, settings, more)
 
 
@@ -120,14 +121,14 @@ def _matrices(contents: Contents, task: Task, settings: PolicySettings) -> Input
     lines += ["def make():", "    def act(observation):", *(f"        {line}" for line in body), "    return act"]
     problem = f"{contents.path} holds loose NumPy matrices, and does not say how they make an action"
     return _recipe(
-        contents, problem, "Check this against the training code and, if you trust the file", lines, settings, more
+        contents, problem, "Check this against the training code and, if you trust the file,", lines, settings, more
     )
 
 
 def _chain(arrays: list[Entry], width: int, outputs: int) -> list[tuple[str, str]] | None:
     """The code for each layer's [inputs, outputs] matrix and for its bias, if in the file's order they all fit."""
-    layers, left = [], list(arrays)
-    is_turned = False
+    layers: list[tuple[str, str]] = []
+    left, is_turned = list(arrays), False
     while left:
         at = next((at for at, each in enumerate(left[:2]) if each.value.ndim == 2 and width in each.value.shape), None)
         if at is None:

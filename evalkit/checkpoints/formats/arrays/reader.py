@@ -8,8 +8,8 @@ from gymnasium import spaces
 from evalkit.checkpoints.checkpoint import Checkpoint
 from evalkit.checkpoints.formats.arrays import functions, tables
 from evalkit.checkpoints.formats.arrays.contents import Contents
-from evalkit.checkpoints.formats.libraries.builder import cannot_sample
-from evalkit.checkpoints.formats.libraries.configs import Config
+from evalkit.checkpoints.formats.recipes import cannot_sample
+from evalkit.checkpoints.names import is_env_id
 from evalkit.policies.policy import Policy
 from evalkit.policies.task import Task
 from evalkit.settings.policy import PolicySettings
@@ -35,12 +35,14 @@ def read(payload: Any, path: Path, settings: PolicySettings) -> Checkpoint | Non
         return Checkpoint(format="arrays", build=build, architecture="arrays that name no layers")
     shape = (len(table.value),) if isinstance(table.value, dict) else table.value.shape
     described = f"table of {' x '.join(map(str, shape))} entries"
-    return Checkpoint(format="q_table", build=build, env=_recorded_env(Config(payload)), architecture=described)
+    return Checkpoint(format="q_table", build=build, env=_recorded_env(payload), architecture=described)
 
 
-def _recorded_env(saved: Config) -> dict[str, Any]:
+def _recorded_env(saved: Any) -> dict[str, Any]:
     """As in the dict of Hugging Face's Deep RL course."""
-    env = saved.env("env_id")
+    if not (isinstance(saved, dict) and is_env_id(saved.get("env_id"))):
+        return {}
+    env = {"id": saved["env_id"]}
     kwargs = {"map_name": saved.get("map_name"), "is_slippery": saved.get("slippery")}
     kwargs = {key: value for key, value in kwargs.items() if isinstance(value, str | bool)}
-    return env | ({"kwargs": kwargs} if kwargs and env.get("id", "").startswith("FrozenLake") else {})
+    return env | ({"kwargs": kwargs} if kwargs and env["id"].startswith("FrozenLake") else {})

@@ -45,14 +45,14 @@ class Graph(nn.Module):
         return outputs if len(outputs) > 1 else values[self.outputs[0]]
 
 
-def _fitted(x: Tensor, shape: Sequence[int | None] | None) -> Tensor:
+def _fitted(x: Tensor, shape: Sequence[Any] | None) -> Tensor:
     """Only axes of length 1 are added or dropped, and a vector takes anything of its size: no axes change places."""
     if shape is None or None in shape:
         return x.float()
     own, wanted = ([length for length in each if length != 1] for each in (x.shape[1:], shape))
     if own != wanted and wanted != [math.prod(own)]:
         raise ValueError(f"the model reads shape {tuple(shape)}")
-    return x.float().reshape(len(x), *shape)  # type: ignore[arg-type]
+    return x.float().reshape(len(x), *shape)
 
 
 def model_of(model: Options, saved: Saved, way: Way) -> Graph:

@@ -231,7 +231,9 @@ _WITH_ARRAYS: dict[str, Callable[..., nn.Module]] = {
 }
 _PLAIN: dict[str, Callable[[Options], Any]] = {
     "ReLU": _relu,
-    "LeakyReLU": lambda options: nn.LeakyReLU(options.get("negative_slope", options.get("alpha", 0.3))),
+    "LeakyReLU": lambda options: nn.LeakyReLU(
+        ({"negative_slope": options.get("alpha", 0.3)} | options)["negative_slope"]
+    ),
     "ELU": lambda options: nn.ELU(options.get("alpha", 1.0)),
     "Softmax": lambda options: nn.Softmax(operator.index(options.get("axis", -1))),
     "Flatten": _flatten,

@@ -16,10 +16,11 @@ from evalkit.checkpoints.formats.keras.files import Saved, class_of, read_saved
 from evalkit.checkpoints.formats.keras.graph import MODELS, Graph, model_of
 from evalkit.checkpoints.formats.keras.layers import UnknownError
 from evalkit.checkpoints.formats.libraries.blueprint import OPEN_ACTIVATION, Actions, Blueprint, Layers
-from evalkit.checkpoints.formats.libraries.builder import cannot_sample, checkpoint_of
+from evalkit.checkpoints.formats.libraries.builder import checkpoint_of
 from evalkit.checkpoints.formats.libraries.configs import read_json
 from evalkit.checkpoints.formats.libraries.flax import read_kernels
-from evalkit.checkpoints.formats.libraries.stages import OWN_CODE_HINT, Tensors
+from evalkit.checkpoints.formats.libraries.stages import Tensors
+from evalkit.checkpoints.formats.recipes import OWN_CODE_HINT, cannot_sample
 from evalkit.checkpoints.safe_io import archives
 from evalkit.checkpoints.whole_models import model_checkpoint
 from evalkit.policies.network.layers import flat_layers

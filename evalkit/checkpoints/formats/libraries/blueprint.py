@@ -90,7 +90,7 @@ class Blueprint:
     """All that the builder needs beside the tensors.
 
     Attributes:
-        idle: Matches the start of the names of the tensors that play no part, besides those named as critics or targets.
+        idle: Matches the start of the names of the tensors that play no part, besides those of critics and targets.
         input_clip: Observations are clipped to plus or minus this before anything else.
         byte_scale: Observations of type uint8 are first divided by this.
         keys: Which parts of a Dict observation are read, in order. None: that is unknown.

@@ -19,7 +19,8 @@ from evalkit.checkpoints.formats.libraries.blueprint import (
 )
 from evalkit.checkpoints.formats.libraries.builder import checkpoint_of
 from evalkit.checkpoints.formats.libraries.flax import with_flax_gelu
-from evalkit.checkpoints.formats.libraries.stages import OWN_CODE_HINT, Tensors
+from evalkit.checkpoints.formats.libraries.stages import Tensors
+from evalkit.checkpoints.formats.recipes import OWN_CODE_HINT
 from evalkit.checkpoints.names import last_part, parent_of, role_of
 from evalkit.checkpoints.safe_io import archives
 from evalkit.checkpoints.safe_io.pickled_spaces import ANY_NAME
@@ -49,11 +50,10 @@ def _describe(tensors: Tensors, settings: PolicySettings) -> Blueprint:
         raise InputError(f"{tensors.source} does not say which of {', '.join(keys)} its policy reads", OWN_CODE_HINT)
     key = "" if not keys else ".state" if "state" in keys else f".{keys[0]}"
     stages, actions = _network(tensors, parent_of(parent_of(firsts[0]))) if firsts else _matrix(tensors)
+    mean, std = (tensors.take(f"{statistics}.{end}{key}") for end in ("mean", "std"))
     return Blueprint(
         format="brax",
-        scaling=Scaling(
-            "its running statistics", *(tensors.take(f"{statistics}.{end}{key}") for end in ("mean", "std"))
-        ),
+        scaling=Scaling("its running statistics", mean, std),
         stages=stages,
         actions=actions,
         idle=rf"{re.escape(statistics)}\.|2\.params\.",

@@ -14,11 +14,12 @@ from evalkit._util.errors import InputError, Notice, one_of
 from evalkit._util.wording import counted
 from evalkit.checkpoints.checkpoint import Checkpoint
 from evalkit.checkpoints.formats.libraries.blueprint import OPEN_ACTIVATION, Actions, Blueprint, Stage
-from evalkit.checkpoints.formats.libraries.stages import OWN_CODE_HINT, Assembly, Tensors
+from evalkit.checkpoints.formats.libraries.stages import Assembly, Tensors
+from evalkit.checkpoints.formats.recipes import OWN_CODE_HINT, cannot_sample
 from evalkit.checkpoints.questions import OPEN, question
 from evalkit.core.spaces import Tree, describe_space, leaves
 from evalkit.policies.network.features import FlatFeatures
-from evalkit.policies.network.heads import Beta, Gaussian, Head, usual_head
+from evalkit.policies.network.heads import BETA_MEANING, Beta, Gaussian, Head, usual_head
 from evalkit.policies.network.models import require_bounds
 from evalkit.policies.network.normalizers import Standardize
 from evalkit.policies.network.policy import NetworkPolicy
@@ -32,10 +33,10 @@ def checkpoint_of(blueprint: Blueprint, tensors: Tensors, settings: PolicySettin
     network = plan.network(blueprint.stages)
     tensors.refuse_leftovers(blueprint.idle)
     builder = _Builder(blueprint, tensors, settings, plan)
-    for name in ("key", "head"):
-        if getattr(settings, name) and not (name == "key" and any(settings.key in each for each in tensors.taken)):  # type: ignore[operator]
-            problem = f"policy.{name} does not apply to {tensors.source}, whose library settles what acts and how"
-            raise InputError(problem, "Leave it out:", [f"policy.{name}=null"])
+    names_the_actor = any((settings.key or "") in name for name in tensors.taken)
+    if needless := "head" if settings.head else None if names_the_actor else "key":
+        problem = f"policy.{needless} does not apply to {tensors.source}, whose library settles what acts and how"
+        raise InputError(problem, "Leave it out:", [f"policy.{needless}=null"])
     if builder.overruled() and not blueprint.config:
         problem = f"policy.activation={settings.activation}, but {tensors.source} records {builder.overruled()}"
         raise InputError(problem, "Leave it out:", ["policy.activation=null"])
@@ -56,12 +57,6 @@ def checkpoint_of(blueprint: Blueprint, tensors: Tensors, settings: PolicySettin
         normalizer=blueprint.scaling.name if blueprint.scaling else None,
         unknown=builder.unknown(is_box=plan.outputs == 1, has_halves=False),
     )
-
-
-def cannot_sample(source: object) -> InputError:
-    """The refusal of ``deterministic=false`` where evalkit could only draw otherwise than training did."""
-    problem = f"evalkit cannot draw actions from {source} as its training did"
-    return InputError(problem, "Score its most likely actions:", ["deterministic=true"])
 
 
 class _Within(Gaussian):
@@ -127,6 +122,7 @@ class _Builder:
         if is_box:
             own = f"policy.squash={settings.squash} makes the action, whatever {blueprint.format} would do"
             policy.assumptions += [own] if settings.squash else blueprint.box_assumptions
+            policy.assumptions += [BETA_MEANING] * (settings.squash == "beta" != blueprint.actions.squash)
         if blueprint.config:
             policy.assumptions.append(f"{blueprint.config} is the config that it was trained with")
         if not isinstance(task.observation_space, spaces.Box | spaces.Dict):
@@ -190,7 +186,8 @@ class _Builder:
     def saved_bounds(self, actions: Actions, space: spaces.Box) -> spaces.Box:
         try:
             ends = (np.asarray(end, np.float32).ravel() for end in actions.bounds or ())
-            return spaces.Box(*(np.broadcast_to(end, spaces.flatdim(space)).copy() for end in ends))
+            low, high = (np.broadcast_to(end, spaces.flatdim(space)).copy() for end in ends)
+            return spaces.Box(low, high)
         except (TypeError, ValueError) as error:
             raise InputError(
                 f"the action range of {self.tensors.source} is damaged, or is for other actions"
@@ -215,9 +212,8 @@ class _Builder:
             if not {part.numel() for part in parts} <= {1, self.plan.inputs}:
                 raise InputError(f"{scaling.name} in {self.tensors.source} is not of the size that its network reads")
             shape = space.shape if is_plain else (-1,)
-            steps.append(
-                Standardize(*(part.reshape(shape if part.numel() > 1 else ()) for part in parts), scaling.clip)
-            )
+            mean, scale = (part.reshape(shape if part.numel() > 1 else ()) for part in parts)
+            steps.append(Standardize(mean, scale, scaling.clip))
             policy.assumptions.append(f"observations are normalised with {scaling.name}, frozen")
         if scaling and is_plain:
             policy.normalizer = steps[0]

@@ -13,7 +13,8 @@ from evalkit._util.errors import InputError
 from evalkit._util.files import read_text
 from evalkit._util.yaml_files import MAX_YAML_BYTES, read_yaml
 from evalkit.checkpoints.formats.libraries.blueprint import OPEN_ACTIVATION
-from evalkit.checkpoints.formats.libraries.stages import OWN_CODE_HINT
+from evalkit.checkpoints.formats.recipes import OWN_CODE_HINT
+from evalkit.checkpoints.names import is_env_id
 
 _HINT = "It tells how the checkpoint's network acts. Repair it, or move it away and give the policy.* settings."
 
@@ -65,10 +66,7 @@ class Config:
 
     def env(self, *keys: str) -> dict[str, Any]:
         """The ``env.*`` settings, if one of these options has the form of a Gymnasium id."""
-        ids = [
-            value for value in map(self.get, keys) if isinstance(value, str) and re.fullmatch(r"[\w:./-]+-v\d+", value)
-        ]
-        return {"id": ids[0]} if ids else {}
+        return next(({"id": value} for value in map(self.get, keys) if is_env_id(value)), {})
 
     def refusal(self, key: str) -> InputError:
         problem = f"{self.source} sets {self.prefix}{key} to {str(self.get(key))[:200]}, which evalkit cannot follow"

@@ -13,8 +13,7 @@ from evalkit._util.errors import InputError
 from evalkit._util.imports import import_extra
 from evalkit._util.wording import listed
 from evalkit.checkpoints.checkpoint import Checkpoint
-from evalkit.checkpoints.formats.libraries.builder import cannot_sample
-from evalkit.checkpoints.formats.libraries.stages import OWN_CODE_HINT
+from evalkit.checkpoints.formats.recipes import OWN_CODE_HINT, cannot_sample
 from evalkit.checkpoints.formats.state_dict import reader
 from evalkit.checkpoints.names import joined, last_part, natural_order, parent_of, role_of
 from evalkit.checkpoints.safe_io import archives

@@ -20,7 +20,7 @@ from evalkit.settings.policy import PolicySettings
 _MODELS = ("continuous_a2c_logstd", "continuous_a2c", "discrete_a2c", "multi_discrete_a2c")
 _RNN_OPTIONS = ("before_mlp", "concat_input", "concat_output")
 _IDLE = (
-    r"(.*\.)?(a2c_network\.c_(rnn|layer_norm)\.|(reward|advantage)_mean_std|central_val_stats|assymetric_vf_"
+    r"(.*\.)?(a2c_network\.c_(rnn|layer_norm)\.|(value|reward|advantage)_mean_std|central_val_stats|assymetric_vf_"
     r"|env_state|last_mean_rewards|scaler\.)"
 )
 

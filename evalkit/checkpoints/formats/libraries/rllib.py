@@ -21,7 +21,8 @@ from evalkit.checkpoints.formats import signs
 from evalkit.checkpoints.formats.libraries.blueprint import Actions, Blueprint, Layers, Memory, Scaling, Stage
 from evalkit.checkpoints.formats.libraries.builder import checkpoint_of
 from evalkit.checkpoints.formats.libraries.configs import Config
-from evalkit.checkpoints.formats.libraries.stages import OWN_CODE_HINT, Tensors
+from evalkit.checkpoints.formats.libraries.stages import Tensors
+from evalkit.checkpoints.formats.recipes import OWN_CODE_HINT
 from evalkit.checkpoints.safe_io import archives
 from evalkit.checkpoints.safe_io.payloads import load_npy
 from evalkit.checkpoints.safe_io.pickle_allowlist import StandIn

@@ -10,13 +10,10 @@ from torch import Tensor, nn
 from evalkit._util.errors import InputError
 from evalkit._util.wording import listed
 from evalkit.checkpoints.formats.libraries.blueprint import OPEN_ACTIVATION, Branches, Layers, Memory, Stage
+from evalkit.checkpoints.formats.recipes import OWN_CODE_HINT
 from evalkit.checkpoints.names import joined, role_of, unwrapped
 from evalkit.policies.network.layers import ACTIVATIONS, linear
 from evalkit.policies.network.recurrent import Recurrent, RecurrentNetwork, RecurrentWithInput
-
-OWN_CODE_HINT = (
-    "Load it with its library in a policy=module:factory that returns a function from observation to action."
-)
 
 _ACTIVATIONS: dict[str, Callable[[], nn.Module]] = {
     **ACTIVATIONS,

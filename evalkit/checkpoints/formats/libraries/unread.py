@@ -8,8 +8,7 @@ from typing import NoReturn, get_args
 
 from evalkit._util.errors import InputError
 from evalkit.checkpoints.formats.libraries.configs import read_config
-from evalkit.checkpoints.formats.libraries.stages import OWN_CODE_HINT
-from evalkit.checkpoints.formats.recipes import code_hint, policy_recipe
+from evalkit.checkpoints.formats.recipes import OWN_CODE_HINT, code_hint, policy_recipe
 from evalkit.checkpoints.formats.sb3.side_files import find_side_files
 from evalkit.checkpoints.safe_io import archives
 from evalkit.settings.policy import Activation, PolicySettings
@@ -27,7 +26,7 @@ def read_sbx(path: Path, settings: PolicySettings) -> NoReturn:
     statistics = find_side_files(path).statistics
     raise policy_recipe(
         f"{path} is SBX's, which keeps its weights among pickled code",
-        "If you trust the file and have sbx-rl installed",
+        "If you trust the file and have sbx-rl installed,",
         ["import sbx", "def make():", f"    return sbx.{_SBX_CLASSES[found[1]]}.load({str(path)!r})"],
         settings,
         {"normalizer": str(statistics)} if statistics and not settings.normalizer else {},

@@ -79,20 +79,20 @@ def find_convolutions(weights: Weights, widths: set[int], space: spaces.Space | 
         is_whole = all(
             tensor.shape == kernels[parent_of(name)].shape[: tensor.dim()] for name, tensor in tensors.items()
         )
-        for size in filter(None, [space and _frame_size(space, frames), _USUAL_SIZE] * (is_whole and len(parts) > 1)):
+        for size in filter(None, [_frame_size(space, frames), _USUAL_SIZE] * (is_whole and len(parts) > 1)):
             height, width = size
             for side, stride in list(_STRIDES.items())[: len(parts)]:
                 height, width = (max(0, (length - side) // stride + 1) for length in (height, width))
             if (outputs := len(kernels[parts[-1]]) * height * width) in widths:
                 inputs, origin = frames * size[0] * size[1], weights.origins[joined(first, "weight")]
                 common = (parts[-1], "Convolutions", tensors, inputs, outputs, tuple(tensors), origin)
-                stacks.append(Convolutions(*common, tuple(parts), (frames, *size)))  # type: ignore[arg-type]
+                stacks.append(Convolutions(*common, tuple(parts), (frames, *size)))
                 break
     return stacks
 
 
-def _frame_size(space: spaces.Space, frames: int) -> tuple[int, int] | None:
-    lengths = [length for length in space.shape or () if length > 1] if isinstance(space, spaces.Box) else []
+def _frame_size(space: spaces.Space | None, frames: int) -> tuple[int, int] | None:
+    lengths = [length for length in space.shape if length > 1] if isinstance(space, spaces.Box) else []
     if frames > 1:
         lengths = lengths[1:] if lengths[:1] == [frames] else lengths[:-1] if lengths[-1:] == [frames] else []
     return (lengths[0], lengths[1]) if len(lengths) == 2 else None

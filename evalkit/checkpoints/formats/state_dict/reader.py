@@ -28,7 +28,7 @@ from evalkit.checkpoints.formats.state_dict.outputs import (
     forked,
     value_stream,
 )
-from evalkit.checkpoints.formats.state_dict.slopes import find_slopes
+from evalkit.checkpoints.formats.state_dict.slopes import Slopes, find_slopes
 from evalkit.checkpoints.formats.stored_layers import Layer, find_layers, incomplete_layers
 from evalkit.checkpoints.names import contains, has_word, last_part, role_of
 from evalkit.checkpoints.normalizers.choose import Statistics, saved_statistics
@@ -37,7 +37,7 @@ from evalkit.checkpoints.questions import OPEN
 from evalkit.checkpoints.weights import Weights
 from evalkit.core.spaces import leaves
 from evalkit.policies.network import returns
-from evalkit.policies.network.heads import EpsilonGreedy, Head, usual_head
+from evalkit.policies.network.heads import BETA_MEANING, EpsilonGreedy, Head, usual_head
 from evalkit.policies.network.layers import around_one_rnn
 from evalkit.policies.network.models import require_bounds
 from evalkit.policies.network.policy import NetworkPolicy
@@ -81,7 +81,7 @@ class _StateDict:
 
     @cached_property
     def layers(self) -> list[Layer]:
-        space, widths = self.task and self.task.observation_space, {layer.inputs for layer in self.found}
+        space, widths = self.task.observation_space if self.task else None, {layer.inputs for layer in self.found}
         return [*find_convolutions(self.weights, widths, space), *self.found]
 
     def checkpoint(self) -> Checkpoint:
@@ -286,6 +286,8 @@ class _StateDict:
         unused = [layer.name for layer in leftovers.left_out(self.layers, reading) if layer not in betas.values()]
         if unused and self.settings.key is None:
             found.append(f"these layers play no part in the action: {listed(unused, 8)}")
+        if self.settings.activation and ACT not in reading and any(isinstance(step, Slopes) for step in reading):
+            found.append("the saved PReLU is the activation, in place of policy.activation")
         if any(layer.is_norm for layer in chain):
             found.append("normalising layers use torch's default epsilon")
         for cell in (layer for layer in chain if isinstance(layer, Cell)):
@@ -293,7 +295,7 @@ class _StateDict:
             kind = "RNN, with tanh," if cell.kind == "RNN" else cell.kind
             found.append(f"the {kind} takes one step at a time, from a zero state in each episode: {spelled}")
         if continuous and squash == "beta":
-            found.append("alpha and beta are 1 + softplus of the outputs, and the Beta is stretched over the bounds")
+            found.append(BETA_MEANING)
         elif isinstance(task.action_space, spaces.Box) and chain[-1].outputs > spaces.flatdim(task.action_space):
             found.append("the first half of the output is the mean action")
         if outputs_per_action(self.weights, chain) > 1:

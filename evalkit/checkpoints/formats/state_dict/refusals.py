@@ -13,8 +13,6 @@ from evalkit.checkpoints.formats.state_dict.candidates import Candidates
 from evalkit.checkpoints.formats.state_dict.chains import find_chains
 from evalkit.checkpoints.formats.stored_layers import Layer
 from evalkit.checkpoints.names import has_word, last_part, role_of
-from evalkit.checkpoints.normalizers.choose import saved_statistics
-from evalkit.checkpoints.normalizers.files import statistics_beside
 from evalkit.checkpoints.questions import OPEN, as_settings, named_as_critic, question
 from evalkit.checkpoints.weights import Weights
 from evalkit.core.spaces import leaves
@@ -65,19 +63,16 @@ def needs_class(
 ) -> InputError:
     """The error, with what the user's source nearby says of the layers or tensors called ``names``.
 
-    A class that can be run as it is becomes the suggestion, since it knows all that a state dict leaves out.
+    A class that can be run as it is becomes the suggestion, since it knows all that a state dict leaves out. If it
+    leaves something open too, the error's own question stays: the same word may need another answer for a class.
     """
     path = Path(weights.source)
     found = nearby_source.definitions(weights, names, isinstance(task.action_space, spaces.Discrete))
     if not found:
         return error
+    also = _of_observations(weights, found, task, settings)
     asked = dict(setting.split("=", 1) for setting in error.retry_with)
-    also = {"policy.head": asked["policy.head"]} if "policy.head" in asked else {}
-    if settings.normalizer is None and saved_statistics(weights, set(), settings) is None:
-        files = statistics_beside(path, FlatFeatures(task.observation_space).size)[:3]
-        if files or any(each.normalizes for each in found):
-            also["policy.normalizer"] = one_of([*(files or ["FILE"]), "none"])
-            asked = asked and asked | also
+    asked = asked and asked | also
     lines = [
         f"{each.file} defines {each.name} with these layer names. It mentions "
         f"{listed(each.activations, 6) or 'no activation'}{', and its file normalises observations' * each.normalizes}."
@@ -88,16 +83,31 @@ def needs_class(
     targets = [each.target for each in found[:3] if each.target]
     target = targets[0] if len(found) == 1 and targets else one_of(targets or ["module:Class"])
     own = as_settings({"policy": target, "policy.weights": str(path)} | also)
-    how = "With the class, policy.squash is what remains to be done after forward(): clip if that gives the action."
-    lines += [how] * ("policy.squash" in also)
     # What the user has set, perhaps in a file beside the checkpoint, would not mean the same for a class.
-    is_untouched = settings == PolicySettings(settings.path) and not path.with_name(f"{path.name}.yaml").exists()
+    is_untouched = settings == PolicySettings(settings.path) and not sidecar_path(path).exists()
     has_frames = len(task.observation_space.shape or ()) > 1
-    if len(found) == 1 and targets and found[0].runs_as_it_is and is_untouched and found[0].scales_pixels >= has_frames:
-        others = [f"Without it, add: {' '.join(as_settings(asked))}"] * bool(asked)
-        return InputError(error.message, "\n".join([error.hint, *lines, *others, "To play that class:"]).strip(), own)
-    lines.append(f"If its forward() acts on one observation, this imports and plays it: {' '.join(own)}")
+    runs = len(found) == 1 and targets and found[0].runs_as_it_is and found[0].scales_pixels >= has_frames
+    how = ["For the class, policy.squash is what remains to be done after forward(): clip, if that gives the action."]
+    how *= "policy.squash" in also
+    if runs and is_untouched and not (asked and also):
+        lines += [f"To play the file without it, add: {' '.join(as_settings(asked))}"] * bool(asked)
+        return InputError(error.message, "\n".join([*lines, *how, "To import and play that class:"]), own)
+    lines += [f"To import and play it, give this in place of the policy settings: {shlex.join(own)}", *how]
     return InputError(error.message, "\n".join([*lines, error.hint]).strip(), as_settings(asked))
+
+
+def _of_observations(
+    weights: Weights, found: list[nearby_source.Definition], task: Task, settings: PolicySettings
+) -> dict[str, str]:
+    """What the files and the source nearby leave open about how observations were normalised."""
+    if settings.normalizer is not None:
+        return {}
+    if saved := saved_statistics(weights, set(), settings):
+        is_open = saved.lacks_clip and settings.normalizer_clip is None and any(each.clips for each in found)
+        return {"policy.normalizer_clip": one_of(["NUMBER", "inf"])} if is_open else {}
+    files = statistics_beside(Path(weights.source), FlatFeatures(task.observation_space).size)[:3]
+    is_open = bool(files) or any(each.normalizes for each in found)
+    return {"policy.normalizer": one_of([*(map(str, files) if files else ["FILE"]), "none"])} if is_open else {}
 
 
 def misfit(weights: Weights, layers: list[Layer], task: Task, error: MisfitError) -> InputError:
