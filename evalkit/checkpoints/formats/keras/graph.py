@@ -77,6 +77,8 @@ def model_of(model: Options, saved: Saved, way: Way) -> Graph:
         if operation := _operation_of(layer):
             step = _operation(operation, layer, arguments, keywords)
         else:
+            if len(sources) != len(list(_flat(arguments))):
+                raise UnknownError(f"a layer that is called with more than other layers' outputs, {name}")
             step = _layer(layer, saved, [*way, (name, kind, seen[kind])], keywords)
             seen[kind] += 1
         steps[name] = step, sources
@@ -142,7 +144,10 @@ def _operation_of(layer: Options) -> str | None:
         return str(layer["config"]["function"]).rpartition(".")[2]
     if layer["class_name"] == "TensorFlowOpLayer":
         return str(layer["config"]["node_def"]["op"])
-    return str(layer["class_name"]) if str(layer.get("module")).startswith("keras.src.ops") else None
+    # Keras 3's .h5 names no modules, and its operation Multiply is told from that layer by its options.
+    is_bare = "module" not in layer and "inbound_nodes" in layer and "trainable" not in layer["config"]
+    is_own = str(layer.get("module")).startswith("keras.src.ops") or (is_bare and layer["class_name"] not in MODELS)
+    return str(layer["class_name"]) if is_own else None
 
 
 def _operation(name: str, layer: Options, arguments: list[Any], keywords: Options) -> nn.Module:
@@ -167,4 +172,5 @@ def _call(function: Any, takes_axes: bool, arguments: list[Any], keywords: Optio
             return next(waiting)
         return constant(value).to(outputs[0].device) if isinstance(value, list) and not takes_axes else value
 
-    return torch.as_tensor(function(*map(given, arguments), **{key: given(value) for key, value in keywords.items()}))
+    positional = [given(value) for value in arguments]  # first, as in the sources
+    return torch.as_tensor(function(*positional, **{key: given(value) for key, value in keywords.items()}))

@@ -1,5 +1,6 @@
 """Why a state dict cannot be played as it is, and what there is evidence for."""
 
+import shlex
 from pathlib import Path
 from typing import get_args
 
@@ -8,11 +9,14 @@ from gymnasium import spaces
 from evalkit._util.errors import InputError, one_of
 from evalkit._util.wording import counted, listed
 from evalkit.checkpoints import nearby_source
+from evalkit.checkpoints.discovery import sidecar_path
 from evalkit.checkpoints.formats.state_dict import layer_orders
 from evalkit.checkpoints.formats.state_dict.candidates import Candidates
 from evalkit.checkpoints.formats.state_dict.chains import find_chains
 from evalkit.checkpoints.formats.stored_layers import Layer
 from evalkit.checkpoints.names import has_word, last_part, role_of
+from evalkit.checkpoints.normalizers.choose import saved_statistics
+from evalkit.checkpoints.normalizers.files import statistics_beside
 from evalkit.checkpoints.questions import OPEN, as_settings, named_as_critic, question
 from evalkit.checkpoints.weights import Weights
 from evalkit.core.spaces import leaves
