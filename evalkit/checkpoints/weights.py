@@ -73,7 +73,8 @@ def flatten(payload: Any, source: object) -> Weights:
     repeats = 0
     while pending:
         origin, name, value, parents = pending.pop()
-        value = _as_tensor(value.item() if isinstance(value, np.generic) else value)
+        is_boxed = isinstance(value, np.ndarray) and value.dtype.hasobject and not value.ndim  # as np.save has a dict
+        value = _as_tensor(value.item() if is_boxed or isinstance(value, np.generic) else value)
         if isinstance(value, Tensor):
             weights.tensors[name], weights.origins[name] = value, origin
         elif isinstance(value, str | int | float):

@@ -1,3 +1,5 @@
+import sys
+
 import pytest
 import torch
 
@@ -27,3 +29,11 @@ def save(tmp_path):
         return tmp_path / name
 
     return write
+
+
+@pytest.fixture(autouse=True)
+def forgotten_modules():
+    """Many tests have a module of their own under one of these names."""
+    yield
+    for name in ("model", "my_policy"):
+        sys.modules.pop(name, None)

@@ -1,13 +1,17 @@
 """Loading a file and asking it for actions, for every reader's tests."""
 
+import re
+import shlex
 from itertools import pairwise
 
 import gymnasium
 import numpy as np
+import pytest
 import torch
 from gymnasium import spaces
 from torch import nn
 
+from evalkit._util.errors import InputError
 from evalkit.checkpoints.load import load_checkpoint
 from evalkit.core.spaces import leaves, map_tree
 from evalkit.policies.task import Task
@@ -55,6 +59,44 @@ def assert_acts_like(policy, reference, observations=OBSERVATIONS):
         assert len(decision.action.unique()) > 1, "one constant action would match too easily"
     else:
         torch.testing.assert_close(decision.action, expected.float(), atol=2e-5, rtol=1e-4)
+
+
+def assert_plays_like(policy, reference, observations=OBSERVATIONS[:24]):
+    """As ``assert_acts_like``, with the observations as one episode, which ``reference`` gets whole."""
+    memory, actions = policy.initial_memory(1), []
+    with torch.no_grad():
+        for observation in observations:
+            decision = policy.act(observation[None], memory)
+            memory = decision.memory
+            actions.append(decision.action[0])
+        expected = reference(observations)
+    if isinstance(policy.task.action_space, spaces.Discrete):
+        expected = expected.argmax(1)
+    assert len(expected.unique()) > 1, "one constant action would match too easily"
+    torch.testing.assert_close(torch.stack(actions), expected, atol=5e-5, rtol=1e-4)
+
+
+def refusal(path, task=DISCRETE, **settings):
+    with pytest.raises(InputError) as caught:
+        load(path, task, **settings)
+    return caught.value
+
+
+def printed_command(error_text, *choices):
+    """The arguments of the command that ends an error, with each open setting filled in from ``choices``."""
+    program, *arguments = shlex.split(error_text.splitlines()[-1])
+    assert program == "evalkit"
+    by_key = {choice.partition("=")[0]: choice for choice in choices}
+    return [by_key.get(each.partition("=")[0], each) if re.search("=<.*>$", each) else each for each in arguments]
+
+
+def printed_code(error_text):
+    return error_text.split("\n\n")[1] + "\n"
+
+
+def returns_of(ran):
+    assert ran.code == 0, ran.err
+    return [episode["return"] for episode in ran.json["episodes"]]
 
 
 def to_bounds(unit):

@@ -14,6 +14,7 @@ from torch import nn
 from evalkit._util.errors import InputError
 from evalkit.checkpoints import discovery
 from evalkit.checkpoints.load import load_checkpoint
+from evalkit.checkpoints.questions import OPEN
 from evalkit.settings.policy import PolicySettings
 from tests.checkpoints.helpers import CONTINUOUS, DISCRETE, assert_acts_like, decide, load, mlp, suggested
 
@@ -98,7 +99,7 @@ def test_a_factory_s_weights_need_a_key_among_equals_and_bring_their_statistics(
     path = save({"last": residual().state_dict(), "best": best.state_dict(), "obs_rms": statistics})
     with pytest.raises(InputError, match="last, best") as caught:
         load(f"{HERE}:Residual", weights=path)
-    assert suggested(caught.value) == {"key": "last"}
+    assert suggested(caught.value) == {"key": "<last|best>"}
     assert_acts_like(load(f"{HERE}:Residual", weights=path, key="best"), lambda x: best((x - 1) / 2))
 
 
@@ -221,10 +222,10 @@ def test_inspect_shows_what_is_known_and_a_command_for_the_rest(save, cli):
     path = save({"net": mlp(4, 16, 2).state_dict(), "args": {"env_id": "CartPole-v1"}, "global_step": 7}, "a [b].pt")
     facts = cli("inspect", path, "--json").json
     assert (facts["parameters"], facts["step"], facts["env"]) == (114, 7, {"id": "CartPole-v1"})
-    assert facts["unknown"] == {"policy.activation": "relu"}
+    assert facts["unknown"] == {"policy.activation": OPEN["policy.activation"]}
     shown = cli("inspect", path).out
     assert "Linear(4, 16) > ? > Linear(16, 2)" in shown
-    assert shown.rstrip().endswith(f"evalkit run 'policy={path}' policy.activation=relu")
+    assert shown.rstrip().endswith(f"evalkit run 'policy={path}' 'policy.activation={OPEN['policy.activation']}'")
     assert cli("inspect", path, "policy.activation=tanh", "--json").json["unknown"] == {}
     assert cli("inspect", "missing.pt").code == 2
 

@@ -15,17 +15,18 @@ from torch import nn
 from evalkit._util.errors import InputError
 from evalkit.checkpoints.formats.state_dict.chains import find_chains
 from evalkit.checkpoints.formats.stored_layers import find_layers
+from evalkit.checkpoints.questions import OPEN
 from evalkit.checkpoints.weights import flatten
 from evalkit.policies.task import MisfitError, Task
 from tests.checkpoints.helpers import (
     CONTINUOUS,
-    DISCRETE,
     VECTORS,
     assert_acts_like,
     clipped,
     decide,
     load,
     mlp,
+    refusal,
     suggested,
     to_bounds,
 )
@@ -45,12 +46,6 @@ def layer(inputs, outputs):
 
 def chained(*layers):
     return nn.Sequential(*(step for each in layers for step in (nn.Tanh(), each)))[1:]
-
-
-def refusal(path, task=DISCRETE, **settings):
-    with pytest.raises(InputError) as caught:
-        load(path, task, **settings)
-    return caught.value
 
 
 WRAPPINGS = {
@@ -155,7 +150,7 @@ def test_numbered_layers_form_one_chain_whatever_their_widths_and_order(widths, 
 def test_two_networks_as_wide_as_the_observation_are_not_joined(save):
     first, second = mlp(5, 16, 5), mlp(5, 16, 5)
     path, task = save(named(one=first, two=second)), Task("Toy-v0", VECTORS, spaces.Discrete(5))
-    assert suggested(refusal(path, task, activation="tanh")) == {"key": "one"}
+    assert suggested(refusal(path, task, activation="tanh")) == {"key": "<one|two>"}
     assert_acts_like(load(path, task, activation="tanh", key="two"), second)
 
 
@@ -164,7 +159,7 @@ def test_two_fitting_networks_are_listed_and_the_key_chooses(save):
     path = save({name: net.state_dict() for name, net in nets.items()})
     error = refusal(path)
     assert "policy.key=model " in error.message and "policy.key=ema_model " in error.message
-    assert suggested(error) == {"key": "model", "activation": "relu"}
+    assert suggested(error) == {"key": "<model|ema_model>", "activation": OPEN["policy.activation"]}
     for name, net in nets.items():
         assert_acts_like(load(path, activation="tanh", key=name), net)
     assert "ema_model.0" in refusal(path, key="actor").hint
@@ -173,7 +168,7 @@ def test_two_fitting_networks_are_listed_and_the_key_chooses(save):
 def test_a_key_picks_one_head_of_a_shared_trunk(save):
     trunk, heads = mlp(5, 16, end=True), nn.ModuleList([layer(16, 3), layer(16, 3)])
     path = save(named(trunk=trunk, heads=heads))
-    assert suggested(refusal(path, activation="tanh")) == {"key": "heads.0"}
+    assert suggested(refusal(path, activation="tanh")) == {"key": "<heads.0|heads.1>"}
     assert_acts_like(load(path, activation="tanh", key="heads.1"), nn.Sequential(trunk, heads[1]))
 
 
@@ -220,7 +215,7 @@ def test_a_named_norm_is_never_left_out_or_placed_unasked(save):
     error = refusal(path, activation="tanh")
     assert "fc1+act+ln1+fc2" in error.message
     net = nn.Sequential(parts["fc1"], parts["ln1"], nn.Tanh(), parts["fc2"])
-    assert_acts_like(load(path, activation="tanh", **suggested(error)), net)
+    assert_acts_like(load(path, activation="tanh", key=suggested(error)["key"][1:].split("|")[0]), net)
 
 
 @pytest.mark.parametrize("lost", [["0.bias"], ["2.weight"], ["4.bias"], ["2.weight", "2.bias"], ["4.weight", "4.bias"]])
@@ -230,7 +225,7 @@ def test_a_lost_actor_tensor_is_an_error_even_beside_a_whole_target(lost, save):
     assert "missing" in error.message or isinstance(error, MisfitError)
 
 
-@pytest.mark.parametrize("extra", [nn.LSTM(16, 16), nn.Conv2d(1, 1, 1), nn.PReLU()])
+@pytest.mark.parametrize("extra", [nn.LSTM(16, 8, bidirectional=True), nn.Conv2d(1, 1, 1), nn.RMSNorm(16)])
 def test_a_part_that_a_chain_cannot_run_is_refused_by_name(extra, save):
     error = refusal(save(named(fc1=layer(5, 16), odd=extra, fc2=layer(16, 3))), activation="tanh")
     assert "odd." in error.message and "module:factory" in error.hint
@@ -257,7 +252,7 @@ def test_the_heads_of_a_beta_distribution_are_not_offered_as_readings(save):
 def test_a_critic_alone_is_not_taken_for_an_actor(save):
     task = Task("Toy-v0", VECTORS, spaces.Box(-1, 1, (1,)))
     error = refusal(save({"critic": mlp(5, 16, 1).state_dict()}), task, activation="tanh", squash="tanh")
-    assert "critic" in error.message and suggested(error) == {"key": "critic"}
+    assert "critic" in error.message and suggested(error) == {"key": "<critic>"}
 
 
 def test_a_misfit_shows_both_shapes(save):
@@ -319,7 +314,7 @@ def test_a_lone_norm_is_offered_after_the_layer_of_its_number(save):
     state, _ = _in_turn(fc1=nn.Linear(5, 16), fc2=nn.Linear(16, 16), ln2=nn.LayerNorm(16), out=nn.Linear(16, 3))
     with pytest.raises(InputError) as refusal:
         load(save(state), activation="tanh")
-    assert suggested(refusal.value) == {"key": "fc1+act+fc2+ln2+act+out"}
+    assert suggested(refusal.value) == {"key": "<fc1+act+fc2+ln2+act+out|fc1+act+fc2+act+ln2+out>"}
 
 
 def test_a_target_network_is_known_without_an_underscore(save):

@@ -75,7 +75,7 @@ def test_what_looks_like_a_normaliser_is_never_dropped_unasked(extra, save):
     path = save({"model": net.state_dict(), **extra})
     with pytest.raises(InputError, match=next(iter(extra))) as caught:
         load(path, CONTINUOUS, **RAW)
-    assert caught.value.retry_with == ("policy.normalizer=none",)
+    assert caught.value.retry_with == ("policy.normalizer=<FILE|none>",)
     assert_acts_like(load(path, CONTINUOUS, normalizer="none", **RAW), net)
 
 

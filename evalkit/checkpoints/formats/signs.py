@@ -51,8 +51,9 @@ def is_flax(file: Glimpse) -> bool:
 
 
 def is_keras(file: Glimpse) -> bool:
-    if file.starts(HDF5):
-        return re.search(rb"keras_version|layer_names|model_config|\0vars\0", file.start) is not None
+    if file.starts(HDF5):  # one that is shorter than its header says may have lost the signs
+        is_cut = file.head[8:9] == b"\0" and int.from_bytes(file.head[40:48], "little") > file.path.stat().st_size
+        return is_cut or re.search(rb"keras_version|layer_names|model_config|\0vars\0", file.start) is not None
     return file.holds(r"model\.weights\.h5") and file.holds(r"config\.json")
 
 

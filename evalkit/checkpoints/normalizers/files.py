@@ -1,26 +1,23 @@
 """Files that hold nothing but observation statistics: reading one, and noticing those beside a checkpoint."""
 
-import json
 import re
 from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from evalkit._util.errors import InputError
-from evalkit._util.files import by_folder, read_text, version_of_file
+from evalkit._util.files import by_folder, version_of_file
 from evalkit.checkpoints.names import has_word, last_part, shared_length, words
 from evalkit.checkpoints.normalizers.detect import find_moments, may_be_for_observations, unread_normalizers
 from evalkit.checkpoints.safe_io import archives
 from evalkit.checkpoints.safe_io.detection import Glimpse, is_vecnormalize
-from evalkit.checkpoints.safe_io.payloads import load_payload
+from evalkit.checkpoints.safe_io.payloads import load_json, load_payload
 from evalkit.checkpoints.safe_io.pickled_spaces import ANY_NAME
 from evalkit.checkpoints.safe_io.unpickle import load_torch
 from evalkit.checkpoints.weights import Weights, flatten
 
-_MAX_JSON_BYTES = 16 * 2**20
 _MAX_NEIGHBOUR_BYTES = 2**20
 _MAX_NEIGHBOURS = 32
 _NAMED = (
@@ -39,7 +36,7 @@ def read_contents(path: Path, trust: bool = False) -> Weights:
         if file.container() in ("torch", "pickle") and not trust:
             payload = load_torch(path, [ANY_NAME])
         elif path.suffix.lower() == ".json" or file.starts(rb"\s*[{\[]\s*[\"\[]"):
-            payload = _load_json(path)
+            payload = load_json(path, "Save the statistics by themselves, with json.dump.", parse_int=float)
         else:
             payload = load_payload(path, trust)[0]
         return flatten({path.stem: payload} if isinstance(payload, np.ndarray) else payload, path)
@@ -66,11 +63,6 @@ def statistics_beside(path: Path, size: int | None) -> list[Path]:
     nearest = sorted(others, key=likeness, reverse=True)[:_MAX_NEIGHBOURS]
     held = {other: _sizes_in(other, version_of_file(other)) for other in nearest}
     return [other for other, sizes in held.items() if sizes is None or (size in sizes if size else sizes)]
-
-
-def _load_json(path: Path) -> Any:
-    too_large = InputError(f"{path} is over {_MAX_JSON_BYTES >> 20} MiB", "Save the statistics by themselves.")
-    return json.loads(read_text(path, _MAX_JSON_BYTES, too_large), parse_int=float)
 
 
 def _named(path: Path) -> bool:

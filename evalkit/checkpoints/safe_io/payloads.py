@@ -1,6 +1,7 @@
 """What a file of saved tensors holds, whichever container it came in."""
 
 import io
+import json
 import math
 import pickle
 import sys
@@ -13,6 +14,7 @@ import numpy as np
 import torch
 
 from evalkit._util.errors import InputError
+from evalkit._util.files import read_text
 from evalkit._util.import_folders import importable
 from evalkit.checkpoints.safe_io import archives, torchrl_archive
 from evalkit.checkpoints.safe_io.detection import Glimpse
@@ -21,7 +23,7 @@ from evalkit.checkpoints.safe_io.pickled_spaces import ANY_NAME
 from evalkit.checkpoints.safe_io.stock_modules import STOCK_NAMES
 from evalkit.checkpoints.safe_io.unpickle import UntrustedError, bytes_left, load_pickle, load_torch
 
-_LARGE_TENSOR_SIZE = 2**16
+_LARGE_TENSOR_SIZE, _MAX_JSON_BYTES = 2**16, 2**24
 # What libraries put in their checkpoints. None of it is imported: each becomes a stand-in.
 _LIBRARY_NAMES = (
     r"(tianshou\.utils\.statistics|gym(nasium)?\.wrappers\.\w+|stable_baselines3\.common\.\w+)\.RunningMeanStd",
@@ -54,6 +56,15 @@ def load_payload(path: Path, trust: bool = False) -> tuple[Any, tuple[Path, ...]
         if not trust:
             raise
     return _load_trusted(path, is_torch_file=container == "torch")
+
+
+def load_json(path: Path, hint: str, **options: Any) -> Any:
+    """``hint`` says how to mend the file, and ``options`` are for ``json.loads``."""
+    too_large = InputError(f"{path} is past the limit of {_MAX_JSON_BYTES:,} bytes", hint)
+    try:
+        return json.loads(read_text(path, _MAX_JSON_BYTES, too_large), **options)
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path} is not valid JSON: {error}", hint) from error
 
 
 def _load_safetensors(path: Path) -> dict[str, Any]:

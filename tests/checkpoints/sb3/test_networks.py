@@ -202,3 +202,16 @@ def test_one_observation_gets_the_same_action_alone_as_in_a_batch(tmp_path):
     policy, batch = build(saved(model, tmp_path), env), observations(UNSORTED)
     singly = [decide(policy, {key: part[i : i + 1] for key, part in batch.items()}).action[0] for i in range(32)]
     np.testing.assert_array_equal(singly, decide(policy, batch).action)
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "policy", "actions"),
+    [(each, MLP, CHOICES) for each in (PPO, DQN, QRDQN)]
+    + [(each, MLP, TORQUES) for each in (PPO, SAC, TD3, TQC)]
+    + [(RecurrentPPO, "MlpLstmPolicy", TORQUES)],
+)
+def test_the_file_of_a_policy_s_own_save_needs_no_trust(algorithm, policy, actions, tmp_path):
+    env = Noise(VECTOR, actions)
+    model = make_model(algorithm, policy, env, policy_kwargs=SMALL | {"activation_fn": nn.ELU})
+    model.policy.save(tmp_path / "policy.pth")
+    assert_acts_like(build(tmp_path / "policy.pth", env), model)

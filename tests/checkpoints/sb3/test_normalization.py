@@ -72,7 +72,7 @@ def test_statistics_under_another_name_are_offered_but_not_guessed(model, tmp_pa
     path = saved(model, tmp_path, statistics="final_vecnormalize.pkl")
     with pytest.raises(InputError) as refusal:
         build(path, ENV)
-    assert refusal.value.retry_with == (f"policy.normalizer={tmp_path / 'final_vecnormalize.pkl'}",)
+    assert refusal.value.retry_with == (f"policy.normalizer=<{tmp_path / 'final_vecnormalize.pkl'}|none>",)
     assert_acts_like(build(path, ENV, normalizer=str(tmp_path / "final_vecnormalize.pkl")), model)
 
 
@@ -195,4 +195,4 @@ def test_statistics_of_any_name_beside_an_off_policy_zip_are_asked_about(model, 
     (tmp_path / "rewards.pkl").write_bytes(pickle.dumps([1.0]))
     with pytest.raises(InputError, match="cannot tell whether") as refusal:
         build(saved(make_model(DQN).learn(4), tmp_path))
-    assert list(refusal.value.retry_with) == [f"policy.normalizer={tmp_path / 'stats.pkl'}"]
+    assert list(refusal.value.retry_with) == [f"policy.normalizer=<{tmp_path / 'stats.pkl'}|none>"]

@@ -35,7 +35,10 @@ def read(payload: Any, path: Path, settings: PolicySettings) -> Checkpoint | Non
         return Checkpoint(format="arrays", build=build, architecture="arrays that name no layers")
     shape = (len(table.value),) if isinstance(table.value, dict) else table.value.shape
     described = f"table of {' x '.join(map(str, shape))} entries"
-    return Checkpoint(format="q_table", build=build, env=_recorded_env(payload), architecture=described)
+    rows = table.value.values() if isinstance(table.value, dict) else [table.value]
+    count = sum(len(row) if isinstance(row, dict | list | tuple) else getattr(row, "size", 1) for row in rows)
+    env = _recorded_env(payload)
+    return Checkpoint(format="q_table", build=build, env=env, architecture=described, parameters=count)
 
 
 def _recorded_env(saved: Any) -> dict[str, Any]:

@@ -17,11 +17,11 @@ from evalkit.checkpoints.formats.keras.graph import MODELS, Graph, model_of
 from evalkit.checkpoints.formats.keras.layers import UnknownError
 from evalkit.checkpoints.formats.libraries.blueprint import OPEN_ACTIVATION, Actions, Blueprint, Layers
 from evalkit.checkpoints.formats.libraries.builder import checkpoint_of
-from evalkit.checkpoints.formats.libraries.configs import read_json
 from evalkit.checkpoints.formats.libraries.flax import read_kernels
 from evalkit.checkpoints.formats.libraries.stages import Tensors
 from evalkit.checkpoints.formats.recipes import OWN_CODE_HINT, cannot_sample
 from evalkit.checkpoints.safe_io import archives
+from evalkit.checkpoints.safe_io.payloads import load_json
 from evalkit.checkpoints.whole_models import model_checkpoint
 from evalkit.policies.network.layers import flat_layers
 from evalkit.policies.policy import Policy
@@ -38,7 +38,7 @@ def read(path: Path, settings: PolicySettings) -> Checkpoint:
     with archives.reading(path):
         if _is_model(saved.config):
             return _whole_model(path, saved, settings)
-        if beside.is_file() and _is_model(config := read_json(beside)):
+        if beside.is_file() and _is_model(config := load_json(beside, "Write it again with model.to_json().")):
             return replace(_whole_model(path, replace(saved, config=config), settings), side_files=(beside,))
         return _weights_alone(path, saved, settings, beside)
 

@@ -1,6 +1,5 @@
 """A library's config, in which nothing is imported or evaluated."""
 
-import json
 import math
 import re
 from collections.abc import Callable, Collection
@@ -10,11 +9,11 @@ from typing import Any
 import yaml
 
 from evalkit._util.errors import InputError
-from evalkit._util.files import read_text
-from evalkit._util.yaml_files import MAX_YAML_BYTES, read_yaml
+from evalkit._util.yaml_files import read_yaml
 from evalkit.checkpoints.formats.libraries.blueprint import OPEN_ACTIVATION
 from evalkit.checkpoints.formats.recipes import OWN_CODE_HINT
 from evalkit.checkpoints.names import is_env_id
+from evalkit.checkpoints.safe_io.payloads import load_json
 
 _HINT = "It tells how the checkpoint's network acts. Repair it, or move it away and give the policy.* settings."
 
@@ -110,15 +109,7 @@ def read_config(places: list[Path]) -> Config:
     """The YAML or JSON at the last of these places; empty if there is no such file."""
     if not (path := places[-1]).is_file():
         return Config()
-    data = read_json(path) if path.suffix == ".json" else read_yaml(path, _HINT, _Loader)
+    data = load_json(path, _HINT) if path.suffix == ".json" else read_yaml(path, _HINT, _Loader)
     if not isinstance(data, dict):
         raise InputError(f"{path} does not hold a mapping of settings", _HINT)
     return Config(data, path, path)
-
-
-def read_json(path: Path) -> Any:
-    limit = 16 * MAX_YAML_BYTES
-    try:
-        return json.loads(read_text(path, limit, InputError(f"{path} is past the limit of {limit:,} bytes", _HINT)))
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"{path} is not valid JSON: {error}", _HINT) from error

@@ -91,7 +91,8 @@ def find_candidates(weights: Weights, layers: list[Layer], settings: PolicySetti
         found = list(dict.fromkeys(each for reading in orders for each in with_slopes(reading, named)))
         for reading in found:
             name = _network_name(chain, chains) if len(found) == 1 else None
-            by_key[name or layer_orders.spell(reading, named)] = reading
+            # A PReLU that is called "act" spells its readings alike, and that key means the first.
+            by_key.setdefault(name or layer_orders.spell(reading, named), reading)
     return Candidates(by_key, doubt)
 
 
