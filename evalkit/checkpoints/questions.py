@@ -3,7 +3,8 @@
 from collections.abc import Iterable, Mapping
 from typing import get_args
 
-from evalkit._util.errors import InputError, is_open, one_of
+from evalkit._util.errors import InputError, Notice, is_open, one_of
+from evalkit._util.wording import listed
 from evalkit.checkpoints.names import has_word
 from evalkit.settings.policy import Activation, ReturnHead, Squash
 
@@ -40,6 +41,11 @@ def question(source: object, unknown: Mapping[str, str], details: str = "", note
         hint.append("Fill in each <...> from the training code. A wrong choice gives a wrong score, and no error.")
     asked = ", nor ".join(_QUESTIONS[name] for name in unknown)
     return InputError(f"{source} does not say {asked}{details}", "\n".join(hint), as_settings(unknown))
+
+
+def unused_weights(names: list[str]) -> Notice:
+    """The warning for tensors that would have been refused, had the user not said which network acts."""
+    return Notice("unused_weights", f"Not used, since policy.key chose the network: {listed(names)}.")
 
 
 def as_settings(values: Mapping[str, str]) -> list[str]:

@@ -25,6 +25,7 @@ _TORCHRL_SEPARATOR = ".-|-."
 _TORCHRL_EPSILON = 1e-4
 _TORCHRL_DECAY = 0.9999
 _USUAL_EPSILON = 1e-8
+RL_GAMES_EPSILON, RL_GAMES_CLIP = 1e-5, 5.0
 _SKRL_CLIP = 5.0
 _SB3_CLIP = 10.0
 # Any larger "eps" among a run's settings is rather that of exploration or of PPO's clip.
@@ -183,6 +184,11 @@ def _running_moments(weights: Weights, name: str, settings: PolicySettings, vouc
         scale = values.sqrt() + _first(settings.normalizer_eps, _USUAL_EPSILON)
         assumed = _assumed(settings, None, None, f"skrl's default clip of {_SKRL_CLIP:g}")
         yield Moments(owner, names, mean, scale, _SKRL_CLIP, assumed)
+        return
+    if spread.endswith("running_mean_std.running_var"):  # its other agents, and files that are read with a class
+        scale = (values + _first(settings.normalizer_eps, RL_GAMES_EPSILON)).sqrt()
+        names = (*names, joined(owner, "count"))
+        yield Moments(owner, names, mean, scale, RL_GAMES_CLIP, "rl_games' epsilon and clip")
         return
     epsilon = _number(weights, stem + "eps", stem + "epsilon")
     loose = _number(weights, *(joined(parent_of(name), field) for field in ("eps", "epsilon")))

@@ -18,6 +18,7 @@ from tests.checkpoints.helpers import (
     clipped,
     decide,
     load,
+    mlp,
     refusal,
     suggested,
     to_bounds,
@@ -158,6 +159,19 @@ def test_rl_games_clips_as_its_config_says(tmp_path):
     check(agents.rl_games(tmp_path, config={"clip_actions": False}), clipped)
     agent = agents.rl_games(tmp_path, env={"clip_observations": 2.0, "clip_actions": 0.5})
     assert_plays_like(load(agent.path, CONTINUOUS), lambda x: clipped(agent.output(x.clamp(-2, 2)).clamp(-1, 1) / 2))
+
+
+def test_rl_games_statistics_keep_their_formula_beside_any_network(save):
+    net, (statistics, normalise) = mlp(5, 8, 2), agents.running(5)
+    path = save({"actor": agents.state({"trunk": net}), "running_mean_std": statistics})
+    assert_plays_like(load(path, CONTINUOUS, activation="tanh", squash="none"), lambda x: net(normalise(x)))
+
+
+def test_a_key_vouches_for_the_actor_of_a_fork(tmp_path):
+    agent = agents.rsl_rl(tmp_path)
+    edit(agent.path, lambda saved: saved["model_state_dict"].update(gain=torch.ones(9)))
+    assert "gain" in check(agent, clipped, key="actor").warnings[0]
+    assert "does not apply" in refusal(agent.path, CONTINUOUS, key="critic").message
 
 
 def test_rl_games_order_is_not_guessed_where_both_fit(tmp_path):

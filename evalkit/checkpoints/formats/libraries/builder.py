@@ -16,7 +16,7 @@ from evalkit.checkpoints.checkpoint import Checkpoint
 from evalkit.checkpoints.formats.libraries.blueprint import OPEN_ACTIVATION, Actions, Blueprint, Stage
 from evalkit.checkpoints.formats.libraries.stages import Assembly, Tensors
 from evalkit.checkpoints.formats.recipes import OWN_CODE_HINT, cannot_sample
-from evalkit.checkpoints.questions import OPEN, question
+from evalkit.checkpoints.questions import OPEN, question, unused_weights
 from evalkit.core.spaces import Tree, describe_space, leaves
 from evalkit.policies.network.features import FlatFeatures
 from evalkit.policies.network.heads import BETA_MEANING, Beta, Gaussian, Head, usual_head
@@ -28,10 +28,11 @@ from evalkit.settings.policy import PolicySettings
 
 
 def checkpoint_of(blueprint: Blueprint, tensors: Tensors, settings: PolicySettings) -> Checkpoint:
-    """Raises InputError unless every tensor is either used or known to play no part."""
+    """Raises InputError unless every tensor is used or known to play no part, or ``policy.key`` names the actor."""
     plan = Assembly(tensors, settings.activation, blueprint.config)
     network = plan.network(blueprint.stages)
-    tensors.refuse_leftovers(blueprint.idle)
+    if not settings.key:
+        tensors.refuse_leftovers(blueprint.idle)
     builder = _Builder(blueprint, tensors, settings, plan)
     names_the_actor = any((settings.key or "") in name for name in tensors.taken)
     if needless := "head" if settings.head else None if names_the_actor else "key":
@@ -127,6 +128,8 @@ class _Builder:
             policy.assumptions.append(f"{blueprint.config} is the config that it was trained with")
         if not isinstance(task.observation_space, spaces.Box | spaces.Dict):
             policy.assumptions.append("the observation is flattened in the space's order, discrete parts one-hot")
+        if left := self.tensors.leftovers(blueprint.idle):
+            policy.warnings.append(unused_weights(left))
         if self.overruled():
             text = f"policy.activation={chosen} is used, though {blueprint.config} records {self.overruled()}."
             policy.warnings.append(Notice("other", text))

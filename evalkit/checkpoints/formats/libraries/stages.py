@@ -82,9 +82,12 @@ class Tensors:
         matches = (re.match(rf"{re.escape(prefix)}(\d{{1,9}})\.", name) for name in self.by_name)
         return sorted({int(found[1]) for found in matches if found})
 
-    def refuse_leftovers(self, idle: str) -> None:
+    def leftovers(self, idle: str) -> list[str]:
         left = [name for name in self.by_name if name not in self.taken and not re.match(idle, name)]
-        if left := [name for name in left if role_of(name) not in ("critic", "target")]:
+        return [name for name in left if role_of(name) not in ("critic", "target")]
+
+    def refuse_leftovers(self, idle: str) -> None:
+        if left := self.leftovers(idle):
             problem = f"{self.source} holds {listed(left)}, which may act, and which evalkit cannot place"
             raise InputError(problem, OWN_CODE_HINT)
 

@@ -11,6 +11,7 @@ from evalkit.checkpoints.formats.libraries.builder import checkpoint_of
 from evalkit.checkpoints.formats.libraries.configs import Config
 from evalkit.checkpoints.formats.libraries.stages import Tensors
 from evalkit.checkpoints.names import joined, last_part, unwrapped
+from evalkit.checkpoints.normalizers.detect import RL_GAMES_CLIP, RL_GAMES_EPSILON
 from evalkit.checkpoints.safe_io import archives
 from evalkit.checkpoints.safe_io.payloads import load_payload
 from evalkit.checkpoints.weights import flatten
@@ -43,4 +44,4 @@ def running_statistics(tensors: Tensors, name: str | None) -> Scaling | None:
         return None
     mean, variance = (tensors.take(joined(name, part)).double() for part in ("running_mean", "running_var"))
     tensors.get(f"{name}.count")
-    return Scaling(name, mean, (variance + 1e-5).sqrt(), 5)
+    return Scaling(name, mean, (variance + RL_GAMES_EPSILON).sqrt(), RL_GAMES_CLIP)

@@ -9,7 +9,7 @@ from typing import Any
 from gymnasium import spaces
 from torch import nn
 
-from evalkit._util.errors import InputError, Notice, one_of
+from evalkit._util.errors import InputError, one_of
 from evalkit._util.wording import counted, listed
 from evalkit.checkpoints.checkpoint import Checkpoint
 from evalkit.checkpoints.formats.sb3.zoo import FRAME_STACK
@@ -33,7 +33,7 @@ from evalkit.checkpoints.formats.stored_layers import Layer, find_layers, incomp
 from evalkit.checkpoints.names import contains, has_word, last_part, role_of
 from evalkit.checkpoints.normalizers.choose import Statistics, saved_statistics
 from evalkit.checkpoints.normalizers.files import statistics_beside
-from evalkit.checkpoints.questions import OPEN
+from evalkit.checkpoints.questions import OPEN, unused_weights
 from evalkit.checkpoints.weights import Weights
 from evalkit.core.spaces import leaves
 from evalkit.policies.network import returns
@@ -158,9 +158,7 @@ class _StateDict:
         if isinstance(chain[0], Convolutions):
             self.feed_frames(policy, chain[0], layout)
         if unexplained := self.unexplained(reading):
-            policy.warnings.append(
-                Notice("unused_weights", f"Not used, since policy.key chose the network: {listed(unexplained)}.")
-            )
+            policy.warnings.append(unused_weights(unexplained))
         if self.statistics and self.settings.normalizer is None:
             self.statistics.apply(policy)
         return policy
