@@ -12,6 +12,7 @@ from itertools import islice
 from pathlib import Path
 
 from evalkit._util.files import read_text
+from evalkit._util.wording import listed
 from evalkit.checkpoints.arguments import is_told
 from evalkit.checkpoints.names import joined, unwrapped
 from evalkit.checkpoints.questions import named_as_critic
@@ -23,6 +24,7 @@ _ACTIVATIONS = {name.replace("_", ""): name for name in (*ACTIVATIONS, "prelu") 
 _WITH_WEIGHTS = r"Linear|Conv\dd|LayerNorm|BatchNorm\dd|PReLU|(LSTM|GRU|RNN)(Cell)?"
 _DRAWS = r"r?sample|randn?(_like)?|multinomial|normal_?"
 _SCRIPT_CALLS = r"train\w*|learn|run|main|fit|parse_args|save|init"
+_SCRIPT = "put its file's script under `if __name__ == '__main__':`, or importing it will run that"
 _NORMALISERS = r"NormalizeObservation|VecNormalize|RunningMeanStd|ZFilter|(obs|state)_(rms|norm\w*|mean)|running_state"
 
 
@@ -32,8 +34,8 @@ class Definition:
 
     Attributes:
         target: Its ``module:Class``, if there is one that leads to this file.
-        runs_as_it_is: It lies where the checkpoint's own source would, importing it starts no script, its arguments
-            can be told, and its ``forward`` reads one observation and draws nothing.
+        obstacle: What its user must see to before it plays as in training, if the source shows anything.
+        is_near: It lies where the checkpoint's own source would.
         normalizes: Its file speaks of observation statistics.
         clips: Its file clips a quotient, as one does with normalised observations.
     """
@@ -42,7 +44,8 @@ class Definition:
     name: str
     activations: list[str]
     target: str | None
-    runs_as_it_is: bool
+    obstacle: str
+    is_near: bool
     normalizes: bool
     clips: bool
     scales_pixels: bool
@@ -120,7 +123,8 @@ def _defined_in(file: Path, attributes: set[str], path: Path, is_near: bool) -> 
                 name=own.name,
                 activations=sorted({_ACTIVATIONS[word] for word in words & _ACTIVATIONS.keys()}),
                 target=(module := _module_name(file, path)) and f"{module}:{own.name}",
-                runs_as_it_is=is_near and not _is_script(tree, defined) and _can_be_called(methods),
+                obstacle=_SCRIPT if _is_script(tree, defined) else _obstacle(methods),
+                is_near=is_near,
                 normalizes=any(re.fullmatch(_NORMALISERS, name) for name in _names([tree])),
                 clips=any(map(_clips_a_quotient, _nodes([tree]))),
                 scales_pixels=any(getattr(node, "value", None) == 255 for node in _nodes(body)),
@@ -166,15 +170,18 @@ def _is_script(tree: ast.Module, defined: Iterable[str]) -> bool:
     return loops or any(name in defined or re.fullmatch(_SCRIPT_CALLS, name) for name in called)
 
 
-def _can_be_called(methods: dict[str, ast.FunctionDef]) -> bool:
-    if not {"__init__", "forward"} <= methods.keys():
-        return False
-    start, forward = methods["__init__"].args, methods["forward"]
+def _obstacle(methods: dict[str, ast.FunctionDef]) -> str:
+    forward = methods.get("forward")
+    if forward is None or len(forward.args.args) < 2 or "__init__" not in methods:
+        return "give it a forward() from an observation to the action"
+    start = methods["__init__"].args
     arguments = [each.arg for each in (*start.args[1:], *start.kwonlyargs)]
     required = len(start.args) - 1 - len(start.defaults)
-    draws = any(re.fullmatch(_DRAWS, name) for name in _names([forward]))
-    told = all(is_told(name, has_default=at >= required) for at, name in enumerate(arguments))
-    return told and len(forward.args.args) == 2 and not draws
+    if untold := [name for at, name in enumerate(arguments) if not is_told(name, has_default=at >= required)]:
+        return f"add what training gave as {listed([f'policy.kwargs.{name}' for name in untold], 8)}"
+    if any(re.fullmatch(_DRAWS, name) for name in _names([forward])):
+        return "see that forward() gives the most likely action, and no sample"
+    return "see that forward() needs only an observation and a recurrent state" * (len(forward.args.args) > 2)
 
 
 def _module_name(file: Path, path: Path) -> str | None:

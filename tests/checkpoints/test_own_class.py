@@ -95,20 +95,20 @@ def test_with_box_actions_both_ways_leave_the_squash_open(own, cli):
 
 
 @pytest.mark.parametrize(
-    "parts",
+    ("parts", "said"),
     [
-        {"after": "with open('ran', 'w'): pass"},
-        {"arguments": "state_dim, action_dim, squeeze=True"},
-        {"body": "return distributions.Categorical(logits=self.fc2(h)).sample()"},
-        {"after": "def prepare(x, obs_rms): return x - obs_rms.mean"},
+        ({"after": "with open('ran', 'w'): pass"}, "__main__"),
+        ({"arguments": "state_dim, action_dim, squeeze=True"}, "policy.kwargs.squeeze"),
+        ({"body": "return distributions.Categorical(logits=self.fc2(h)).sample()"}, "no sample"),
+        ({"takes": ""}, "give it a forward()"),
+        ({"after": "def prepare(x, obs_rms): return x - obs_rms.mean"}, "normalises"),
     ],
-    ids=["script", "unknown argument", "samples", "normalises"],
 )
-def test_a_class_that_may_not_play_as_trained_is_named_but_never_run_nor_ready_to_paste(parts, own):
+def test_a_class_that_may_not_play_as_trained_is_named_but_never_run_nor_ready_to_paste(parts, said, own):
     own(5, 3, **parts)
     error = refusal("best.pt")
-    assert "policy=model:Net policy.weights=best.pt" in error.hint and not Path("ran").exists()
-    assert all(value.startswith("<") for value in suggested(error).values())
+    assert "policy=model:Net policy.weights=best.pt" in error.hint and said in error.hint
+    assert all(value.startswith("<") for value in suggested(error).values()) and not Path("ran").exists()
 
 
 def test_a_clip_in_the_source_is_asked_about(own):

@@ -80,7 +80,7 @@ def find_candidates(weights: Weights, layers: list[Layer], settings: PolicySetti
             raise
     betas = {beta for chain in chains for beta in beta_heads(chain, layers).values()}
     chains = _preferred(_distinct([chain for chain in chains if chain[-1] not in betas]))
-    by_key = {}
+    by_key: dict[str, Reading] = {}
     for chain in (chain for chain in chains if sum(isinstance(layer, Cell) for layer in chain) < 2):
         functional, norms = layout_of(weights, chain).functional, _loose_norms(chain, acting)
         orders = [

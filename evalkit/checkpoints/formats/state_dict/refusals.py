@@ -89,14 +89,16 @@ def needs_class(
     own = as_settings({"policy": target, "policy.weights": str(path)} | also)
     # What the user has set, perhaps in a file beside the checkpoint, would not mean the same for a class.
     is_untouched = settings == PolicySettings(settings.path) and not sidecar_path(path).exists()
-    has_frames = len(task.observation_space.shape or ()) > 1
-    runs = len(found) == 1 and targets and found[0].runs_as_it_is and found[0].scales_pixels >= has_frames
+    is_unscaled = len(task.observation_space.shape or ()) > 1 and not found[0].scales_pixels
+    obstacle = found[0].obstacle or "see that it gets observations scaled as in training" * is_unscaled
+    runs = len(found) == 1 and targets and found[0].is_near and not obstacle
     how = ["For the class, policy.squash is what remains to be done after forward(): clip, if that gives the action."]
     how *= "policy.squash" in also
     if runs and is_untouched and not (asked and also):
         lines += [f"To play the file without it, add: {' '.join(as_settings(asked))}"] * bool(asked)
         return InputError(error.message, "\n".join([*lines, *how, "To import and play that class:"]), own)
-    lines += [f"To import and play it, give this in place of the policy settings: {shlex.join(own)}", *how]
+    first = f"{obstacle}. Then " * bool(obstacle)
+    lines += [f"To import and play it, {first}give this in place of the policy settings: {shlex.join(own)}", *how]
     return InputError(error.message, "\n".join([*lines, error.hint]).strip(), as_settings(asked))
 
 
