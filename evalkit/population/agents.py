@@ -187,8 +187,7 @@ class Agents:
             if self._welford and policy.normalizer is not None:
                 raise InputError(
                     f"{spec.settings.policy.path or 'an agent'} has a normaliser, and evaluator.standardize adds one",
-                    "Leave out evaluator.standardize, or drop the agent's own:",
-                    ["policy.normalizer=none"],
+                    "Leave out evaluator.standardize. policy.normalizer=none would drop the agent's own instead.",
                 )
             policy.normalizer = self._welford or policy.normalizer
             return policy.prepare(self.run.device) if prepare else policy

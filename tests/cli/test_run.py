@@ -82,13 +82,13 @@ def test_a_tilde_is_the_home_folder(cli, tmp_path, monkeypatch):
     assert (tmp_path / "home" / "r" / "result.json").exists()
 
 
-def test_the_command_that_an_error_suggests_works_when_pasted(cli, tmp_path):
+def test_the_command_that_an_error_suggests_works_once_filled_in(cli, tmp_path):
     torch.save(mlp(3, 8, 1).state_dict(), tmp_path / "my model.pt")
     ran = cli("run", "env=pendulum", "policy=my model.pt", "episodes=2")
     assert ran.code == 2
     assert "policy.activation" in ran.err
     assert "policy.squash" in ran.err
-    assert cli(*pasted(ran)).code == 0
+    assert cli(*printed_command(ran.err, "policy.activation=tanh", "policy.squash=clip")).code == 0
 
 
 def test_outputs_that_stay_within_one_under_wider_bounds_draw_a_warning(cli, tmp_path):

@@ -10,6 +10,7 @@ import torch
 
 import evalkit
 from evalkit import load_result, load_sweep
+from evalkit.checkpoints.questions import OPEN
 from tests.jobs.trouble import ENV, SERIAL, exit_code, forked, played, wait_until
 from tests.toys import mlp
 
@@ -39,6 +40,7 @@ def statuses():
 
 
 def pasted(text):
+    text = text.replace(OPEN["policy.activation"], "tanh")
     return [shlex.split(line)[1:] for line in text.splitlines() if line.startswith("  evalkit ")]
 
 

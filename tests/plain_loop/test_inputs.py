@@ -40,7 +40,7 @@ def test_statistics_that_the_environment_applies_too_are_applied_once(with_stati
 def test_two_sets_of_statistics_are_refused(with_statistics):
     with pytest.raises(evalkit.InputError, match="normalises") as refusal:
         evalkit.evaluate(with_statistics[0], lambda: normalised(-MEAN))
-    assert list(refusal.value.retry_with) == ["policy.normalizer=none"]
+    assert "policy.normalizer=none" in refusal.value.hint and not refusal.value.retry_with
 
 
 def test_a_running_normaliser_in_the_environment_is_warned_of():

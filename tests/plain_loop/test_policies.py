@@ -1,7 +1,6 @@
 """Policies with state or preprocessing of their own, and baselines that are not like the policy."""
 
 import itertools
-import shlex
 
 import gymnasium
 import numpy as np
@@ -12,6 +11,7 @@ from stable_baselines3 import PPO
 from torch import nn
 
 import evalkit
+from tests.checkpoints.helpers import printed_command
 from tests.toys import Counting, codes, mlp, play_plainly, played
 
 HERE = __name__
@@ -191,8 +191,8 @@ class Mine(nn.Sequential):
 def test_advice_about_the_baseline_names_its_settings_and_runs(cli, saved, setting):
     torch.save(saved, "old.pth")
     refused = cli("run", "env=cartpole", "policy=demo", "baseline=old.pth", "episodes=3")
-    advice = refused.err.splitlines()[-1]
-    assert (refused.code, setting in advice, cli(*shlex.split(advice)[1:]).code) == (2, True, 0)
+    advice = printed_command(refused.err, "baseline.activation=tanh")
+    assert (refused.code, advice[-1].startswith(setting), cli(*advice).code) == (2, True, 0)
 
 
 def test_a_result_is_a_baseline_in_python():

@@ -30,14 +30,14 @@ class _OneOutput(nn.Module):
     def __init__(self, model: nn.Module, read: "_Reading", samples: bool) -> None:
         super().__init__()
         self.model = model
-        self.read = read
+        self.names = tuple(read.names)
         self.stage = read.stage
         self.samples = samples
         self.batch_sizes = getattr(model, "batch_sizes", ())
 
     def forward(self, features: Tree) -> Tensor:
         outputs = outputs_of(self.model, features, self.samples)
-        chosen = [outputs[name].float() for name in self.read.names]
+        chosen = [outputs[name].float() for name in self.names]
         return self.stage(*chosen) if self.stage else chosen[0]
 
 
