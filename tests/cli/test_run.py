@@ -8,6 +8,7 @@ import yaml
 
 import evalkit
 from evalkit.settings.presets import PRESETS
+from tests.checkpoints.helpers import printed_command
 from tests.toys import mlp
 
 DEMO = ("run", "env=cartpole", "policy=demo", "episodes=5", "env.max_steps=20")
