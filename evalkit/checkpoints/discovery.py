@@ -111,15 +111,9 @@ def _meaning(path: Path) -> str:
     return "_".join(word for word in words(path.stem) if not re.fullmatch(_FILLER, word))
 
 
-def sidecar_path(path: Path) -> Path:
-    """Where the settings for a checkpoint may be kept."""
-    named = path if path.name not in ("", "..") else path.resolve()
-    return named.with_name(f"{named.name}.yaml")
-
-
 def side_file_candidates(path: Path, name: str | None) -> list[Path]:
     """Every path, existing or not, whose appearance or change could alter how a checkpoint of this format loads."""
-    return [sidecar_path(path), *(FORMATS[name].side_files(path) if name else ())]
+    return [signs.sidecar_path(path), *(FORMATS[name].side_files(path) if name else ())]
 
 
 def _is_claimed(path: Path) -> bool:

@@ -13,6 +13,7 @@ from torch import nn
 
 from evalkit._util.errors import InputError
 from evalkit.checkpoints import discovery
+from evalkit.checkpoints.formats.signs import sidecar_path
 from evalkit.checkpoints.load import load_checkpoint
 from evalkit.checkpoints.questions import OPEN
 from evalkit.settings.policy import PolicySettings
@@ -144,7 +145,7 @@ def test_a_live_module_is_left_as_it_was():
 def with_sidecar(save):
     def write(text, net=None):
         path = save((net or mlp(4, 16, 2)).state_dict())
-        discovery.sidecar_path(path).write_text(text)
+        sidecar_path(path).write_text(text)
         return path
 
     return write
@@ -157,7 +158,7 @@ def test_settings_beside_the_file_are_used_unless_typed(text, with_sidecar):
     assert_acts_like(load(path), net)
     assert "policy.activation=tanh, from policy.pt.yaml" in load(path).assumptions
     assert_acts_like(load(path, activation="relu"), nn.Sequential(net[0], nn.ReLU(), net[2]))
-    assert load_checkpoint(PolicySettings(str(path))).side_files == (discovery.sidecar_path(path),)
+    assert load_checkpoint(PolicySettings(str(path))).side_files == (sidecar_path(path),)
 
 
 def test_a_sidecar_may_name_the_environment(with_sidecar, cli):

@@ -105,6 +105,12 @@ def rllib_side_files(path: Path) -> list[Path]:
     return own + ([root / RLLIB_ARGUMENTS, root / RLLIB_RUNNER] if root else [])
 
 
+def sidecar_path(path: Path) -> Path:
+    """Where the settings for a checkpoint may be kept."""
+    named = path if path.name not in ("", "..") else path.resolve()
+    return named.with_name(f"{named.name}.yaml")
+
+
 def rsl_rl_config(path: Path) -> list[Path]:
     return _until_found(path, ISAAC_LAB_CONFIG, "agent.yaml")
 

@@ -9,7 +9,7 @@ from gymnasium import spaces
 from evalkit._util.errors import InputError, one_of
 from evalkit._util.wording import counted, listed
 from evalkit.checkpoints import nearby_source
-from evalkit.checkpoints.discovery import sidecar_path
+from evalkit.checkpoints.formats.signs import sidecar_path
 from evalkit.checkpoints.formats.state_dict import layer_orders
 from evalkit.checkpoints.formats.state_dict.candidates import Candidates
 from evalkit.checkpoints.formats.state_dict.chains import find_chains
