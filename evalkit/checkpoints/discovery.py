@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from evalkit._util.errors import InputError
-from evalkit._util.files import by_folder
+from evalkit.checkpoints.formats import signs
 from evalkit.checkpoints.formats.known import FORMATS, built_in, known_format
 from evalkit.checkpoints.names import natural_order, words
-from evalkit.checkpoints.safe_io.detection import PICKLE, Glimpse, is_torchrl_folder
+from evalkit.checkpoints.safe_io.detection import NPY, PICKLE, Glimpse, is_torchrl_folder
 from evalkit.results.own_files import EPISODES_FILE, RESULT_FILE
 
 PRT_RL_POLICY = "policy.pt"
@@ -21,6 +21,7 @@ _SIDE_SUFFIXES = {*_TEXT_SUFFIXES, *built_in("side_suffixes")}
 _STATISTICS = r"vec_?norm(alize)?|obs_(rms|stats|norm)|normali[sz]er|(state|observation)_preprocessor"
 _TRAINING_STATE = r"optimizers?|scheduler|replay_buffer|rng_state|value_preprocessor"
 _CRITIC = r"critic(_?\d)?"
+_CONFIGS = {"agent", "env", "params"}  # Isaac Lab and Ray Tune pickle these, beside the same as text
 _TOOL_FOLDERS = {".git", ".venv", ".hydra", ".cache", "__pycache__", "__MACOSX"}
 _NO_CHECKPOINT = (
     r".*\.(ya?ml|json|py|pyc|csv|mp4|gif|png|jpe?g|pdf|webm|parquet|xlsx|wandb|onnx[._]data)"
@@ -30,8 +31,9 @@ _FILLER = r"\d+|best|last|latest|final|checkpoint|ckpt|steps?|epoch|rl|model|tar
 
 
 def is_checkpoint_folder(path: Path) -> bool:
-    """Whether the folder is one checkpoint, as TorchRL and prt-rl write them."""
-    return is_torchrl_folder(path) or is_prt_rl_folder(path)
+    """Whether the folder is one checkpoint, as TorchRL, prt-rl, RLlib and Orbax write them."""
+    kinds = (is_torchrl_folder, is_prt_rl_folder, signs.is_rllib_folder, signs.is_orbax_folder)
+    return any(is_one(path) for is_one in kinds)
 
 
 def is_prt_rl_folder(path: Path) -> bool:
@@ -74,6 +76,9 @@ def could_be_checkpoint(path: Path) -> bool:
     """Whether neither its name nor its start rules that out, for a file that is not taken for one."""
     if re.fullmatch(_NO_CHECKPOINT, path.name.lower()) or _is_prt_rl_agent(path):
         return False
+    has_twin = any(path.with_suffix(each).is_file() for each in (".yaml", ".json") if path.suffix == ".pkl")
+    if has_twin and path.stem in _CONFIGS:
+        return False
     if re.fullmatch(f"{_STATISTICS}|{_TRAINING_STATE}", _meaning(path)) or b"VecNormalize" in (head := _head(path)):
         return False
     is_text = re.fullmatch(rb"[^\x00-\x08\x0e-\x1a]*", head) and not head.startswith(b"version https://git-lfs")
@@ -86,6 +91,8 @@ def is_side_file(path: Path) -> bool:
 
 
 def _looks_like_a_side_file(path: Path) -> bool:
+    if re.match(b"|".join((NPY, PICKLE)), _head(path)) and signs.is_named_table(Glimpse(path)):
+        return False
     if path.suffix.lower() in _SIDE_SUFFIXES or _is_prt_rl_agent(path):
         return True
     head = b"" if path.suffix.lower() in _SUFFIXES else _head(path)
@@ -93,6 +100,7 @@ def _looks_like_a_side_file(path: Path) -> bool:
         re.match(PICKLE, head)
         and Glimpse(path).container() == "pickle"
         and (b"torch" not in head or b"VecNormalize" in head)
+        and known_format(path) not in ("brax", "flax")
     ):
         return True
     return re.fullmatch(f"{_STATISTICS}|{_TRAINING_STATE}|{_CRITIC}", _meaning(path)) is not None
@@ -103,26 +111,9 @@ def _meaning(path: Path) -> str:
     return "_".join(word for word in words(path.stem) if not re.fullmatch(_FILLER, word))
 
 
-def sidecar_path(path: Path) -> Path:
-    """Where the settings for a checkpoint may be kept."""
-    named = path if path.name not in ("", "..") else path.resolve()
-    return named.with_name(f"{named.name}.yaml")
-
-
-def statistics_beside(path: Path) -> list[Path]:
-    """The files next to a checkpoint whose names suggest observation statistics."""
-    return [other for other in _statistics_in(path.parent) if other != path]
-
-
-@by_folder
-def _statistics_in(folder: Path) -> list[Path]:
-    named = [path for path in sorted(folder.glob("[!.]*")) if re.search(_STATISTICS, path.name.lower())]
-    return [path for path in named if path.suffix not in _TEXT_SUFFIXES and is_side_file(path)]
-
-
 def side_file_candidates(path: Path, name: str | None) -> list[Path]:
     """Every path, existing or not, whose appearance or change could alter how a checkpoint of this format loads."""
-    return [sidecar_path(path), *(FORMATS[name].side_files(path) if name else ())]
+    return [signs.sidecar_path(path), *(FORMATS[name].side_files(path) if name else ())]
 
 
 def _is_claimed(path: Path) -> bool:

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from evalkit._util.errors import InputError, did_you_mean
-from evalkit.checkpoints.discovery import sidecar_path
+from evalkit.checkpoints.formats.signs import sidecar_path
 from evalkit.settings.env import EnvSettings
 from evalkit.settings.files import read_settings
 from evalkit.settings.marks import Mark, marked

@@ -1,15 +1,17 @@
 """Everything in a checkpoint under flat, dotted names, however it was nested."""
 
+import inspect
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from types import ModuleType
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from evalkit.checkpoints.names import joined, last_part, parent_of
+from evalkit.checkpoints.names import is_env_id, joined, last_part, parent_of
 from evalkit.checkpoints.safe_io.pickle_allowlist import StandIn
 from evalkit.checkpoints.safe_io.stock_modules import is_model
 
@@ -51,7 +53,7 @@ class Weights:
     def recorded_env(self) -> dict[str, Any]:
         """The ``env.*`` settings, if the training script saved its arguments and they name one environment."""
         named = {value for name, value in self.values.items() if last_part(name) in _ENV_KEYS}
-        ids = [value for value in named if isinstance(value, str) and re.fullmatch(r"[\w:./-]+-v\d+", value)]
+        ids = list(filter(is_env_id, named))
         return {"id": ids[0]} if len(ids) == 1 else {}
 
     def recorded_step(self) -> int | None:
@@ -71,7 +73,8 @@ def flatten(payload: Any, source: object) -> Weights:
     repeats = 0
     while pending:
         origin, name, value, parents = pending.pop()
-        value = _as_tensor(value.item() if isinstance(value, np.generic) else value)
+        is_boxed = isinstance(value, np.ndarray) and value.dtype.hasobject and not value.ndim  # as np.save has a dict
+        value = _as_tensor(value.item() if is_boxed or isinstance(value, np.generic) else value)
         if isinstance(value, Tensor):
             weights.tensors[name], weights.origins[name] = value, origin
         elif isinstance(value, str | int | float):
@@ -96,7 +99,8 @@ def _class_name(value: Any) -> str:
 
 
 def _as_tensor(value: Any) -> Any:
-    if isinstance(value, list) and value and all(type(item) is float for item in value):
+    row = value[0] if isinstance(value, list) and len(value) == 1 and isinstance(value[0], list) else value
+    if isinstance(row, list) and row and all(isinstance(item, float | np.floating) for item in row):
         return torch.tensor(value, dtype=torch.float64)
     if isinstance(value, np.ndarray) and value.dtype.kind in "biuf" and value.itemsize <= 8:
         return torch.from_numpy(np.require(value, value.dtype.newbyteorder("="), ["C", "W"]))
@@ -109,7 +113,8 @@ def _entries(value: Any) -> list[tuple[Any, Any]]:
     if isinstance(value, StandIn):
         value = value.items | (value.state if isinstance(value.state, dict) else {})
     elif not isinstance(value, Mapping):  # an object that trust let in
-        value = {} if callable(value) else getattr(value, "__dict__", {})
+        is_code = isinstance(value, type | ModuleType) or inspect.isroutine(value)
+        value = {} if is_code else getattr(value, "__dict__", {})
     entries = [(_key_name(key), part) for key, part in value.items()]
     return [] if any(key == "param_groups" for key, _ in entries) else entries
 
