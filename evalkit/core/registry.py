@@ -66,4 +66,5 @@ EVALUATORS = Registry(
         "fitness": "evaluators.fitness:ENTRY",
         "critic": "evaluators.critic:ENTRY",
     },
+    yielding={"race"},  # a plugin may have had the name first
 )
