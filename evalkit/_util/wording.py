@@ -42,6 +42,16 @@ def _shared(lists: Sequence[Sequence[str]]) -> int:
     return len([*takewhile(lambda items: len(set(items)) == 1, zip(*lists, strict=False))])
 
 
+def wrapped(name: str, width: int) -> list[str]:
+    """A name in lines of at most ``width``, cut after a separator or before a capital if it has any."""
+    lines = [""]
+    for word in re.split(r"(?<=[_/ -])|(?<=[a-z])(?=[A-Z])", name):
+        for piece in (word[start : start + width] for start in range(0, len(word), width)):
+            lines += [""] * (len((lines[-1] + piece).rstrip()) > width)
+            lines[-1] += piece
+    return [line.strip() for line in lines]
+
+
 def printable(text: str) -> str:
     """``text`` without the characters that XML cannot hold."""
     return _NOT_IN_XML.sub("\ufffd", text)

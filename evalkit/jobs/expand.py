@@ -88,7 +88,7 @@ def _with_methods(jobs: Sequence[Job]) -> Sequence[Job]:
         return jobs
     typed = ["/".join(filter(None, (job.settings.policy.path, job.settings.policy.weights))) for job in jobs]
     distinct, pattern = list(dict.fromkeys(typed)), _pattern(jobs[0])
-    alone = (by_method and Path(patterns.fixed_folder(pattern)).name) or pattern
+    alone = (by_method and patterns.fixed_name(pattern)) or pattern
     names = dict(zip(distinct, differing_parts(distinct) if distinct[1:] else [alone], strict=True))
     return [
         replace(job, labels=Labels(method=job.settings.policy.name or names[own]), by_method=by_method)
@@ -110,6 +110,12 @@ def _for_each_match(
     own = {name for name in tasks if job.settings.env.id and {name, env_named(name).id} & _env_names(job)}
     unplayed = sorted(name for name in tasks - own if own and not {name, env_named(name).id} & given)
     warnings = [f"Left out, as env= names another: the runs on {listed(unplayed, _MOST_NAMED)}."] if unplayed else []
+    if empty := patterns.empty_folders(pattern, found):
+        warnings.append(f"No checkpoint in these folders matches: {listed(empty, _MOST_NAMED)}.")
+    name, methods = job.settings.policy.name, {parts.get("method") for parts in found.values()}
+    if name and "{method}" not in name and len(methods) > 1:
+        problem = f"policy.name={name} would make one method of the {len(methods)} that {{method}} captures"
+        raise InputError(problem, "Leave it out, or have {method} in the name.")
     job = replace(job, left_out=left_out, warnings=(*warnings, *_split_runs(pattern, found)))
     on_task = cache(partial(_on_task, job, env_named))
     for path, parts in found.items():
@@ -118,7 +124,7 @@ def _for_each_match(
         each = with_placeholders_filled(on_task(parts.get("env")), parts)
         labels = Labels(
             parts.get("env", job.labels.env),
-            job.settings.policy.name or parts.get("method", job.labels.method),
+            patterns.filled(name, parts) if name else parts.get("method", job.labels.method),
             parts.get("run"),
             count_of(parts["step"]) if "step" in parts else None,
         )

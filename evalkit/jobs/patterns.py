@@ -3,7 +3,7 @@
 import fnmatch
 import glob
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
 from itertools import islice, takewhile
 from pathlib import Path, PurePath
@@ -76,6 +76,23 @@ def no_match(pattern: str) -> InputError:
 def fixed_folder(pattern: str) -> str:
     """The folders that all matches lie in; "" for the working directory."""
     return "/".join(takewhile(lambda part: not _TOKEN.search(part), pattern.split("/")[:-1]))
+
+
+def fixed_name(pattern: str) -> str:
+    """The last folder that the pattern spells out above its runs; "" if there is none."""
+    above = takewhile(lambda part: "{run}" not in part, pattern.split("/")[:-1])
+    return next((part for part in reversed([*above]) if part.strip(".~") and not _TOKEN.search(part)), "")
+
+
+def empty_folders(pattern: str, paths: Iterable[str]) -> list[str]:
+    """The folders that would be a task's, a method's or a run's, and in which none of the matches lies."""
+    parts = expanded(pattern).parts[:-1]
+    depth = max((at for at, part in enumerate(parts, 1) if re.search(r"\{(env|method|run)\}", part)), default=0)
+    if not depth or "**" in parts[:depth]:
+        return []
+    used = {PurePath(path).parts[:depth] for path in paths}
+    folders = glob.glob(f"{as_glob(str(PurePath(*parts[:depth])))}/")  # noqa: PTH207
+    return sorted(str(PurePath(folder)) for folder in folders if PurePath(folder).parts not in used)
 
 
 def run_folder(pattern: str, path: str) -> str:

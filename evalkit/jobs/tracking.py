@@ -1,18 +1,21 @@
 """The training runs that a tracker is told of."""
 
-from collections import Counter
+import os
+import re
+import zlib
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from evalkit._util.errors import InputError
 from evalkit.jobs.evaluator import Job
-from evalkit.jobs.folders import slug
 from evalkit.jobs.training_runs import group_runs
 from evalkit.recording.trackers import TrackedRun, require_tracker, track
 from evalkit.results.compare.scenarios import is_of_the_env
 from evalkit.results.experiments.sources import method_of
 from evalkit.results.sweep import Row, checkpoint_of, row_name, settings_name
 from evalkit.settings.run import RunSettings
+
+_LONGEST_NAME = 200
 
 
 def require_trackable(settings: RunSettings) -> None:
@@ -28,11 +31,7 @@ def track_jobs(settings: RunSettings, jobs: Sequence[Job], rows: Sequence[Row], 
     """Log the rows that are complete, which match ``jobs`` one for one. Gives warnings."""
     are_series = settings.evaluator.is_study or not (jobs[0].by_method or jobs[0].entry)
     groups = group_runs(jobs, [row.copy() for row in rows], [], are_series=are_series)
-    runs, seen = [], Counter[str]()
-    for run in (run for name, members in groups for run in _tracked(name, members)):
-        seen[run.name] += 1  # names that differed only in what a path cannot hold
-        runs.append(run._replace(name=run.name + f"_{seen[run.name]}" * (seen[run.name] > 1)))
-    return track(settings.logger, out, runs)
+    return track(settings.logger, out, [run for name, members in groups for run in _tracked(name, members)])
 
 
 def _tracked(name: str, rows: list[Row]) -> Iterator[TrackedRun]:
@@ -47,8 +46,15 @@ def _tracked(name: str, rows: list[Row]) -> Iterator[TrackedRun]:
             own = [scenario, method_of(first), first["run"], Path(checkpoint_of(members[0])).name * apart]
         else:
             own = [(name if members is stepped else row_name(members[0])).removeprefix(f"env={env} ")]
-        path = "/".join(slug(part)[-100:] or "run" for part in (env, *own) if part)
+        path = "/".join(_as_folder(part) for part in (env, *own) if part)
         yield TrackedRun(path, tags, {row["step"] or 0: _scores(row) for row in members})
+
+
+def _as_folder(name: str) -> str:
+    """What a folder's name cannot hold is written as in a URL, so that two names never become one."""
+    safe = re.sub(r"[^\w =.,+()-]|^\.", lambda match: "".join(f"%{byte:02X}" for byte in os.fsencode(match[0])), name)
+    is_short = len(os.fsencode(safe)) <= _LONGEST_NAME
+    return safe if is_short else f"{zlib.crc32(os.fsencode(name)):08x}-{safe[-_LONGEST_NAME // 4 :]}"
 
 
 def _scores(row: Row) -> dict[str, float]:

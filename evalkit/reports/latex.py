@@ -4,12 +4,14 @@ import re
 import unicodedata
 from collections.abc import Iterator, Sequence
 
+from evalkit._util.wording import wrapped
 from evalkit.results.experiments.selection import Selection
 from evalkit.results.own_files import SIGNATURE
 from evalkit.views.experiment import Cell, caption, counts_differ, grid_of
 
 # What a page of the article class holds, in digits of small type. Letters and bold digits are wider.
 _MOST_CHARACTERS, _MOST_LINES = 72, 44
+_TASK_WIDTH, _METHOD_WIDTH = 20, 12
 _SPECIAL = {
     **{character: f"\\{character}" for character in "&%$#_{}"},
     **{character: f"{{{character}}}" for character in "[]*`"},  # which a line's end, or a mark before, would swallow
@@ -24,7 +26,8 @@ _Grid = dict[str, dict[str, Cell]]
 def latex(selection: Selection, warnings: Sequence[str]) -> str:
     grid, methods = grid_of(selection), selection.methods
     each_counted = counts_differ(grid)
-    room = _MOST_CHARACTERS - 1.1 * max(map(len, ["Task", *grid])) - len("  Runs") * (not each_counted)
+    names = [line for task in grid for line in wrapped(task, _TASK_WIDTH)]
+    room = _MOST_CHARACTERS - 1.1 * max(map(len, ["Task", *names])) - len("  Runs") * (not each_counted)
     # An interval goes beside its mean if there is room, and otherwise beneath it.
     is_stacked = sum(_width(grid, method, False) for method in methods) > room
     columns: list[list[str]] = [[]]
@@ -32,17 +35,18 @@ def latex(selection: Selection, warnings: Sequence[str]) -> str:
         if columns[-1] and sum(_width(grid, each, is_stacked) for each in (*columns[-1], method)) > room:
             columns.append([])
         columns[-1].append(method)
-    tasks, most = list(grid), int(_MOST_LINES / (2.2 if is_stacked else 1))
+    heading = max(len(wrapped(method, _METHOD_WIDTH)) for method in methods)
+    tasks, most = list(grid), max(1, int((_MOST_LINES - heading) / (len(names) / len(grid) + 1.2 * is_stacked)))
     pages = [{task: grid[task] for task in tasks[start : start + most]} for start in range(0, len(tasks), most)]
     label = f"tab:{re.sub('[^A-Za-z0-9]+', '-', selection.ranking.metric)}-{selection.select}"
     said = escaped(caption(selection) + " The number of runs is in parentheses." * each_counted)
     lines = [f"% {SIGNATURE}. It needs \\usepackage{{booktabs}}."]
     lines += [f"% Warning: {' '.join(warning.split())}" for warning in warnings]
     for position, (page, shown) in enumerate((page, shown) for shown in columns for page in pages):
-        heading = (
+        above = (
             rf"\caption{{Table~\ref{{{label}}}, continued.}}" if position else rf"\caption{{{said}}}\label{{{label}}}"
         )
-        lines += [r"\begin{table}[tbp]", r"\centering", heading, r"\smallskip\small"]
+        lines += [r"\begin{table}[tbp]", r"\centering", above, r"\smallskip\small"]
         lines += [*_tabular(page, shown, is_stacked, each_counted), r"\end{table}"]
     return "\n".join(lines) + "\n"
 
@@ -65,7 +69,10 @@ def _width(grid: _Grid, method: str, is_stacked: bool) -> float:
         for row in grid.values()
         if (cell := row.get(method))
     ]
-    return 2.5 + max(1.15 * len(method), *(max(size) if is_stacked else sum(size) + 1 for size in sizes))
+    return 2.5 + max(
+        1.1 * max(map(len, wrapped(method, _METHOD_WIDTH))),
+        *(max(size) if is_stacked else sum(size) + 1 for size in sizes),
+    )
 
 
 def _tabular(grid: _Grid, methods: Sequence[str], is_stacked: bool, each_counted: bool) -> Iterator[str]:
@@ -74,9 +81,13 @@ def _tabular(grid: _Grid, methods: Sequence[str], is_stacked: bool, each_counted
 
     first = ["Task"] if each_counted else ["Task", "Runs"]
     yield rf"\begin{{tabular}}{{l{'c' * (len(first) - 1 + len(methods))}}}"
-    yield from (r"\toprule", line([*first, *map(escaped, methods)]), r"\midrule")
+    yield from (
+        r"\toprule",
+        line([*first, *(_in_lines(method, _METHOD_WIDTH, "c") for method in methods)]),
+        r"\midrule",
+    )
     for position, (task, row) in enumerate(grid.items(), 1):
-        start = [escaped(task), str(next(iter(row.values())).runs)][: len(first)]
+        start = [_in_lines(task, _TASK_WIDTH, "l"), str(next(iter(row.values())).runs)][: len(first)]
         means = [_mean(row[method], each_counted) if method in row else "--" for method in methods]
         ends = [rf"{{\scriptsize {_signed(row[m].interval)}}}" if m in row and row[m].interval else "" for m in methods]
         if is_stacked and any(ends):
@@ -85,6 +96,12 @@ def _tabular(grid: _Grid, methods: Sequence[str], is_stacked: bool, each_counted
         else:
             yield line([*start, *(f"{mean} {end}".strip() for mean, end in zip(means, ends, strict=True))])
     yield from (r"\bottomrule", r"\end{tabular}")
+
+
+def _in_lines(name: str, width: int, side: str) -> str:
+    first, *rest = map(escaped, wrapped(name, width))
+    lines = r"\\".join([first, *rest])
+    return rf"\begin{{tabular}}[b]{{@{{}}{side}@{{}}}}{lines}\end{{tabular}}" if rest else first
 
 
 def _mean(cell: Cell, with_count: bool) -> str:

@@ -90,13 +90,23 @@ def probability_of_improvement(tasks: Tasks, reference: Tasks, rng: np.random.Ge
         np.mean([np.sign(run[:, None] - theirs).mean(axis=1) for run in ours.T], axis=0) / 2 + 0.5
         for ours, theirs in zip(_resample(tasks, level, rng), _resample(reference, level, rng), strict=True)
     ]
-    chance = _interval(np.mean(chances, axis=0), both).within(0, 1)
     if level == "episodes":
-        return chance
-    # Resamples of runs that all win, all win. No number of wins proves more than those of the independent pairs.
-    pairs = sum(min(len(ours), len(theirs)) for ours, theirs in zip(tasks, reference, strict=True))
+        return _interval(np.mean(chances, axis=0), both).within(0, 1)
+    # Resamples of runs that all win, all win. So each task has at least the variance of a near-certain win, and
+    # no number of wins proves more than those of the independent pairs.
+    counts = [(len(ours), len(theirs)) for ours, theirs in zip(tasks, reference, strict=True)]
+    unseen = sum(max(0, _least_variance(*each) - own.var()) for each, own in zip(counts, chances, strict=True))
+    chance = _interval(np.mean(chances, axis=0), both, unseen / len(tasks) ** 2).within(0, 1)
+    pairs = sum(map(min, counts))
     surest = intervals.rate(pairs, pairs).low
     return Estimate(chance.value, min(chance.low, surest), max(chance.high, 1 - surest))
+
+
+def _least_variance(ours: int, theirs: int) -> float:
+    """Of the share of pairs won, if its chance is Laplace's estimate after winning them all."""
+    pairs = ours * theirs
+    chance = (pairs + 1) / (pairs + 2)
+    return chance * (1 - chance) / pairs
 
 
 def _run_scores(tasks: Tasks) -> list[np.ndarray]:
@@ -147,12 +157,13 @@ def _weighted_iqm(scores: np.ndarray, weights: np.ndarray) -> np.ndarray:
     return (np.take_along_axis(scores, order, axis=1) * kept).sum(axis=1) / (1 - 2 * cut)
 
 
-def _interval(values: np.ndarray, tasks: Tasks) -> Estimate:
-    """From a statistic of what was observed, and of each resample."""
+def _interval(values: np.ndarray, tasks: Tasks, unseen: float = 0.0) -> Estimate:
+    """From a statistic of what was observed, and of each resample. ``unseen`` is variance that those don't show."""
     if level_covered(tasks) == "training runs":
         # Resamples of n runs have (n - 1) / n of the variance that new runs would, and their percentiles are too close.
         fewest = min(map(len, tasks))
-        error = float(values[1:].std()) * math.sqrt(fewest / (fewest - 1)) if np.ptp(values) else 0.0
+        variance = unseen + (float(values[1:].var()) if np.ptp(values) else 0.0)
+        error = math.sqrt(variance * fewest / (fewest - 1))
         # Unlike the mean, these statistics rest on a part of the runs: the IQM on half of them.
         return _student(float(values[0]), error, max(fewest - 1, _freedom(tasks) / 2))
     if any(len(episodes) < 2 for runs in tasks for episodes in runs):

@@ -132,18 +132,20 @@ def finding(selection: Selection, comparison: Data) -> str:
     if not others:
         return f"{first['name']} has an interquartile mean score of {score}."
     verdicts = {pair["over"]: pair["verdict"] for pair in comparison["improvements"] if pair["method"] == first["name"]}
-    return f"{first['name']} has the highest interquartile mean score, {score}{_against(verdicts)}."
+    return (
+        f"{first['name']} has the highest interquartile mean score, {score}{_against(verdicts, 'run against run, ')}."
+    )
 
 
-def _against(verdicts: Data) -> str:
+def _against(verdicts: Data, how: str = "") -> str:
     wording = {
         "better": "it is clearly ahead of {}",
         "too close to call": "against {} it is too close to call",
-        "worse": "yet most runs of {} beat its own",
-        None: "with one run of a task, nothing shows whether it is ahead of {}",
+        "worse": "it is behind {}",
+        None: "one run of a task is too few to set it against {}",
     }
     named = {kind: [method for method, verdict in verdicts.items() if verdict == kind] for kind in wording}
-    return "".join(f"; {wording[kind].format(_joined(names))}" for kind, names in named.items() if names)
+    return f"; {how}" + "; ".join(wording[kind].format(_joined(names)) for kind, names in named.items() if names)
 
 
 def _joined(names: list[str]) -> str:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from evalkit._util.wording import printable
+from evalkit._util.wording import printable, wrapped
 from evalkit.core.blocks import Figure
 from evalkit.results.experiments.curves import Curve
 from evalkit.views.charts import COLOURS, DASHES, INK, MARKERS, legend
@@ -16,8 +16,8 @@ if TYPE_CHECKING:
 
 # Paul Tol's muted colours go on where Okabe and Ito's end.
 _COLOURS = (*COLOURS, "#882255", "#999933", "#7f7f7f", "#44aa99", "#aa4499")
-_PAGE_IN, _PANEL_IN, _MOST_ACROSS, _MOST_MARKERS = 6.5, 1.9, 4, 15
-_LEGEND_CHARACTERS_PER_IN = 12.5
+_PAGE_IN, _PANEL_IN, _MOST_ACROSS, _MOST_MARKERS = 6.5, 1.4, 4, 15
+_CHARACTERS_PER_IN, _LINE_IN, _LONGEST_LABEL = 12.5, 0.15, 22
 
 
 class Label(NamedTuple):
@@ -40,14 +40,17 @@ class Painter:
         across = min(len(panels), _MOST_ACROSS if len(panels) not in (5, 6, 9) else 3)
         down, width = math.ceil(len(panels) / across), _PAGE_IN if across > 1 else 0.7 * _PAGE_IN
         shown = [method for method in self._methods if any(method in curves for curves in panels.values())]
-        names = [*map(printable, shown), self._band]
-        room = width * _LEGEND_CHARACTERS_PER_IN
-        fits = sum(len(name) + 6 for name in names) <= room
-        columns = len(names) if fits else max(1, int(room / (max(map(len, names)) + 6)))
+        room = width * _CHARACTERS_PER_IN
+        names = [*(_in_lines(method, int(room / 2) - 6) for method in shown), self._band]
+        longest = max(len(line) for name in names for line in name.split("\n"))
+        columns = len(names) if sum(len(name) + 6 for name in names) <= room else max(1, int(room / (longest + 6)))
+        titles = [_in_lines(title, int(room / across) - 3) for title in panels]
 
         def draw(grid: Sequence["Axes"]) -> None:
             lines: dict[str, Any] = {}
-            for position, (axes, (title, curves)) in enumerate(zip(grid, panels.items(), strict=False)):
+            for position, (axes, (title, curves)) in enumerate(
+                zip(grid, zip(titles, panels.values(), strict=True), strict=True)
+            ):
                 lines |= {method: self._curve(axes, method, curve) for method, curve in curves.items()}
                 self._frame(axes, title, is_rate=self._is_rate and not y_label)
                 axes.set_xlabel("Training steps" if position + across >= len(panels) else "")
@@ -55,27 +58,29 @@ class Painter:
             band = grid[0].fill_between([], [], color=INK, alpha=0.15, lw=0)
             legend(grid[0], [*map(lines.get, shown), band], names, "center", columns)
 
-        height = (_PANEL_IN if across > 2 else 2.3) * down + 0.2 * math.ceil(len(names) / columns) + 0.1
+        height = ((_PANEL_IN if across > 2 else 2.15) + _LINE_IN * _most_lines(titles)) * down
+        height += (0.05 + _LINE_IN * _most_lines(names)) * math.ceil(len(names) / columns) + 0.1
         return Figure(label.title, label.caption, _on_grid(draw, down, across, len(panels)), height, width, label[0])
 
     def intervals(self, label: Label, panels: Mapping[str, Mapping[str, Sequence[float | None]]]) -> Figure:
-        """Under each title, a dot and its interval for each method."""
+        """Under each title, a bar for each method's interval, with a stroke at its value."""
+        methods = [_in_lines(method, _LONGEST_LABEL) for method in next(iter(panels.values()))]
 
         def draw(grid: Sequence["Axes"]) -> None:
             for axes, (title, estimates) in zip(grid, panels.items(), strict=True):
                 for row, (method, estimate) in enumerate(estimates.items()):
                     (value, *ends), style = np.array(estimate, float), self._style(method)
-                    axes.plot(ends, [row, row], color=style["color"], lw=2)
-                    axes.plot(value, row, color=style["color"], marker=style["marker"])
-                names = [printable(method) if axes is grid[0] else "" for method in estimates]
+                    axes.fill_betweenx([row - 0.3, row + 0.3], *ends, color=style["color"], alpha=0.6, lw=0)
+                    axes.plot([value, value], [row - 0.3, row + 0.3], color=INK, lw=1.2)
+                names = [name * (axes is grid[0]) for name in methods]
                 axes.set_yticks(range(len(names)), names)
-                axes.set_title(title, fontsize=9.5)
+                axes.set_title(title.replace("Interquartile mean", "IQM"), fontsize=9.5)
                 axes.set(xlabel="Score", ylim=(len(names) - 0.5, -0.5))
                 axes.locator_params(axis="x", nbins=3)
                 axes.tick_params(axis="y", length=0)
                 axes.grid(axis="y", visible=False)
 
-        height, count = 0.9 + 0.25 * len(next(iter(panels.values()))), len(panels)
+        height, count = 0.9 + (0.1 + _LINE_IN * _most_lines(methods)) * len(methods), len(panels)
         return Figure(label.title, label.caption, _on_grid(draw, 1, count, count), height, _PAGE_IN, label[0])
 
     def _style(self, method: str) -> dict[str, Any]:
@@ -92,7 +97,7 @@ class Painter:
     def _frame(self, axes: "Axes", title: str, is_rate: bool) -> None:
         first, last = self._steps
         axes.set_xlim(first - 0.03 * (last - first), last + 0.03 * (last - first))
-        axes.set_title(printable(title), fontsize=9.5, wrap=True)
+        axes.set_title(title, fontsize=9.5)
         axes.locator_params(axis="x", nbins=4, integer=True)
         axes.locator_params(axis="y", nbins=5)
         axes.xaxis.set_major_formatter(lambda step, _: _in_short(step))
@@ -108,6 +113,14 @@ def _on_grid(draw: Callable[[Sequence["Axes"]], None], down: int, across: int, c
         draw([figure.add_subplot(down, across, position + 1) for position in range(count)])
 
     return on_grid
+
+
+def _in_lines(name: str, width: int) -> str:
+    return "\n".join(wrapped(printable(" ".join(name.split())), width))
+
+
+def _most_lines(texts: Sequence[str]) -> int:
+    return 1 + max(text.count("\n") for text in texts)
 
 
 def _in_short(step: float) -> str:

@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import suppress
 
 from evalkit._util.errors import InputError
 from evalkit._util.wording import counted
@@ -37,10 +36,13 @@ def sweep_blocks(sweep: Sweep, open_job: OpenJob) -> Iterator[Block]:
 
 
 def _by_method(sweep: Sweep) -> Iterator[Block]:
-    """If no run has a score, the errors and warnings have said why."""
-    with suppress(InputError):
+    try:
         selection = select_from(of_sweep("the sweep", sweep))
+    except InputError as error:
+        yield f"There is no table, as {error.message}. {error.hint}"
+    else:
         yield from experiment_blocks(selection, compare_methods(selection), in_full=False)
+        yield from (text for text in selection.warnings if text not in sweep.warnings)
     kept = [run["best"]["kept"] for run in sweep.details.get("runs", []) if run["best"]["kept"]]
     yield Lines([f"Kept {counted(len(kept), 'best checkpoints')} in {sweep.folder}/best"] if kept else [])
 

@@ -11,6 +11,7 @@ from evalkit.results.experiments.curves import Curves
 from evalkit.results.experiments.selection import select_from
 from evalkit.results.experiments.sources import open_experiment
 from evalkit.results.saved import open_saved
+from evalkit.stats.across_runs import probability_of_improvement
 from tests.experiments.tree import RUNS, mean_return
 
 
@@ -54,6 +55,21 @@ def test_a_few_runs_that_all_win_leave_doubt(cli):
     (pair,) = evalkit.compare(as_table({"a": np.c_[[4, 5, 6]], "b": np.c_[[1, 2, 3]]}), by="method")["improvements"]
     assert (pair["value"], pair["verdict"]) == (1, "too close to call")
     assert pair["ci_low"] == pytest.approx(stats.binomtest(3, 3).proportion_ci().low)
+
+
+def test_the_probability_of_improvement_covers_where_tasks_disagree():
+    rng, shifts = np.random.default_rng(0), np.c_[[2, 2, 2, -2]]
+    truth = stats.norm.cdf(shifts / 2**0.5).mean()
+    draws = ((rng.normal(shifts, 1, (4, 3))[..., None], rng.normal(0, 1, (4, 3, 1))) for _ in range(300))
+    assert (
+        np.mean([low <= truth <= high for _, low, high in (probability_of_improvement(*d, rng) for d in draws)]) >= 0.95
+    )
+
+
+def test_a_sign_tells_tasks_apart_and_a_rate_is_no_percentage(cli):
+    files = [written("task,method,score", [(task, m, 1)], f"{m}.csv") for task, m in (("g=-1", "a"), ("g=1", "b"))]
+    assert [cell["env"] for cell in evalkit.compare(*files, by="method")["table"]] == ["g=-1", "g=1"]
+    assert cli("compare", written("task,method,success", [("t", "a", 80)]), "by=method", "rank_by=success").code == 2
 
 
 def test_published_scores_stand_beside_ours_and_are_never_pooled_with_them(cli, paper):

@@ -118,7 +118,14 @@ def test_two_folders_that_count_as_one_run_are_named(cli):
     assert "r/s0_friday and r/s0_monday" in run(cli, "policy=r/s{run}_*/*.pt").err
 
 
-def test_a_name_cannot_be_swept(cli):
+def test_a_name_never_merges_methods_and_a_folder_with_no_match_is_named(cli):
+    for amount, folder in enumerate(("r/a/s0", "r/b/s0")):
+        save(f"{folder}/m.pt", amount)
+    Path("r/c/s0").mkdir(parents=True)
+    assert run(cli, "policy=r/{method}/s{run}/m.pt", "policy.name=ours").code == 2
+    ran = run(cli, "policy=r/{method}/s{run}/m.pt", "policy.name='big {method}'")
+    assert (labels(ran, "method"), "matches: r/c/s0." in ran.err) == ([("big a",), ("big b",)], True)
+    assert labels(run(cli, "policy=*/a/s{run}/m.pt"), "method") == [("a",)]
     assert run(cli, "-m", "env=Low-v0", "policy=random", "policy.name=a,b").code == 2
 
 

@@ -79,6 +79,26 @@ def test_the_last_checkpoint_is_never_one_kept_for_its_score_nor_one_before_a_fa
     assert (ran.code, "evaluator=curve" in ran.err) == (2, True)
 
 
+@pytest.mark.parametrize(
+    ("files", "mean", "said"),
+    [
+        ("step_2.pt:2 latest.pt:3 final.pt:4", 4, ""),
+        ("step_2.pt:2 last.pt:3 last-v1.pt:4", None, "several checkpoints could be the last"),
+        ("actor_step_2.pt:2 ema_step_2.pt:3", None, "several checkpoints could be the last"),
+        ("a/step_1.pt:1 a/step_2.pt:2 b/step_1.pt:3", 2, "one run and one step, yet differ"),
+        ("best.pt:5", 5, "kept as the best stands for the end of mine run 0"),
+    ],
+)
+def test_a_run_whose_end_is_in_doubt_says_so(cli, files, mean, said):
+    save("r/other/0/step_2.pt", 1)
+    for name, _, amount in (each.partition(":") for each in files.split()):
+        save(f"r/mine/0/{name}", amount)
+    evalkit.sweep("r/{method}/{run}/**/*.pt", episodes=2, metrics={"cost": "sum"}, out="o")
+    found = evalkit.compare("o", by="method", rank_by="cost")
+    assert next((cell["mean"] for cell in found["table"] if cell["method"] == "mine"), None) == mean
+    assert said in " ".join(found["warnings"]) and len(set(found["warnings"])) == len(found["warnings"])
+
+
 def test_a_suite_takes_a_curve_and_counts_each_run_once(cli):
     plant()
     Path("suite.yaml").write_text("- {env: Low-v0, low: 0, high: 10}\n- {env: High-v0, low: 0, high: 100}")
@@ -110,6 +130,9 @@ def test_single_results_with_one_name_are_runs_and_a_released_summary_makes_a_ta
 HOSTILE = ["a_b & 50% #1", r"\input{x} $^~", "[x] <y|z> --", "*TD(λ) é", "=1+1"]
 
 
+LONG = ["SpaceInvadersNoFrameskip-v4", "ppo_continuous_action_with_a_name_that_goes_on_and_on_and_on", "DQN"]
+
+
 def test_names_stay_text(cli):
     file = scores((task, m, n, n + len(m)) for task in HOSTILE for m in HOSTILE for n in range(2))
     assert cli("report", file, "out=t.tex").code == cli("report", file, "out=t.html").code == 0
@@ -118,7 +141,7 @@ def test_names_stay_text(cli):
 
 
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="pdflatex is not installed")
-@pytest.mark.parametrize(("tasks", "methods"), [(HOSTILE, HOSTILE), (range(57), range(9)), ("t", "ab")])
+@pytest.mark.parametrize(("tasks", "methods"), [(HOSTILE, HOSTILE), (range(57), range(9)), (LONG, LONG)])
 def test_the_latex_compiles_and_fits_its_pages(cli, tasks, methods):
     cli("report", scores((t, m, n, -1234.5 * n) for t in tasks for m in methods for n in range(3)), "out=t.tex")
     Path("p.tex").write_text(r"\documentclass{article}\usepackage{booktabs}\begin{document}\input{t}\end{document}")
@@ -142,6 +165,7 @@ def test_the_page_opens_with_the_finding_and_then_the_table(cli, paper):
     body = Path("report.html").read_text().partition("<body>")[2]
     finding = re.search("<p>(.*?)</p>", body)[1]
     assert re.fullmatch(
-        "good has the highest .* clearly ahead of poor; against close it is too close to call.", finding
+        "good has the highest .* run against run, it is clearly ahead of poor; against close it is too close to call.",
+        finding,
     )
     assert body.index("<table") < body.index("<figure") and body.count("<strong>") == 4

@@ -13,6 +13,9 @@ from evalkit.results.numbers import Data
 from evalkit.results.sweep import checkpoint_of
 from evalkit.settings.suite import Suite
 
+# But for a number's sign and decimal point.
+_PUNCTUATION = r"(?!(?<![^\W_])-\d|(?<=\d)\.\d)[\W_]"
+
 
 @dataclass(frozen=True)
 class TrainingRun:
@@ -41,15 +44,30 @@ class TrainingRun:
         every = [*self.points, *self.unscored]
         # One that a trainer kept for its score may well be the latest, but it is no fair sample of the end.
         fair = [point for point in every if not _is_called(point, "best")] or every
-        finals = [point for point in fair if _is_called(point, "final|last|latest")]
-        stepped = [point for point in fair if point["step"] is not None]
-        if len(fair) == 1 or (len(finals) == 1 and finals[0]["step"] is None):
-            last = (finals or fair)[0]
-        elif stepped and all(point["step"] is not None or point["mean"] is not None for point in fair):
-            last = max(reversed(stepped), key=lambda point: (point["step"], point in finals))
-        else:
+        finals = [p for p in fair if _is_called(p, "final")] or [p for p in fair if _is_called(p, "last|latest")]
+        latest = max((point["step"] for point in fair if point["step"] is not None), default=None)
+        if unnumbered := [point for point in finals if point["step"] is None]:
+            lasts = unnumbered
+        elif any(point["step"] is None and point["mean"] is None for point in fair):
             return None
-        return None if last["mean"] is None else last
+        else:
+            lasts = [p for p in finals if p["step"] == latest] or [p for p in fair if p["step"] == latest]
+        # Several that score alike are copies, for all that it matters.
+        return (
+            lasts[-1] if {point["mean"] for point in lasts} - {None} and len({p["mean"] for p in lasts}) == 1 else None
+        )
+
+    @property
+    def twins(self) -> list[str]:
+        """Two checkpoints that have one step and score differently, as those of two runs would; or none."""
+        first: dict[int, Data] = {}
+        for point in (point for point in self.points if point["step"] is not None):
+            other = first.setdefault(point["step"], point)
+            if other["mean"] != point["mean"] and not any(
+                _is_called(p, "best|final|last|latest") for p in (other, point)
+            ):
+                return [checkpoint_of(other), checkpoint_of(point)]
+        return []
 
 
 def _is_called(point: Data, words: str) -> bool:
@@ -156,7 +174,7 @@ def _matched(tasks: dict[str, Task], known: dict[str, Task]) -> dict[str, str]:
 
     def spellings(name: str, task: Task, is_bare: bool) -> set[str]:
         # One id may be several tasks, so two ids that agree say nothing.
-        return {re.sub(r"[\W_]", "", each).lower() for each in (name, None if is_bare else task.env_id) if each}
+        return {re.sub(_PUNCTUATION, "", each).lower() for each in (name, None if is_bare else task.env_id) if each}
 
     found = {name: name for name in tasks if name in known}
     for name in (name for name in tasks if name not in known):
@@ -188,6 +206,11 @@ def what_is_missing(experiment: Experiment) -> Iterator[str]:
             short.append(f"{method} on {task} has {gap}")
     if short:
         yield f"The runs are uneven: {listed(short, 10)}."
+    if twins := [" and ".join(pair) for run in experiment.runs if (pair := run.twins)]:
+        yield f"These are of one run and one step, yet differ: {listed(twins, 3)}. Narrow the pattern to one of each."
+    by_score = [run.title for run in experiment.runs if run.last and _is_called(run.last, "best")]
+    if by_score and len(by_score) < sum(run.last is not None for run in experiment.runs):
+        yield f"Only a checkpoint that was kept as the best stands for the end of {listed(by_score)}."
     ends: dict[str, dict[str, int]] = defaultdict(dict)
     for run in experiment.runs:
         if run.last and run.last["step"] is not None:

@@ -119,7 +119,7 @@ def select_from(experiment: Experiment, select: str = "last", rank_by: str | Non
         close = did_you_mean(ranking.metric, known) or f"There are {', '.join(known)}."
         hint = " ".join(warnings) if ranking.metric in known else close
         raise InputError(f"no run of {experiment.name} has a {ranking.metric} to show", hint)
-    warnings = [*experiment.warnings, *what_is_missing(experiment), *warnings]
+    warnings = list(dict.fromkeys([*experiment.warnings, *what_is_missing(experiment), *warnings]))
     return Selection(experiment, select, ranking, dict(chosen), warnings)
 
 
@@ -135,6 +135,4 @@ def _require_fresh_scores(runs: list[TrainingRun]) -> None:
 def _why_no_score(run: TrainingRun, wants_best: bool) -> str:
     if wants_best:
         return "the best checkpoint has no score on fresh seeds"
-    return (
-        "what may be the last checkpoint has no score" if run.unscored else "no step tells which checkpoint is the last"
-    )
+    return "what may be the last checkpoint has no score" if run.unscored else "several checkpoints could be the last"

@@ -166,6 +166,10 @@ def of_csv(path: Path, name: str, metric: str, column: str | None = None) -> Exp
                 "Tell the rows apart by a column named run, step or episode.",
             )
         own[episodes[at]] = values[at]
+    if metric == "success" and not ((values >= 0) & (values <= 1)).all():
+        raise InputError(
+            f"{path} has success rates up to {values.max():g}", "Give them from 0 to 1, and not in percent."
+        )
     for labels in (tasks, methods):
         _require_one_spelling(path, labels)
 
