@@ -3,14 +3,26 @@
 import re
 import unicodedata
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 from evalkit._util.wording import wrapped
 from evalkit.results.experiments.selection import Selection
 from evalkit.results.own_files import SIGNATURE
 from evalkit.views.experiment import Cell, caption, counts_differ, grid_of
 
-# What a page of the article class holds, in digits of small type. Letters and bold digits are wider.
-_MOST_CHARACTERS, _MOST_LINES = 72, 44
+
+class _Size(NamedTuple):
+    """A size of type, and in its digits the width of an article's page, a column's gap and an interval's digit."""
+
+    command: str
+    page: float
+    gap: float
+    interval: float
+
+
+_SMALL = _Size(r"\small", 72, 2.5, 0.88)
+_TIGHT = _Size(r"\footnotesize\setlength{\tabcolsep}{2.5pt}", 81, 1.2, 0.92)
+_MOST_LINES = 44
 _TASK_WIDTH, _METHOD_WIDTH = 20, 12
 _SPECIAL = {
     **{character: f"\\{character}" for character in "&%$#_{}"},
@@ -27,12 +39,16 @@ def latex(selection: Selection, warnings: Sequence[str]) -> str:
     grid, methods = grid_of(selection), selection.methods
     each_counted = counts_differ(grid)
     names = [line for task in grid for line in wrapped(task, _TASK_WIDTH)]
-    room = _MOST_CHARACTERS - 1.1 * max(map(len, ["Task", *names])) - len("  Runs") * (not each_counted)
+    first = 1.1 * max(map(len, ["Task", *names])) + len("Runs ") * (not each_counted)
+
+    def fit(shown: Sequence[str], size: _Size, is_stacked: bool) -> bool:
+        return first + sum(_width(grid, method, size, is_stacked) for method in shown) <= size.page
+
     # An interval goes beside its mean if there is room, and otherwise beneath it.
-    is_stacked = sum(_width(grid, method, False) for method in methods) > room
+    is_stacked, size = not fit(methods, _SMALL, False), _SMALL if fit(methods, _SMALL, True) else _TIGHT
     columns: list[list[str]] = [[]]
     for method in methods:
-        if columns[-1] and sum(_width(grid, each, is_stacked) for each in (*columns[-1], method)) > room:
+        if columns[-1] and not fit([*columns[-1], method], size, is_stacked):
             columns.append([])
         columns[-1].append(method)
     heading = max(len(wrapped(method, _METHOD_WIDTH)) for method in methods)
@@ -46,7 +62,7 @@ def latex(selection: Selection, warnings: Sequence[str]) -> str:
         above = (
             rf"\caption{{Table~\ref{{{label}}}, continued.}}" if position else rf"\caption{{{said}}}\label{{{label}}}"
         )
-        lines += [r"\begin{table}[tbp]", r"\centering", above, r"\smallskip\small"]
+        lines += [r"\begin{table}[tbp]", r"\centering", above, rf"\smallskip{size.command}"]
         lines += [*_tabular(page, shown, is_stacked, each_counted), r"\end{table}"]
     return "\n".join(lines) + "\n"
 
@@ -63,15 +79,15 @@ def escaped(text: str) -> str:
     return re.sub(r"([-',])(?=\1)", r"\1{}", "".join(map(written, unicodedata.normalize("NFC", text))))
 
 
-def _width(grid: _Grid, method: str, is_stacked: bool) -> float:
+def _width(grid: _Grid, method: str, size: _Size, is_stacked: bool) -> float:
     sizes = [
-        (1.15 * len(cell.mean) + 3 * counts_differ(grid), 0.88 * len(cell.interval))
+        (1.15 * len(cell.mean) + 3 * counts_differ(grid), size.interval * len(cell.interval))
         for row in grid.values()
         if (cell := row.get(method))
     ]
-    return 2.5 + max(
+    return size.gap + max(
         1.1 * max(map(len, wrapped(method, _METHOD_WIDTH))),
-        *(max(size) if is_stacked else sum(size) + 1 for size in sizes),
+        *(max(each) if is_stacked else sum(each) + 1 for each in sizes),
     )
 
 

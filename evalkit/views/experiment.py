@@ -37,6 +37,9 @@ def grid_of(selection: Selection) -> dict[str, dict[str, Cell]]:
     for task, members in groupby(selection.table, lambda cell: cell["env"]):
         row = list(members)
         written = mean_cells([{**cell, "metrics": {metric: cell}} for cell in row], metric)
+        spans = [cell["ci_high"] - cell["ci_low"] for cell in row if cell["ci_low"] is not None]
+        if max(abs(cell["mean"]) for cell in row) >= 1000 and min(filter(None, spans), default=0) >= 10:
+            written = [cells(cell, 0, "mean") for cell in row]  # tenths would say nothing, and widen every column
         grid[task] = {
             cell["method"]: Cell(mean, ends * (ends != MISSING), cell["runs"], len(row) > 1 and cell["tied_with_best"])
             for cell, (mean, ends) in zip(row, written, strict=True)
