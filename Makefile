@@ -1,8 +1,9 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
-EXTRAS := atari,box2d,hub,minigrid,mujoco,onnx,pandas,parquet,plots,ray,tensorboard,video,dev
+PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+INSTALL := $(PIP) --editable
+EXTRAS := atari,box2d,dmc,hub,minigrid,mujoco,onnx,pandas,parquet,plots,ray,tensorboard,video,dev
 
 .PHONY: demo test test-quick lint bench wheel-check demo-policies
 
@@ -47,6 +48,8 @@ $(VENV)/.core: pyproject.toml constraints.txt | $(BIN)/python
 
 $(VENV)/.dev: pyproject.toml constraints.txt | $(BIN)/python
 	$(INSTALL) ".[$(EXTRAS)]"
+	# Meta-World pins an old mujoco but runs on ours, and the extras bring all else that it needs.
+	$(PIP) --no-deps metaworld
 	touch $@ $(VENV)/.core
 
 $(VENV)/.bench: $(VENV)/.dev

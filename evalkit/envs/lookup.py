@@ -16,7 +16,12 @@ from evalkit.settings.env import EnvSettings
 from evalkit.settings.presets import preset_names
 
 # Packages that register their environments when imported: the ids that they own, and the extra that installs them.
-_PLUGINS = {"ale_py": (r"ALE/.*|.*NoFrameskip-v\d", "atari"), "minigrid": (r"(MiniGrid|BabyAI)-.*", "minigrid")}
+_PLUGINS = {
+    "ale_py": (r"ALE/.*|.*NoFrameskip-v\d", "atari"),
+    "minigrid": (r"(MiniGrid|BabyAI)-.*", "minigrid"),
+    "evalkit.envs.benchmarks.dmc": (r"dmc/.*", "dmc"),
+    "evalkit.envs.benchmarks.metaworld": (r"metaworld/.*", "metaworld"),
+}
 # Gymnasium's own environments that need a further package: where they live, that package, and its extra.
 _ENGINES = {"gymnasium.envs.mujoco": ("mujoco", "mujoco"), "gymnasium.envs.box2d": ("Box2D", "box2d")}
 

@@ -28,6 +28,7 @@ _ON_USE = {
     "Box2D": "Box2D",
     "ale_py": "ale-py",
     "minigrid": "minigrid",
+    "dm_control": "dm-control",
     "onnxruntime": "onnxruntime",
 }
 _NOT_THE_USERS = {"evalkit", "evalkit_cli", "evalkit_configs", "__main__", "__mp_main__", *_ALWAYS, *_ON_USE}

@@ -25,6 +25,7 @@ class Atari(gymnasium.Wrapper):
         action_repeat_probability: Sticky actions, on top of the emulator's own ``repeat_action_probability``.
         restart_on_life_loss: After a lost life, do what training did when it took that for the end of an episode:
             idle for a step, press FIRE and empty the frame stack. An agent so trained never learnt to serve the ball.
+        press_fire: Whether FIRE is pressed for the agent, when a game opens and when it restarts.
     """
 
     def __init__(
@@ -35,6 +36,7 @@ class Atari(gymnasium.Wrapper):
         screen_size: int = 84,
         action_repeat_probability: float = 0.0,
         restart_on_life_loss: bool = True,
+        press_fire: bool = True,
     ) -> None:
         super().__init__(env)
         for name, value, least in (
@@ -60,7 +62,7 @@ class Atari(gymnasium.Wrapper):
         self._size = (screen_size, screen_size)
         self._stickiness = action_repeat_probability
         self._restarts = restart_on_life_loss
-        self._start_actions = _START_ACTIONS if "FIRE" in game.get_action_meanings() else ()
+        self._start_actions = _START_ACTIONS if press_fire and "FIRE" in game.get_action_meanings() else ()
         self._ale = game.ale
         self._blank = np.zeros(shape, np.uint8)
         self._screens = [self._blank] * 2
