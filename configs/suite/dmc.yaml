@@ -2,7 +2,7 @@
 name: dmc
 version: "1"
 source: The tasks are dm_control's suite.BENCHMARKING. Each has 1,000 steps that pay from 0 to 1.
-protocol: {low: 0, high: 1000, episodes: 10}
+protocol: {low: 0, high: 1000, episodes: 30}
 tasks:
   - {name: acrobot-swingup, env: dmc/acrobot-swingup-v0}
   - {name: acrobot-swingup_sparse, env: dmc/acrobot-swingup_sparse-v0}

@@ -74,12 +74,17 @@ def read_suite(settings: SuiteSettings) -> Suite:
     if settings.path is None:
         return _suite(settings)
     path = require_exists(settings.path, preset_names("suite"))
+    for name in ("version", "rank_by", "protocol"):
+        if getattr(settings, name) != getattr(SuiteSettings(), name):
+            raise InputError(f"suite.{name} would have no effect, as {path} holds the suite", "Set it in that file.")
     data = read_settings(path, _EXAMPLE) or []
     data = data if isinstance(data, dict) else {"tasks": data}
     try:
         tasks = data.get("tasks", [])
         if not isinstance(tasks, list) or not all(isinstance(task, dict) for task in tasks):
             raise InputError("it is not a list of tasks, each with an env")
+        if isinstance(data.get("version"), float):
+            raise InputError("its version is a number, so 1.10 would be 1.1", 'Put it in quotes, as in version: "1.10"')
         suite = _suite(parse(SuiteSettings, data, "suite."))
     except InputError as error:
         raise InputError(f"{path}: {error.message}", error.hint or _EXAMPLE) from error

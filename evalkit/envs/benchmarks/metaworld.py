@@ -74,7 +74,8 @@ class Expert:
             raise InputError("the observation has no one-hot id to tell the expert its task", hint)
         if task is not None and task not in ENV_POLICY_MAP:
             raise InputError(f"Meta-World has no expert for {task}", did_you_mean(str(task), ENV_POLICY_MAP))
-        self._scripts = [ENV_POLICY_MAP[name]() for name in ([task] if task else by_width[width])]
+        kinds: list[Any] = [ENV_POLICY_MAP[name] for name in ([task] if task else by_width[width])]
+        self._scripts = [kind() for kind in kinds]
 
     def __call__(self, observation: np.ndarray) -> np.ndarray:
         script = self._scripts[observation[_STATE_SIZE:].argmax() if len(self._scripts) > 1 else 0]

@@ -1,4 +1,4 @@
-"""Quirks of the simulators behind Gymnasium's own environments."""
+"""Quirks of the simulators behind stock environments."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,8 +8,8 @@ from gymnasium.envs.registration import EnvSpec
 
 @contextmanager
 def quiet_construction(spec: EnvSpec) -> Iterator[None]:
-    """Silence MuJoCo's remarks on Gymnasium's own models, which it prints, and logs to a file, for every instance."""
-    if not str(spec.entry_point).startswith("gymnasium.envs.mujoco"):
+    """Silence MuJoCo's remarks on stock models, which it prints, and logs to a file, for every instance."""
+    if not str(spec.entry_point).startswith(("gymnasium.envs.mujoco", "evalkit.envs.benchmarks.")):
         yield
         return
     import mujoco
