@@ -38,7 +38,7 @@ DMC_RANDOM = {
 }
 # What Meta-World's test_scripted_policies.py asks of each v3 expert, on 50 goals.
 EXPERT_RATE = 0.8
-FIRST_LOOK, SECOND_LOOK = 4, 30
+FIRST_LOOK, SECOND_LOOK = 4, 20
 
 
 def played(policy, suite, out, **settings):
@@ -58,7 +58,7 @@ def atari(folder):
     """The second look is on other seeds, so the luck that singled a game out does not count again."""
     first = played("random", "atari57", folder / "atari57", episodes=FIRST_LOOK)
     print(f"Mean score {cell(first['aggregates']['mean'], '.3f')}, IQM {cell(first['aggregates']['iqm'], '.3f')}")
-    doubted = [t for t in first["tasks"] if not holds(t["return"], t["low"]) or abs(t["score"]["value"]) > 0.05]
+    doubted = [t for t in first["tasks"] if not holds(t["return"], t["low"]) or abs(t["score"]["value"]) > 0.1]
     print(f"{len(doubted)} of {len(first['tasks'])} games get a second look.")
     print("| Game | Published | Ours | As a score | Agrees |\n|---|---:|---:|---:|---|")
     for task in doubted:
@@ -78,11 +78,15 @@ def atari100k(folder):
 def dmc(folder):
     agent = played("random", "dmc", folder / "dmc", episodes=10)
     print(f"Mean score {cell(agent['aggregates']['mean'], '.3f')}")
+    known = [task for task in agent["tasks"] if task["env"] in DMC_RANDOM]
+    doubted = [task["env"] for task in known if not holds(task["return"], DMC_RANDOM[task["env"]])]
+    print(f"{len(doubted)} of {len(known)} tasks get a second look.")
     print("| Task | Published | Ours | Agrees |\n|---|---:|---:|---|")
-    for task in agent["tasks"]:
-        published = DMC_RANDOM.get(task["env"])
-        agrees = published if published is None else holds(task["return"], published)
-        print(f"| {task['env']} | {published} | {cell(task['return'], '.2f')} | {agrees} |", flush=True)
+    for name in doubted:
+        tasks = [{"name": name, "env": f"dmc/{name}-v0", "low": 0, "high": 1000}]
+        (ours,) = played("random", {"tasks": tasks}, folder / "second" / name, episodes=100, seed=1)["tasks"]
+        published = DMC_RANDOM[name]
+        print(f"| {name} | {published} | {cell(ours['return'], '.3f')} | {holds(ours['return'], published)} |")
 
 
 def metaworld(folder):

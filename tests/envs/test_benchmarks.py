@@ -62,6 +62,7 @@ def test_a_dmc_episode_is_truncated_after_1000_steps_with_the_plain_loops_return
     episodes = result.episodes
     assert episodes.returns[0] == pytest.approx(total, rel=1e-6)
     assert (episodes.length[0], episodes.truncated[0], episodes.capped[0]) == (1000, True, False)
+    assert result.env["return_range"] == [0, 1000]
 
 
 def test_a_seed_names_a_goal_at_any_parallelism_and_the_expert_plays_as_in_meta_worlds_own_loop():

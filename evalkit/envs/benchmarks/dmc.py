@@ -26,6 +26,7 @@ class ControlTask(DmControlCompatibilityV0):
         gymnasium.utils.EzPickle.__init__(self, domain, task, render_mode)
         self.metadata["render_fps"] = 1 / env.control_timestep()
         self.observation_space: Any = self.observation_space[FLAT_OBSERVATION_KEY]
+        self.is_benchmark = (domain, task) in suite.BENCHMARKING  # of which every step pays from 0 to 1
         # Named as in Gymnasium's MuJoCo tasks, so that videos and changed physics work as they do there.
         self.model = env.physics.model.ptr
         self.mujoco_renderer = MujocoRenderer(self.model, env.physics.data.ptr, width=640, height=480, camera_id=0)

@@ -35,6 +35,7 @@ _RANGES: dict[str, Callable[[Any, float], Range]] = {
     "TaxiEnv": _of_table,
     "CliffWalkingEnv": _of_table,
     "CarRacing": lambda env, steps: (-0.1 * steps - 101, 1000),
+    "ControlTask": lambda env, steps: (0, steps) if env.is_benchmark else (-math.inf, math.inf),
     "MiniGridEnv": lambda env, steps: (min(env.reward_range[0], 0), env.reward_range[1]),
 }
 _GAMES: dict[str, Range] = {"pong": (-21, 21), "boxing": (-100, 100)}

@@ -10,7 +10,7 @@ from evalkit.envs.backends.gymnasium.layers import PLAIN_WRAPPERS, layers_of
 # A seeded reset of these leaves nothing of the last episode.
 _RESET_CLEANLY = ("gymnasium.envs.classic_control.", "gymnasium.envs.toy_text.", "gymnasium.envs.mujoco.", "ale_py.")
 # These follow their seed on a fresh instance. Box2D's world keeps a trace of earlier episodes.
-_NEED_FRESH = ("gymnasium.envs.box2d.", "minigrid.")
+_NEED_FRESH = ("gymnasium.envs.box2d.", "minigrid.", "evalkit.envs.benchmarks.dmc")
 _OWN_WRAPPERS = "evalkit.envs.wrappers."
 
 
