@@ -7,6 +7,7 @@ import pytest
 from stable_baselines3.common.atari_wrappers import MaxAndSkipEnv, NoopResetEnv
 
 import evalkit
+from evalkit._util.errors import code_of
 from evalkit.envs.lookup import find_env
 from evalkit.jobs.evaluator import Job
 from evalkit.jobs.tasks import expand_suites, shipped_env
@@ -90,3 +91,14 @@ def test_an_atari_task_is_a_whole_game_with_idle_frames_and_no_help_with_fire():
             _, reward, over, _, info = env.step(script(len(rewards)))
             rewards.append(reward)
         assert (ours.returns[seed], ours.length[seed], info["lives"]) == (sum(rewards), len(rewards), 0)
+
+
+def test_points_of_the_idle_frames_count_and_are_not_taken_for_a_changed_reward():
+    settings = {"env__id": "SkiingNoFrameskip-v4", "episodes": 1, "env__max_steps": 3}
+    result = evalkit.evaluate(lambda observation: 0, "atari_noops", **settings)
+    env = gymnasium.wrappers.RecordEpisodeStatistics(gymnasium.make("SkiingNoFrameskip-v4"))
+    idling = NoopResetEnv(env, 30)
+    idling.reset(seed=0)
+    stepped = sum(idling.step(0)[1] for _ in range(12))
+    assert result.episodes.returns[0] == env.episode_returns < stepped
+    assert "raw_rewards" not in map(code_of, result.warnings)

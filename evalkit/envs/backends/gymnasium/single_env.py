@@ -119,7 +119,7 @@ class SlotEnv:
         self.gauge: Gauge | None = None
         self._readers: Readers | None = None
         self._score = as_score
-        self._rewards_differ = self._added_parts = False
+        self._rewards_differ = self._added_parts = self._has_opening_rewards = False
         if beneath:
             self.changes.callback(beneath.remove)
         layers = layers_of(env)
@@ -166,6 +166,7 @@ class SlotEnv:
         # No loop is paid for the steps of a wrapper's warm-up. But a game's score includes its opening no-ops.
         for meter in () if self._is_atari else self._meters:
             meter.rewards.clear()
+        self._has_opening_rewards = any(meter.rewards for meter in self._meters)
         return observation
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool]:
@@ -245,7 +246,9 @@ class SlotEnv:
             return result
         observation, wrapped_reward, terminated, truncated, info = result
         reward = meter.take()
-        self._rewards_differ |= abs(as_score(wrapped_reward) - reward) > 1e-5 * max(1.0, abs(reward))
+        if not self._has_opening_rewards:  # which are in this sum, though no wrapper hands them on
+            self._rewards_differ |= abs(as_score(wrapped_reward) - reward) > 1e-5 * max(1.0, abs(reward))
+        self._has_opening_rewards = False
         if self._has_lives and terminated and not truncated and not meter.ended:
             # A life wrapper answers reset by playing on. Any other wrapper resets the game, and its ending stands.
             resets = meter.resets
