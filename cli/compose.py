@@ -26,7 +26,7 @@ from evalkit.jobs.limits import require_few_enough
 from evalkit.settings.command import is_path
 from evalkit.settings.files import read_settings
 from evalkit.settings.gate import GateSettings, no_bar
-from evalkit.settings.parsing import merge, parse
+from evalkit.settings.parsing import dotted, merge, parse
 from evalkit.settings.presets import PRESETS, SHORTHANDS, assigned, preset_folders, preset_names, shorthand
 from evalkit.settings.run import RunSettings
 from evalkit_cli.overrides import Axis, read_overrides, replaced_sweep
@@ -60,6 +60,9 @@ class Composer:
     Args:
         configs: YAML files of settings. Each chooses presets as ``env: cartpole``, or in a Hydra defaults list.
         config_dirs: Folders with further presets, as ``env/mine.yaml``. They come before the shipped ones.
+
+    Attributes:
+        typed: The names of the settings that were given for the latest run.
     """
 
     def __init__(self, configs: Sequence[str] = (), config_dirs: Sequence[str] = ()) -> None:
@@ -72,6 +75,7 @@ class Composer:
         self._presets: dict[str, list[str]] = {}
         self._files = list(map(_read_config, configs))
         self.warnings: list[str] = []
+        self.typed = frozenset[str]()
 
     def presets(self, group: str) -> list[str]:
         """The names in one group; none if ``group`` is an ordinary setting."""
@@ -89,6 +93,7 @@ class Composer:
         for values in itertools.product(*(axis.values for axis in axes)):
             given = {axis.key: value for axis, value in zip(axes, values, strict=True)}
             settings = parse(cls, data := self._data(given))
+            self.typed = frozenset(dotted(data))
             if isinstance(settings, RunSettings) and settings.gate == GateSettings():
                 self._note_idle_gate(data)
             yield settings, {axis.key: given[axis.key] for axis in axes if axis.swept}

@@ -16,6 +16,7 @@ from evalkit.jobs.sweep import run_sweep
 from evalkit.jobs.tracking import require_trackable
 from evalkit.results.result import Result
 from evalkit.results.sweep import Sweep
+from evalkit.settings.parsing import dotted
 from evalkit.settings.presets import from_keywords
 from evalkit.settings.run import RunSettings
 
@@ -71,7 +72,8 @@ def sweep(policy: Any, env: Any = None, **settings: Any) -> Sweep:
     several = isinstance(policy, Sequence) and not isinstance(policy, str)
     if not all(map(_is_named, [*(policy if several else [policy]), env, settings.get("baseline")])):
         raise InputError("a sweep takes names and paths, not live objects", "Save the policy, or use module:factory.")
-    job = Job(_parse({"policy": None if several else policy, "env": env, **settings}))
+    keywords = {"policy": None if several else policy, "env": env, **settings}
+    job = Job(_parse(keywords), typed=frozenset(key.replace("__", ".") for key in dotted(keywords)))
     jobs = expand([with_policy(job, fspath(path)) for path in policy] if several else [job])
     if not jobs:
         raise InputError("the list of policies is empty", "Give at least one checkpoint.")

@@ -67,7 +67,7 @@ def run(
     from evalkit_cli.running import Output, run_many, run_one
 
     composer = Composer(config or [], config_dirs or [])
-    composed = (Job(*pair) for pair in composer.expand(RunSettings, settings or [], multirun))
+    composed = (Job(*pair, typed=composer.typed) for pair in composer.expand(RunSettings, settings or [], multirun))
     jobs = expand(composed, lambda name: next(composer.expand(RunSettings, [assignment("env", name)]))[0].env)
     if show_config:
         show_settings([job.settings for job in jobs])

@@ -47,6 +47,7 @@ class Job:
         left_out: What its ``policy`` matched that is no job, and could be a checkpoint or hold one.
         by_method: It is one of an experiment's, whose jobs are summed up by task and method.
         warnings: Of how it was found, for the sweep as a whole.
+        typed: The settings that the user gave. One at its default can't be told from its value.
     """
 
     settings: RunSettings
@@ -57,6 +58,7 @@ class Job:
     labels: Labels = field(default_factory=Labels)
     by_method: bool = False
     warnings: tuple[str, ...] = ()
+    typed: frozenset[str] = frozenset()
 
     @property
     def checkpoint(self) -> str:

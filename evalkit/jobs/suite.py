@@ -28,7 +28,7 @@ _MOST_COMPARED = 6
 
 
 def sum_up(jobs: Sequence[Job], rows: list[Row], workspace: Workspace) -> Findings:
-    """The findings of a suite, from a job and its row for each training run. docs/sweeps.md describes the details."""
+    """The findings of a suite, from a job and its row for each training run. docs/benchmarks.md describes them."""
     by_agent: dict[str, dict[str, list[Row]]] = defaultdict(lambda: defaultdict(list))
     entries: dict[str, dict[str, SuiteEntry]] = defaultdict(dict)
     scenarios, are_named = {}, any(job.by_method or job.labels.method != jobs[0].labels.method for job in jobs)

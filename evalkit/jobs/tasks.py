@@ -61,13 +61,15 @@ def _on_task(job: Job, suite: Suite, task: Task, env: EnvSettings, is_edited: bo
     """The user's settings go over the task's."""
     given = job.settings
     perturb = PerturbSettings(**merge(env.perturb.active(), given.env.perturb.active()))
+    scalars = {name: value for name, value in vars(given.env).items() if isinstance(value, str | bool)}
+    typed = {name: value for name, value in scalars.items() if f"env.{name}" in job.typed}
     settings = replace(
         given,
         suite=SuiteSettings(name=suite.name, version=suite.version),
-        env=replace(resolve_env(given.env, env), perturb=perturb),
+        env=replace(resolve_env(given.env, env), perturb=perturb, **typed),  # type: ignore[arg-type]
         metrics=task.metrics | given.metrics,
         episodes=given.episodes or (None if given.env_seeds else task.episodes),
-        rank_by=suite.rank_by if given.rank_by == "return" else given.rank_by,
+        rank_by=given.rank_by if given.rank_by != "return" or "rank_by" in job.typed else suite.rank_by,
     )
     before, now = (values_of(each, CHANGES_RECORDS | Mark.VERDICT) for each in (env, settings.env))
     departures = [f"env.{name}" for name in {**before, **now} if before.get(name) != now.get(name)]

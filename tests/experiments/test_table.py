@@ -110,6 +110,15 @@ def test_a_suite_takes_a_curve_and_counts_each_run_once(cli):
     assert {each["name"]: each["aggregates"]["mean"]["value"] for each in compared} == expected
 
 
+def test_a_setting_goes_over_a_tasks_even_at_its_default(cli):
+    Path("suite.yaml").write_text("rank_by: success\ntasks: [{env: Low-v0, success_rule: any}]")
+    settings = {"suite": "suite.yaml", "episodes": 2, "env.success_rule": "last", "rank_by": "return"}
+    cli("run", "policy=random", *(f"{key}={value}" for key, value in settings.items()), "out=o")
+    for sweep in (evalkit.load_sweep("o"), evalkit.sweep("random", **settings)):
+        assert (sweep.rank_by, sweep.rows[0]["env_settings"].get("success_rule", "last")) == ("return", "last")
+    assert evalkit.sweep("random", suite="suite.yaml", episodes=2).rows[0]["env_settings"]["success_rule"] == "any"
+
+
 def test_a_suite_needs_no_reference_scores(cli):
     Path("suite.yaml").write_text("- {env: Low-v0}\n- {env: High-v0}")
     save("a.pt", 1)
