@@ -46,16 +46,14 @@ def gap(runs: np.ndarray, reference: np.ndarray, confidence: float) -> Estimate:
 
 
 def aggregates(tasks: Tasks, rng: np.random.Generator, ranges: np.ndarray | None = None) -> dict[str, Estimate]:
-    """``iqm``, ``mean``, ``median`` (of the tasks' means) and ``optimality_gap`` (the mean shortfall from 1).
+    """``iqm``, ``mean`` and ``optimality_gap`` (the mean shortfall from a score of 1) of the runs' scores.
 
     ``ranges`` has each task's least and greatest possible score, or an infinity.
     """
     scores, weights = np.hstack(_resample(tasks, level_covered(tasks), rng)), _weights(tasks)
-    counts = np.array([len(runs) for runs in tasks])
     statistics: dict[str, Callable[[np.ndarray], np.ndarray]] = {
         "iqm": lambda scores: _weighted_iqm(scores, weights),
         "mean": lambda scores: scores @ weights,
-        "median": lambda scores: np.median(np.add.reduceat(scores, counts.cumsum() - counts, axis=1) / counts, axis=1),
         "optimality_gap": lambda scores: np.maximum(1 - scores, 0) @ weights,
     }
     estimates = {name: _interval(statistic(scores), tasks) for name, statistic in statistics.items()}
@@ -64,7 +62,7 @@ def aggregates(tasks: Tasks, rng: np.random.Generator, ranges: np.ndarray | None
         estimates["mean"] = _student(estimates["mean"].value, math.sqrt(variance), _freedom(tasks))
     # Each statistic moves one way with every score, so it is at its ends when they all are.
     known = np.tile([-np.inf, np.inf], (len(tasks), 1)) if ranges is None else ranges
-    ends = np.repeat(known.clip(-_NO_END, _NO_END), counts, axis=0).T
+    ends = np.repeat(known.clip(-_NO_END, _NO_END), [len(runs) for runs in tasks], axis=0).T
     return {name: estimates[name].within(*sorted(statistic(ends))) for name, statistic in statistics.items()}
 
 

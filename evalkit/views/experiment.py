@@ -17,7 +17,7 @@ from evalkit.views import charts
 from evalkit.views.metrics import mean_cells, title_of
 from evalkit.views.panels import Label, Painter
 
-_AGGREGATES = {"iqm": "Interquartile mean", "mean": "Mean", "median": "Median", "optimality_gap": "Optimality gap"}
+_AGGREGATES = {"iqm": "Interquartile mean", "mean": "Mean", "optimality_gap": "Optimality gap"}
 _PLACES = 2
 _MOST_PANELS = 16
 

@@ -48,7 +48,6 @@ def across_runs_coverage(draw, runs, trials=4000):
     truth = {
         "mean": pool.mean(),
         "iqm": stats.trim_mean(pool.ravel(), 0.25),
-        "median": np.median(pool.mean(axis=1)),
         "optimality_gap": (1 - pool).clip(0).mean(),
     }
     estimates = [across_runs.aggregates(draw(rng, runs)[..., None], rng) for _ in range(trials)]

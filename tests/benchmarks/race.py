@@ -13,12 +13,13 @@ import evalkit
 from evalkit.evaluators.race.settings import RaceSettings
 
 CHECKPOINTS, EPISODES, TRUTH, REAL_RACES, REDRAWN_RACES = 50, 100, 3000, 3, 5000
+TASKS = {"Acrobot-v1": {"n_steps": 32}, "Pendulum-v1": {"n_steps": 128, "gamma": 0.9}}
 
 
 def train(env):
     torch.set_num_threads(1)
-    model = PPO("MlpPolicy", make_vec_env(env, 16, seed=0), n_steps=64, batch_size=256, learning_rate=1e-3, seed=0)
-    model.learn(CHECKPOINTS * 2048, callback=CheckpointCallback(2048 // 16, "checkpoints"))
+    model = PPO("MlpPolicy", make_vec_env(env, 16, seed=0), batch_size=256, learning_rate=1e-3, seed=0, **TASKS[env])
+    model.learn(CHECKPOINTS * 4096, callback=CheckpointCallback(4096 // 16, "checkpoints"))
 
 
 def halving(returns):
@@ -50,7 +51,7 @@ def main():
         "| Training run | Episodes against a sweep's | Best mean | Race's regret | Sweep's regret |\n|---|"
         + "---:|" * 4
     )
-    for env in ("Acrobot-v1", "Pendulum-v1"):
+    for env in TASKS:
         with TemporaryDirectory() as folder, chdir(folder):
             share, best, race, sweep = measure(env)
         print(f"| PPO on {env} | {share:.0%} | {best:.1f} | {race:.2f} | {sweep:.2f} |", flush=True)

@@ -39,7 +39,6 @@ def test_a_suite_sums_up_normalised_runs_across_tasks(cli, agents):
     expected = {
         "iqm": stats.trim_mean(scores, 0.25, axis=None),
         "mean": scores.mean(),
-        "median": np.median(scores.mean(axis=1)),
         "optimality_gap": 1 - np.minimum(scores, 1).mean(),
     }
     assert {name: each["value"] for name, each in agent["aggregates"].items()} == pytest.approx(expected)

@@ -76,7 +76,7 @@ def test_more_episodes_do_not_narrow_the_interval_across_runs():
 
 def test_a_task_weighs_the_same_however_many_runs_it_has():
     estimates = across_runs.aggregates([np.zeros((2, 1)), np.ones((10, 1))], rng())
-    assert [estimate.value for estimate in estimates.values()] == pytest.approx([0.5] * 4)
+    assert [estimate.value for estimate in estimates.values()] == pytest.approx([0.5] * 3)
 
 
 def test_with_one_run_the_interval_covers_episodes():
