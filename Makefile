@@ -27,7 +27,7 @@ lint: $(VENV)/.dev
 	$(BIN)/lint-imports
 
 # BENCH names the modules of tests/benchmarks to run.
-BENCH ?= speed acrobot commands gpu
+BENCH ?= speed acrobot commands metrics repeat race gpu
 bench: $(VENV)/.bench
 	for name in $(BENCH); do $(BIN)/python -m tests.benchmarks.$$name || exit; done
 

@@ -58,10 +58,7 @@ def across_runs_coverage(draw, runs, trials=4000):
 
 
 def across_runs_table():
-    print(
-        "| Scores on five tasks | Runs of each | Mean | IQM | Median | Optimality gap | Improvement |\n|---|"
-        + "---:|" * 6
-    )
+    print("| Scores on five tasks | Runs of each | Mean | IQM | Optimality gap | Improvement |\n|---|" + "---:|" * 5)
     for name, draw in SCORE_KINDS.items():
         for runs in (2, 3, 5, 10):
             shares = " | ".join(f"{share:.1%}" for share in across_runs_coverage(draw, runs).values())
