@@ -10,6 +10,7 @@ from typing import Any, Literal
 import numpy as np
 from gymnasium import spaces
 
+from evalkit._util.errors import Notice
 from evalkit.checkpoints.names import words
 from evalkit.policies.task import Task
 
@@ -74,6 +75,27 @@ def trials(
                 if len(choices) ** len(free) <= _MAX_TRIALS:
                     known = dict(zip(forms, form, strict=True))
                     yield [known | dict(zip(free, each, strict=True)) for each in product(choices, repeat=len(free))]
+
+
+def defaults_kept(factory: Callable[..., Any], given: Mapping[str, Any]) -> dict[str, Any]:
+    """The defaults that stand, and that training may have changed with no trace in the weights."""
+    left = (each for each in inspect.signature(factory).parameters.values() if each.name not in given)
+    return {each.name: each.default for each in left if meaning_of(each.name) in (None, "bound")}
+
+
+def other_bound(defaults: Mapping[str, Any], task: Task) -> list[Notice]:
+    """Warnings for a default such as max_action's that is not the bound of these actions."""
+    return [
+        Notice(
+            "other",
+            f"The class keeps its default {name}={value}, but {task.env_id}'s actions reach {bound:g}. Give the value "
+            f"that training did: policy.kwargs.{name}={bound:g}, if it passed the bound.",
+        )
+        for name, value in defaults.items()
+        if meaning_of(name) == "bound" and isinstance(value, int | float)
+        for bound in _forms(name, task, has_weights=True)
+        if not np.isclose(bound, value)
+    ]
 
 
 def worth_saying(arguments: Mapping[str, Any]) -> str:

@@ -17,11 +17,12 @@ from evalkit._util.files import require_exists
 from evalkit._util.import_folders import importable, is_installed
 from evalkit._util.imports import import_object
 from evalkit._util.wording import listed
-from evalkit.checkpoints.arguments import trials, worth_saying
+from evalkit.checkpoints.arguments import defaults_kept, other_bound, trials, worth_saying
 from evalkit.checkpoints.checkpoint import Checkpoint
 from evalkit.checkpoints.names import contains, joined, role_of, sounds_like_actor, unwrapped
 from evalkit.checkpoints.nearby_source import module_folder
 from evalkit.checkpoints.normalizers.choose import saved_statistics
+from evalkit.checkpoints.questions import chosen_by_name
 from evalkit.checkpoints.safe_io import archives
 from evalkit.checkpoints.safe_io.payloads import load_payload
 from evalkit.checkpoints.safe_io.stock_modules import tensors_of
@@ -43,10 +44,17 @@ _HINT = (
 
 
 class _Loaded(NamedTuple):
-    """The file's tensors that went into the module, and whether ``policy.key`` chose them and so names no output."""
+    """The file's tensors that went into the module.
+
+    Attributes:
+        by_key: ``policy.key`` chose them, and so names no output.
+        passed_over: The prefixes of other networks that fit as well, and only sound less like an actor.
+    """
 
     names: set[str]
     by_key: bool
+    prefix: str = ""
+    passed_over: tuple[str, ...] = ()
 
 
 def read_live(model: Any, settings: PolicySettings) -> Checkpoint:
@@ -74,8 +82,14 @@ def read(target: str, settings: PolicySettings) -> Checkpoint:
         model, told, loaded = _make(factory, target, task, settings, weights)
         make = None if model is factory or weights else partial(_call, factory, target, told | settings.kwargs)
         policy = policy_of(model, task, replace(settings, key=None) if loaded.by_key else settings, make)
-        if said := worth_saying(told):
-            policy.assumptions.append(f"{target} is given {said} (policy.kwargs.NAME changes that)")
+        kept = defaults_kept(factory, told | settings.kwargs) if weights and inspect.isclass(factory) else {}
+        said = {"is given": told | settings.kwargs if weights else told, "keeps its default": kept}
+        if parts := [f"{verb} {text}" for verb, arguments in said.items() if (text := worth_saying(arguments))]:
+            policy.assumptions.append(f"{target} {', and '.join(parts)} (policy.kwargs.NAME changes that)")
+        policy.warnings += other_bound(kept, task) if settings.squash in (None, "clip", "none") else []
+        if loaded.prefix:
+            policy.assumptions.append(f"the weights under {loaded.prefix} are loaded (policy.key picks others)")
+            policy.warnings += chosen_by_name(loaded.prefix, list(loaded.passed_over))
         if weights and path:
             statistics = saved_statistics(weights, loaded.names, settings)
             if statistics and settings.normalizer is None:
@@ -209,7 +223,8 @@ def _load_into(model: nn.Module, weights: Weights, key: str | None) -> _Loaded:
     optional = {name for name in wanted if role_of(name) in ("critic", "target")}
     optional = set() if optional == wanted.keys() else optional
     saved = {unwrapped(name): name for name in weights.tensors}
-    prefix = _find_prefix([name for name in wanted if name not in optional], list(saved), weights.source, key)
+    needed = [name for name in wanted if name not in optional]
+    prefix, *others = _find_prefixes(needed, list(saved), weights.source, key)
     found = {name: saved[joined(prefix, name)] for name in wanted if joined(prefix, name) in saved}
     problems = [f"{name} is missing" for name in wanted if name not in found and name not in optional]
     for name in optional:
@@ -232,11 +247,11 @@ def _load_into(model: nn.Module, weights: Weights, key: str | None) -> _Loaded:
         hint = "Check the factory and its policy.kwargs. policy.key picks one of several networks in the file."
         raise InputError(f"{weights.source} does not fit the factory's module: {listed(problems)}", hint)
     model.load_state_dict(state)
-    return _Loaded(set(found.values()), key is not None and contains(prefix, unwrapped(key)))
+    return _Loaded(set(found.values()), key is not None and contains(prefix, unwrapped(key)), prefix, tuple(others))
 
 
-def _find_prefix(wanted: list[str], saved: list[str], source: str, key: str | None) -> str:
-    """What the file puts in front of the wanted names."""
+def _find_prefixes(wanted: list[str], saved: list[str], source: str, key: str | None) -> list[str]:
+    """What the file puts in front of the wanted names: first for the network that acts, then for any like it."""
     matches: dict[str, int] = {}
     names = set(wanted)
     for parts in (name.split(".") for name in saved):
@@ -250,9 +265,9 @@ def _find_prefix(wanted: list[str], saved: list[str], source: str, key: str | No
             )
         key = None  # it may name an output
     allowed = [prefix for prefix in matches if (contains(prefix, unwrapped(key)) if key else not role_of(prefix))]
-    best = [prefix for prefix in allowed if matches[prefix] == max(map(matches.__getitem__, allowed))]
-    best = [prefix for prefix in best if sounds_like_actor(prefix)] or best
+    fullest = [prefix for prefix in allowed if matches[prefix] == max(map(matches.__getitem__, allowed))]
+    best = [prefix for prefix in fullest if sounds_like_actor(prefix)] or fullest
     if len(best) > 1:
         message = f"{source} holds several networks that fit the factory's module: {listed(best, 10)}"
         raise InputError(message, "Say which one acts.", [f"policy.key={one_of(best[:10])}"])
-    return best[0] if best else ""
+    return [*best, *(prefix for prefix in fullest if prefix and prefix not in best)] or [""]

@@ -17,12 +17,15 @@ from evalkit.checkpoints.arguments import is_told
 from evalkit.checkpoints.names import joined, unwrapped
 from evalkit.checkpoints.questions import named_as_critic
 from evalkit.checkpoints.weights import Weights
+from evalkit.policies.network.carrying import STATE_NAME
 from evalkit.policies.network.layers import ACTIVATIONS
 
 _PARENTS, _MAX_FOLDERS, _MAX_FILES, _MAX_BYTES = 3, 100, 400, 2**18
 _ACTIVATIONS = {name.replace("_", ""): name for name in (*ACTIVATIONS, "prelu") if name != "none"} | {"swish": "silu"}
 _WITH_WEIGHTS = r"Linear|Conv\dd|LayerNorm|BatchNorm\dd|PReLU|(LSTM|GRU|RNN)(Cell)?"
+_ALSO_AT_THE_END = {"tanh", "sigmoid", "softplus"}
 _DRAWS = r"r?sample|randn?(_like)?|multinomial|normal_?"
+_MODULES = r"Module|Sequential|Model|Net(work)?$|Policy$"
 _SCRIPT_CALLS = r"train\w*|learn|run|main|fit|parse_args|save|init"
 _SCRIPT = "put its file's script under `if __name__ == '__main__':`, or importing it will run that"
 _NORMALISERS = r"NormalizeObservation|VecNormalize|RunningMeanStd|ZFilter|(obs|state)_(rms|norm\w*|mean)|running_state"
@@ -36,6 +39,8 @@ class Definition:
         target: Its ``module:Class``, if there is one that leads to this file.
         obstacle: What its user must see to before it plays as in training, if the source shows anything.
         is_near: It lies where the checkpoint's own source would.
+        is_mixed: It has several activations between its layers.
+        is_recurrent: Its ``forward`` takes a state.
         normalizes: Its file speaks of observation statistics.
         clips: Its file clips a quotient, as one does with normalised observations.
     """
@@ -46,6 +51,8 @@ class Definition:
     target: str | None
     obstacle: str
     is_near: bool
+    is_mixed: bool
+    is_recurrent: bool
     normalizes: bool
     clips: bool
     scales_pixels: bool
@@ -84,7 +91,8 @@ def definitions(weights: Weights, names: list[str], is_discrete: bool) -> list[D
         files = list(islice((file for folder in folders for file in sorted(folder.glob("*.py"))), budget))
         budget -= len(files)
         for attributes in levels:
-            found = [each for file in files for each in _defined_in(file, attributes, path, position < len(roots))]
+            is_near = position < len(roots)
+            found = [each for file in files for each in _defined_in(file, attributes, names, path, is_near)]
             if found := [each for each in found if not named_as_critic(each.name, is_discrete)]:
                 return found
     return []
@@ -103,7 +111,7 @@ def _attribute_levels(weights: Weights, names: list[str]) -> Iterator[set[str]]:
                 yield attributes
 
 
-def _defined_in(file: Path, attributes: set[str], path: Path, is_near: bool) -> Iterator[Definition]:
+def _defined_in(file: Path, attributes: set[str], layers: list[str], path: Path, is_near: bool) -> Iterator[Definition]:
     # A file that is not Python 3, or is nested past the parser's limits, is no evidence.
     with suppress(Exception), warnings.catch_warnings(action="ignore"):
         text = read_text(file) if file.is_file() and file.stat().st_size <= _MAX_BYTES else ""
@@ -114,17 +122,22 @@ def _defined_in(file: Path, attributes: set[str], path: Path, is_near: bool) -> 
             body = [node for each in (*bases, own) for node in each.body]
             methods = {node.name: node for node in body if isinstance(node, ast.FunctionDef)}
             start = methods["__init__"].body if "__init__" in methods else []
-            if not attributes <= _assigned(body) or not _layers_made(start) <= attributes:
+            parents = _names(parent for each in (*bases, own) for parent in each.bases)
+            is_module = "forward" in methods or any(re.search(_MODULES, name) for name in parents)
+            if not (is_module and _layers_made(start) <= attributes <= _assigned(body)):
                 continue
             used = [*body, *(defined[name] for name in _names(body) & defined.keys() if name != own.name)]
-            words = {name.lower().replace("_", "") for name in _names(used)}
+            hidden = _activations(used) - _ALSO_AT_THE_END | _activations(_before_the_end(body, layers))
+            taken = [each.arg for each in methods["forward"].args.args[2:]] if "forward" in methods else []
             yield Definition(
                 file=file.relative_to(Path.cwd()) if file.is_relative_to(Path.cwd()) else file,
                 name=own.name,
-                activations=sorted({_ACTIVATIONS[word] for word in words & _ACTIVATIONS.keys()}),
+                activations=sorted(_activations(used)),
                 target=(module := _module_name(file, path)) and f"{module}:{own.name}",
                 obstacle=_SCRIPT if _is_script(tree, defined) else _obstacle(methods),
                 is_near=is_near,
+                is_mixed=len(hidden) > 1,
+                is_recurrent=any(map(STATE_NAME.fullmatch, taken)),
                 normalizes=any(re.fullmatch(_NORMALISERS, name) for name in _names([tree])),
                 clips=any(map(_clips_a_quotient, _nodes([tree]))),
                 scales_pixels=any(getattr(node, "value", None) == 255 for node in _nodes(body)),
@@ -137,6 +150,22 @@ def _nodes(roots: Iterable[ast.AST]) -> Iterator[ast.AST]:
 
 def _names(roots: Iterable[ast.AST]) -> set[str]:
     return {name for node in _nodes(roots) if (name := getattr(node, "id", getattr(node, "attr", None)))}
+
+
+def _activations(roots: Iterable[ast.AST]) -> set[str]:
+    words = {name.lower().replace("_", "") for name in _names(roots)}
+    return {_ACTIVATIONS[word] for word in words & _ACTIVATIONS.keys()}
+
+
+def _before_the_end(body: list[ast.stmt], layers: list[str]) -> Iterator[ast.AST]:
+    """The assignments that name a hidden layer and not the last, and all but the end of each Sequential."""
+    last = set(layers[-1].split("."))
+    hidden = {part for name in layers for part in name.split(".")} - last
+    for node in _nodes(body):
+        if isinstance(node, ast.Assign) and hidden & (named := _names([node])) and not last & named:
+            yield node
+        elif isinstance(node, ast.Call) and "Sequential" in _names([node.func]):
+            yield from node.args[:-1]
 
 
 def _clips_a_quotient(node: ast.AST) -> bool:
@@ -181,7 +210,8 @@ def _obstacle(methods: dict[str, ast.FunctionDef]) -> str:
         return f"add what training gave as {listed([f'policy.kwargs.{name}' for name in untold], 8)}"
     if any(re.fullmatch(_DRAWS, name) for name in _names([forward])):
         return "see that forward() gives the most likely action, and no sample"
-    return "see that forward() needs only an observation and a recurrent state" * (len(forward.args.args) > 2)
+    needs_more = not all(STATE_NAME.fullmatch(each.arg) for each in forward.args.args[2:])
+    return "see that forward() needs only an observation and a recurrent state" * needs_more
 
 
 def _module_name(file: Path, path: Path) -> str | None:

@@ -48,6 +48,12 @@ def unused_weights(names: list[str]) -> Notice:
     return Notice("unused_weights", f"Not used, since policy.key chose the network: {listed(names)}.")
 
 
+def chosen_by_name(chosen: str, others: list[str]) -> list[Notice]:
+    """The warning for a network that acts only since its name sounds more like an actor's than the ``others``."""
+    text = f"{chosen} is played for its name alone, and not {listed(others)}. Say which one acts, with policy.key="
+    return [Notice("unused_weights", f"{text}{one_of([chosen, *others][:10])}.")] if others else []
+
+
 def as_settings(values: Mapping[str, str]) -> list[str]:
     """Settings as an error's ``retry_with`` has them."""
     return [f"{name}={value}" for name, value in values.items()]

@@ -1,6 +1,7 @@
 """What ``torch.export`` and ONNX graphs share: inputs of fixed types and shapes, perhaps of a fixed batch size."""
 
 import math
+import re
 from collections import Counter
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -18,6 +19,7 @@ from evalkit.policies.network.outputs import parts_of
 
 _MAX_FIXED_ROWS = 65_536
 _MAX_STATE_SIZE = 2**24
+_UNNAMED = re.compile(r"(onnx::\w+_|input\.?|args_)?\d+")
 _DIRECTIONS = ("in", "out", "input", "output", "prev", "next", "old", "new")
 
 
@@ -76,14 +78,20 @@ class Graph(nn.Module):
             return outputs
         return tree_map_only(Tensor, lambda part: part[:1] if part.shape[:1] == (self.fixed_rows,) else part, outputs)
 
-    def carrying(self, space: Space) -> Carrying | None:
+    def output_at(self, key: str | None) -> str | None:
+        """The name of the output that ``policy.key`` gives by name or by position."""
+        names = [port.name for port in self.outputs]
+        return key if key is None or key in names else {str(at): name for at, name in enumerate(names)}.get(key, key)
+
+    def carrying(self, space: Space, key: str | None) -> Carrying | None:
         """The graph with its recurrent state fed back, if it has inputs beyond the observation that are such."""
         keys = list(space) if isinstance(space, spaces.Dict) else []
         observed = [port for key in keys for port in self.inputs if port.name == key]
         if len(observed) != len(list(leaves(space))):
             unpaired_first = sorted(self.inputs, key=lambda port: _stem(port) in map(_stem, self.outputs))
             observed = unpaired_first[: len(list(leaves(space)))]
-        pairs = _paired([port for port in self.inputs if port not in observed], self.outputs)
+        free = [port for port in self.outputs if port.name != key]
+        pairs = _paired([port for port in self.inputs if port not in observed], free)
         if not pairs or len(pairs) == len(self.outputs):
             return None
 
@@ -100,7 +108,9 @@ class Graph(nn.Module):
         start = [torch.zeros(_smallest(port), dtype=port.dtype) for port in pairs]
         fed = " and ".join(f"{output.name} as {port.name}" for port, output in pairs.items())
         said = f"the graph gets back {fed}, from zeros in each episode"
-        return Carrying(self, call, start, [port.name for port in pairs.values()], said)
+        by_shape = [_smallest(port) for port, output in pairs.items() if _stem(port) != _stem(output)]
+        rivals = [port.name for port in free if _smallest(port) in by_shape and key is None]
+        return Carrying(self, call, start, [port.name for port in pairs.values()], said, rivals)
 
     def describe(self) -> str:
         """How often each operator occurs."""
@@ -125,7 +135,7 @@ def _stem(port: Port) -> list[str]:
 
 
 def _is_state(port: Port) -> bool:
-    return len(port.shape) == 3 or STATE_NAME.fullmatch(port.name) is not None
+    return len(port.shape) == 3 or any(pattern.fullmatch(port.name) for pattern in (STATE_NAME, _UNNAMED))
 
 
 def _smallest(port: Port) -> tuple[int, ...]:

@@ -8,20 +8,26 @@ from typing import Any, cast
 from tensordict.nn import TensorDictModuleBase
 from torch import nn
 
-from evalkit._util.errors import InputError
-from evalkit._util.wording import counted
+from evalkit._util.errors import InputError, Notice
+from evalkit._util.wording import counted, listed
 from evalkit.checkpoints.checkpoint import Checkpoint
+from evalkit.checkpoints.normalizers.attached import unused_statistics
 from evalkit.checkpoints.traced import Graph
 from evalkit.policies.function import function_policy, protocol_of
 from evalkit.policies.network.actors import actor_policy
 from evalkit.policies.network.carrying import carrying
 from evalkit.policies.network.layers import flat_layers
 from evalkit.policies.network.models import model_policy
+from evalkit.policies.network.probing import leftover_state
 from evalkit.policies.policy import Policy
 from evalkit.policies.task import Task
 from evalkit.settings.policy import PolicySettings
 
 _MAX_DESCRIBED_LAYERS = 24
+_LEFTOVER = (
+    "Each episode starts from the state that the module came with in {}, which is not zeros. If that is left over "
+    "from an earlier episode, give its class a reset() that clears it."
+)
 
 
 def policy_of(model: Any, task: Task, settings: PolicySettings, make: Callable[[], Any] | None = None) -> Policy:
@@ -35,8 +41,15 @@ def policy_of(model: Any, task: Task, settings: PolicySettings, make: Callable[[
         has_predict = inspect.ismethod(getattr(model, "predict", None))
         if has_predict and (_lacks_forward(model) or protocol_of(cast(Any, model).predict)):
             return function_policy(model.eval(), task, settings.squash)
-        policy = model_policy(_as_called(model.cpu(), task), task, settings.squash, None, settings.key, settings.head)
+        key = model.output_at(settings.key) if isinstance(model, Graph) else settings.key
+        called, doubts = _as_called(model.cpu(), task, key)
+        policy = model_policy(called, task, settings.squash, None, key, settings.head)
         policy.assumptions += ["the module's forward() acts, and not its predict()"] * has_predict
+        policy.warnings += doubts
+        if not isinstance(model, Graph):
+            policy.warnings += unused_statistics(policy, model)
+            if policy.is_user_module and (left := leftover_state(policy, model)):
+                policy.warnings.append(Notice("other", _LEFTOVER.format(listed(left))))
         return policy
     if callable(model) or hasattr(model, "predict"):
         return function_policy(model, task, settings.squash, make)
@@ -46,14 +59,14 @@ def policy_of(model: Any, task: Task, settings: PolicySettings, make: Callable[[
     )
 
 
-def _as_called(model: nn.Module, task: Task) -> nn.Module:
+def _as_called(model: nn.Module, task: Task, key: str | None) -> tuple[nn.Module, list[Notice]]:
     """The module, with whatever else than the observation it takes: ``deterministic``, or its recurrent state."""
     if isinstance(model, Graph):
-        return model.carrying(task.observation_space) or model
+        return model.carrying(task.observation_space, key) or model, []
     if inspect.ismethod(model.forward) and "deterministic" in inspect.signature(model.forward).parameters:
         told = {"deterministic": task.deterministic}
         model.register_forward_pre_hook(lambda _, given, named: (given, told | named), with_kwargs=True)
-    return carrying(model.eval(), task.observation_space) or model
+    return carrying(model.eval(), task.observation_space, key)
 
 
 def _lacks_forward(model: nn.Module) -> bool:

@@ -11,6 +11,7 @@ import torch
 from tests.checkpoints.helpers import (
     CONTINUOUS,
     DISCRETE,
+    OBSERVATIONS,
     assert_acts_like,
     assert_plays_like,
     clipped,
@@ -20,6 +21,7 @@ from tests.checkpoints.helpers import (
     refusal,
     returns_of,
     suggested,
+    task_of,
     to_bounds,
 )
 
@@ -188,3 +190,33 @@ def test_a_state_that_forward_takes_and_gives_is_carried(own):
     body = "h, state = self.lstm(h[None], state); return self.fc2(h[0]), state"
     net = own(5, 2, more="self.lstm = nn.LSTM(16, 16)", takes="x, state", body=body)
     assert_plays_like(load_class(CONTINUOUS), lambda x: clipped(net.fc2(net.lstm(net.fc1(x).relu())[0])))
+
+
+def test_a_default_that_is_kept_is_listed_and_a_bound_s_is_pointed_out(own):
+    parts = {"more": "self.most = max_action", "body": "return self.most * self.fc2(h).tanh()"}
+    net, task = own(3, 1, 2.0, arguments="state_dim, action_dim, max_action=1.0", **parts), task_of("Pendulum-v1")
+    policy = load_class(task)
+    assert "keeps its default max_action=1.0" in policy.assumptions[-1]
+    assert "policy.kwargs.max_action=2" in policy.warnings[0]
+    policy = load_class(task, kwargs={"max_action": 2})
+    assert_acts_like(policy, net, OBSERVATIONS[:, :3])
+    assert "max_action=2" in policy.assumptions[-1] and not policy.warnings
+
+
+@pytest.mark.parametrize(
+    "parts",
+    [
+        {"body": "h = torch.tanh(self.fc1(x)); return self.fc2(h)"},
+        {"takes": "x, hidden=None", "body": "h = h if hidden is None else h + hidden; return self.fc2(h), h"},
+    ],
+)
+def test_the_class_leads_where_no_chain_would_act_like_it(parts, own):
+    own(5, 2, **parts)
+    error = refusal("best.pt", CONTINUOUS)
+    assert error.retry_with[0] == "policy=model:Net" and "policy.activation=" not in error.hint
+
+
+def test_a_class_that_is_no_module_is_no_evidence(own):
+    own(5, 3)
+    Path("model.py").write_text("import torch\nclass Other:\n    def __init__(s): s.fc1 = s.fc2 = s.value_head = 1")
+    assert "Other" not in refusal("best.pt").hint

@@ -27,10 +27,10 @@ _ONLY_FATAL_MESSAGES = 4
 
 
 class _Session(Graph):
-    def __init__(self, session: Any, operators: list[str], source: Path) -> None:
+    def __init__(self, session: Any, operators: list[str], weights_behind: dict[str, set[str]], source: Path) -> None:
         outputs = [_port(entry, source) for entry in session.get_outputs() if entry.type.startswith("tensor")]
         super().__init__([_port(entry, source) for entry in session.get_inputs()], outputs, operators, source)
-        self.session = session
+        self.session, self.weights_behind = session, weights_behind
         self.output_names = [port.name for port in outputs]
 
     def run(self, inputs: list[Tensor]) -> dict[str, Tensor]:
@@ -58,9 +58,17 @@ def read(path: Path, settings: PolicySettings) -> Checkpoint:
         side_files = tuple(_external_file(path, location, settings.trust) for location in sorted(locations))
         parameters = sum(math.prod(tensor.dims) for tensor in model.graph.initializer)
         operators = [str(node.op_type) for node in model.graph.node]
+        behind = {output.name: _weights_behind(output.name, model.graph) for output in model.graph.output}
         del model, parts, nodes, tensors  # onnxruntime is about to read the weights again
-        graph = _Session(_start_session(path), operators, path)
+        graph = _Session(_start_session(path), operators, behind, path)
     return replace(model_checkpoint("onnx", graph, settings), parameters=parameters, side_files=side_files)
+
+
+def _weights_behind(output: str, graph: Any) -> set[str]:
+    needed = {output}
+    for node in reversed(graph.node):  # they are stored in the order in which they run
+        needed.update(() if needed.isdisjoint(node.output) else node.input)
+    return needed & {tensor.name for tensor in graph.initializer}
 
 
 def _messages(message: Any) -> Iterator[Any]:

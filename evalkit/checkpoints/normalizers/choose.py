@@ -10,11 +10,12 @@ from gymnasium import spaces
 from gymnasium.spaces import Space
 from torch import nn
 
-from evalkit._util.errors import InputError, Notice, one_of
+from evalkit._util.errors import InputError, Notice, code_of, one_of
 from evalkit._util.files import require_exists
 from evalkit._util.wording import listed
 from evalkit.checkpoints.names import contains, last_part
-from evalkit.checkpoints.normalizers.detect import UNSET, Moments, find_moments, unread_normalizers
+from evalkit.checkpoints.normalizers.attached import held_by
+from evalkit.checkpoints.normalizers.detect import UNSET, Moments, find_moments, lone_moments, unread_normalizers
 from evalkit.checkpoints.normalizers.files import partner_of, read_contents
 from evalkit.checkpoints.normalizers.vecnormalize import read_vecnormalize
 from evalkit.checkpoints.questions import OPEN
@@ -56,7 +57,8 @@ class Statistics:
             raise InputError("this policy reads observations as they are", "Leave policy.normalizer out.")
         policy.normalizer = self.make(policy.task.observation_space)
         policy.assumptions += self.assumptions
-        policy.warnings += self.warnings
+        # This settles any doubt about which statistics there should be.
+        policy.warnings = [*(each for each in policy.warnings if code_of(each) != "normalizer"), *self.warnings]
 
 
 def chosen_statistics(choice: str, trust: bool, settings: PolicySettings = UNSET) -> Statistics:
@@ -80,6 +82,8 @@ def chosen_statistics(choice: str, trust: bool, settings: PolicySettings = UNSET
         contents.tensors |= read_contents(partner).tensors
     with archives.reading(path):
         found = find_moments(contents, set(), settings, vouched=True)
+        found = found or find_moments(held_by(list(contents.models.values()), path), set(), settings)
+        found = found or lone_moments(contents, settings)
     if not found:
         held = listed([*contents.tensors, *contents.values]) or "no numbers"
         raise InputError(
@@ -186,7 +190,7 @@ def _by_key(found: list[Moments], space: spaces.Dict) -> dict[str, Moments]:
 
 def _fits(moments: Moments, space: Space) -> bool:
     sizes = {moments.mean.numel(), moments.scale.numel()}
-    return isinstance(space, spaces.Box) and sizes <= {1, math.prod(space.shape)}
+    return isinstance(space, spaces.Box) and sizes - ({1} if moments.broadcasts else set()) <= {math.prod(space.shape)}
 
 
 def _standardize(moments: Moments, space: Space) -> Standardize:

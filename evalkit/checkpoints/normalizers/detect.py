@@ -19,7 +19,7 @@ _OBSERVATIONS = r"obs|ob|observations?|states?|inputs?"
 _NORMALISERS = r"rms|normali[sz](er|ation)|scaler|preprocessor|vecnorm\w*"
 _STATISTICS = r"norm(ali[sz]ed?)?|mean|std|var|scale|shift|offset|stats|statistics|filter"
 # These only suggest statistics on a vector as wide as a layer's input.
-_VAGUE = r"norms?|means?|mu|avg|shift|cent(er|re)|running|moments|stats|statistics|z?filter|whiten\w*|standardi[sz]\w+"
+_VAGUE = r"norms?|means?|mu|loc|avg|shift|cent(er|re)|running|moments|stat(istic)?s|z?filter|whiten\w*|standardi[sz]\w+"
 _BOUNDS = r"min|max|low|high"
 _TORCHRL_SEPARATOR = ".-|-."
 _TORCHRL_EPSILON = 1e-4
@@ -44,6 +44,7 @@ class Moments:
         assumed: What the formula takes for granted, if anything.
         epsilon: The one in ``scale``, if the settings chose it.
         refuted: Why that formula cannot be the right one, if the numbers show it.
+        broadcasts: A single number may stand for all of a longer observation.
     """
 
     owner: str
@@ -54,6 +55,7 @@ class Moments:
     assumed: str = ""
     epsilon: float | None = None
     refuted: str = ""
+    broadcasts: bool = True
 
 
 def find_moments(
@@ -72,6 +74,15 @@ def find_moments(
     return [moments for moments in found if may_be_for_observations(moments.owner)]
 
 
+def lone_moments(weights: Weights, settings: PolicySettings) -> list[Moments]:
+    """In a file of statistics, those of one number under any name. They only suit an observation of one number."""
+    numbers = {name: torch.tensor(value) for name, value in weights.values.items() if isinstance(value, float)}
+    weights = replace(weights, tensors=numbers | weights.tensors)
+    found = (each for name in weights.tensors for each in _running_moments(weights, name, settings, True, fewest=1))
+    lone = (replace(moments, epsilon=settings.normalizer_eps, broadcasts=False) for moments in found)
+    return [moments for moments in lone if may_be_for_observations(moments.owner)]
+
+
 def unread_normalizers(weights: Weights, taken: set[str]) -> list[str]:
     """Entries outside ``taken`` whose names suggest observation statistics, or that training used some."""
 
@@ -85,7 +96,7 @@ def unread_normalizers(weights: Weights, taken: set[str]) -> list[str]:
 
     def is_input_vector(name: str) -> bool:
         tensor = weights.tensors[name]
-        return tensor.is_floating_point() and tensor.squeeze().dim() == 1 and tensor.numel() in widths
+        return tensor.is_floating_point() and tensor.numel() in widths & set(tensor.shape)
 
     def is_vague(name: str) -> bool:
         """Items of a tuple and attributes of the user's own objects have no name to go by."""
@@ -165,7 +176,9 @@ def _welford(weights: Weights, name: str, settings: PolicySettings) -> Iterator[
     yield Moments(holder, names, mean, scale, clip or math.inf, _assumed(settings, None, clip))
 
 
-def _running_moments(weights: Weights, name: str, settings: PolicySettings, vouched: bool) -> Iterator[Moments]:
+def _running_moments(
+    weights: Weights, name: str, settings: PolicySettings, vouched: bool, fewest: int = 2
+) -> Iterator[Moments]:
     named = re.fullmatch(r"(.*)(means?|mu)(_[^.]*)?", name)
     if named is None:
         return
@@ -176,7 +189,7 @@ def _running_moments(weights: Weights, name: str, settings: PolicySettings, vouc
         return
     owner = re.sub(r"[._]*(running_)?$", "", stem + end[1:], count=1)
     mean, values = weights.tensors[name].double(), weights.tensors[spread].double()
-    if mean.numel() == 1 and not has_word(last_part(owner), f"{_OBSERVATIONS}|{_NORMALISERS}"):
+    if mean.numel() < fewest and not has_word(last_part(owner), f"{_OBSERVATIONS}|{_NORMALISERS}"):
         return
     extras = [joined(owner, "current_count"), *(stem + field + end for field in ("count", "std", "S"))]
     names = (name, spread, *(extra for extra in extras if extra in weights.tensors))

@@ -19,8 +19,8 @@ relu6 remainder repeat repeat_interleave reshape reshape_as rms_norm rnn_relu rn
 round rsqrt rsub scalar_tensor scaled_dot_product_attention scatter scatter_add select select_scatter selu sigmoid sign
 silu sin sinh slice slice_scatter softmax softplus softshrink sort split split_with_sizes sqrt square squeeze
 stack std sub sum sym_numel sym_size t take_along_dim tan tanh tensor_split threshold tile to topk transpose tril triu
-true_divide trunc type_as unbind unflatten uniform unsqueeze upsample_bilinear2d upsample_nearest2d var var_mean view
-view_as vstack where zero zeros zeros_like
+true_divide trunc type_as unbind unflatten uniform unsafe_chunk unsqueeze upsample_bilinear2d upsample_nearest2d var
+var_mean view view_as vstack where zero zeros zeros_like
 _adaptive_avg_pool2d _convolution _is_all_true _local_scalar_dense _log_softmax _native_batch_norm_legit_no_training
 _softmax _to_copy _unsafe_view _weight_norm __and__ __or__ __xor__
 """

@@ -15,6 +15,7 @@ _STOCK = {
 }
 _DATA_PARALLEL = "torch.nn.parallel.data_parallel.DataParallel"
 _MAX_MODULES = 10_000
+_BOOKKEEPING = frozenset(vars(nn.Module()))
 
 STOCK_NAMES = "|".join(name.replace(".", r"\.") for name in (*_STOCK, _DATA_PARALLEL))
 
@@ -38,6 +39,17 @@ def tensors_of(model: Any) -> dict[str, Tensor]:
         for kind in ("_parameters", "_buffers")
         for name, tensor in _state(part)[kind].items()
         if isinstance(tensor, Tensor) and name not in _state(part).get("_non_persistent_buffers_set", ())
+    }
+
+
+def attributes_of(model: Any) -> dict[str, Any]:
+    """The parameters and buffers of a module or of its stand-in, and whatever else was attached to its parts."""
+    return {
+        joined(path, name): value
+        for path, part in _parts(model).items()
+        for own in (_state(part), _state(part)["_parameters"], _state(part)["_buffers"])
+        for name, value in own.items()
+        if name not in _BOOKKEEPING
     }
 
 

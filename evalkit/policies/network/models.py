@@ -8,13 +8,13 @@ import torch
 from gymnasium import spaces
 from torch import Tensor, nn
 
-from evalkit._util.errors import EvalkitError, InputError, describe_exception, one_of
+from evalkit._util.errors import EvalkitError, InputError, Notice, describe_exception, one_of
 from evalkit.core.spaces import Tree, leaves, map_tree
 from evalkit.policies.network.carrying import Carrying
 from evalkit.policies.network.features import FlatFeatures, FloatFeatures
 from evalkit.policies.network.heads import Bernoulli, Beta, Direct, Gaussian, Head, usual_head
 from evalkit.policies.network.layers import around_one_rnn, flat_layers
-from evalkit.policies.network.outputs import Outputs, is_beta, likeliest_first, outputs_of, parts_of
+from evalkit.policies.network.outputs import Outputs, always_positive, is_beta, no_actions, outputs_of, parts_of
 from evalkit.policies.network.policy import NetworkPolicy, UserPolicy
 from evalkit.policies.network.returns import FEWEST_POINTS, MEANINGS, ExpectedReturn, atoms_for, needless_head
 from evalkit.policies.state.hidden import HiddenState
@@ -109,13 +109,19 @@ def model_policy(
     model, encoder, features, outputs = _find_inputs(model, task, hidden)
     if key is not None and key not in outputs:
         raise InputError(f"policy.key={key} names none of the model's outputs", f"They are: {', '.join(outputs)}.")
-    offered = {key: outputs[key]} if key else likeliest_first(model, outputs, lambda: _tried(model, features, hidden))
+    own = source.policy.model if isinstance(source.policy, Carrying) else source.policy
+    last = set() if key else no_actions(own, outputs, lambda: _tried(model, features, hidden))
+    offered = {name: outputs[name] for name in ([key] if key else sorted(outputs, key=last.__contains__))}
+    may_be_beta = squash == "beta" or (len(offered) > 1 and isinstance(task.action_space, spaces.Box))
+    positive = always_positive(own, offered, lambda: _tried(model, features, hidden)) if may_be_beta else set()
     with torch.no_grad(), hidden.lent():
         betas = [name for name, part in parts_of(model(features)) if is_beta(part)]
     require_bounds(task, squash)
-    read = _as_returns(offered, task, returns) or _as_beta(offered, betas, task, squash)
+    read = _as_returns(offered, task, returns) or _as_beta(offered, betas, positive, task, squash)
     read = read or _Reading(*_find_head(offered, task, squash))
     chosen, is_box = read.names[0], isinstance(read.head, Gaussian)
+    if isinstance(source.policy, Carrying):
+        source.policy.require_settled(chosen)
     if isinstance(read.head, Bernoulli):
         # Logits may lie from 0 to 1 by chance, but hardly for far larger observations too.
         both = torch.cat([outputs[chosen], _tried(model, map_tree(lambda part: 100 * part, features), hidden)[chosen]])
@@ -141,7 +147,22 @@ def model_policy(
         plain = "the action" if is_box or isinstance(read.head, Direct) else "logits"
         policy.assumptions.append(f"{name} is read as {read.meaning or plain}")
     policy.scaling_unknown = is_box and squash in (None, "clip", "none") and not read.meaning
+    if is_box and not read.meaning:
+        alike = [name for name in offered if (name in last) == (chosen in last)]
+        policy.warnings += _rivalry(
+            [name for name in alike if offered[name].shape[1] == read.head.width], read, positive
+        )
     return policy
+
+
+def _rivalry(fitting: list[str], read: _Reading, positive: set[str]) -> list[Notice]:
+    """A mean comes before its spread, by custom. But a value may come first, and what can't be negative is no mean."""
+    chosen = read.names[0]
+    if len(fitting) < 2 or not (read.head.width == 1 or chosen in positive):
+        return []
+    text = f"Outputs {', '.join(fitting)} each fit the actions, and no name tells which acts. {chosen} is played"
+    text += ", though it is never negative, like a spread or a Beta's alpha (policy.squash=beta)" * (chosen in positive)
+    return [Notice("other", f"{text}. Say which one acts, with policy.key={one_of(fitting)}.")]
 
 
 def require_bounds(task: Task, squash: Squash | None) -> None:
@@ -227,7 +248,9 @@ def _points(outputs: Outputs, space: spaces.Space, fewest: int) -> dict[str, int
     return whole if isinstance(space, spaces.Discrete) else {}
 
 
-def _as_beta(outputs: Outputs, betas: list[str], task: Task, squash: Squash | None) -> _Reading | None:
+def _as_beta(
+    outputs: Outputs, betas: list[str], positive: set[str], task: Task, squash: Squash | None
+) -> _Reading | None:
     """A Beta distribution that the model returns, or with ``policy.squash=beta`` its alphas and its betas."""
     space = task.action_space
     if not isinstance(space, spaces.Box) or not space.is_bounded() or squash not in (None, "beta"):
@@ -236,11 +259,18 @@ def _as_beta(outputs: Outputs, betas: list[str], task: Task, squash: Squash | No
     head, meaning = Gaussian(space, "clip_scale"), "a Beta distribution, stretched over the bounds"
     if names and names[0] in betas:
         return _Reading(names[:1], head, lambda share: 2 * share - 1, meaning)
-    if squash and len(names) == 2 and all((outputs[name] > 0).all() for name in names):
-        return _Reading(names, head, lambda alpha, beta: (alpha - beta) / (alpha + beta), f"the mean of {meaning}")
-    if squash and len(names) == 2:
-        return _Reading(names, Beta(space), lambda *both: torch.cat(both, 1), f"{meaning}, after 1 + softplus")
-    return None
+    if len(names) < 2:
+        names = [name for name, part in outputs.items() if part.shape[1] == 2 * spaces.flatdim(space)][:1]
+    if not (squash and names):
+        return None
+    if positive >= set(names):
+        return _Reading(names, head, _beta_mean, f"the mean of {meaning}")
+    return _Reading(names, Beta(space), lambda *both: torch.cat(both, 1), f"{meaning}, after 1 + softplus")
+
+
+def _beta_mean(*both: Tensor) -> Tensor:
+    alpha, beta = torch.cat(both, 1).chunk(2, 1)
+    return (alpha - beta) / (alpha + beta)
 
 
 def _find_head(outputs: Outputs, task: Task, squash: Squash | None) -> tuple[list[str], Head]:

@@ -1,13 +1,18 @@
 """What a whole model returns: tensors and distributions, however nested, and which of them are no action."""
 
+import ast
+import inspect
 import re
+import textwrap
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from typing import Any
 
 import torch
 from torch import Tensor, distributions, nn
 
 from evalkit.core.spaces import Tree, leaves
+from evalkit.policies.network.probing import differ, other_weights, same_draws
 
 Outputs = dict[str, Tensor]
 
@@ -41,31 +46,57 @@ def is_beta(part: Any) -> bool:
     return isinstance(_within(part), distributions.Beta)
 
 
-def likeliest_first(model: nn.Module, outputs: Outputs, run: Callable[[], Outputs]) -> Outputs:
-    """The outputs, with those last whose names, or those of the weights behind them, say a value or a spread."""
+def variables_of(model: Any) -> dict[str, str]:
+    """For the outputs in a tuple, the variables that ``forward`` returns there, if its source is at hand."""
 
-    def changed(weights: re.Pattern[str] | None, seed: int) -> Outputs:
-        named = model.named_parameters() if weights else ()
-        kept = [(part, part.data) for name, part in named if any(map(weights.fullmatch, name.split(".")))]  # type: ignore[union-attr]
-        with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(seed)
-            try:
-                for part, data in kept:
-                    part.data = data + 0.01
-                return run()
-            finally:
-                for part, data in kept:
-                    part.data = data
+    def named(node: ast.expr | None, name: str) -> Iterator[tuple[str, str]]:
+        if isinstance(node, ast.Name):
+            yield name, node.id
+        elif isinstance(node, ast.Tuple | ast.List) and not any(isinstance(each, ast.Starred) for each in node.elts):
+            for at, part in enumerate(node.elts):
+                yield from named(part, f"{name}.{at}".lstrip("."))
+
+    with suppress(OSError, TypeError, SyntaxError, ValueError):
+        source = model.code if isinstance(model, torch.jit.ScriptModule) else inspect.getsource(model.forward)
+        [only] = [node for node in ast.walk(ast.parse(textwrap.dedent(source))) if isinstance(node, ast.Return)]
+        return dict(named(only.value, ""))
+    return {}
+
+
+def no_actions(model: nn.Module, outputs: Outputs, run: Callable[[], Outputs]) -> set[str]:
+    """The outputs whose names, or those of their variables or of the weights behind them, say a value or a spread.
+
+    A graph whose weights can't be changed has an attribute ``weights_behind``, with their names for each output.
+    """
+
+    def is_named(weight: str, *patterns: re.Pattern[str]) -> bool:
+        return any(pattern.fullmatch(part) for pattern in patterns for part in weight.split("."))
+
+    def changed(seed: int, *patterns: re.Pattern[str]) -> Outputs:
+        weights = [part for name, part in model.named_parameters() if is_named(name, *patterns)]
+        with same_draws(seed), other_weights(weights, lambda data: data + 0.01):
+            return run()
 
     if len(outputs) == 1:
-        return outputs
-    plain, *others = (changed(*each) for each in ((None, 0), (None, 1), (_CRITIC, 0), (_SPREAD, 0)))
+        return set()
+    plain, *others = changed(0), changed(1), changed(0, _CRITIC, _SPREAD)
+    variables, behind = variables_of(model), getattr(model, "weights_behind", {})
 
     def is_no_action(name: str) -> bool:
-        is_drawn, is_value, is_spread = (not torch.allclose(plain[name], other[name], 0, 0, True) for other in others)
-        return bool(_NO_ACTION.fullmatch(name.rpartition(".")[2])) or (not is_drawn and (is_value or is_spread))
+        is_drawn, is_moved = (differ([plain[name]], [other[name]]) for other in others)
+        is_moved |= any(is_named(weight, _CRITIC, _SPREAD) for weight in behind.get(name, ()))
+        names = (name.rpartition(".")[2], variables.get(name, ""))
+        return any(map(_NO_ACTION.fullmatch, names)) or (is_moved and not is_drawn)
 
-    return {name: outputs[name] for name in sorted(outputs, key=is_no_action)}
+    return set(filter(is_no_action, outputs))
+
+
+def always_positive(model: nn.Module, outputs: Outputs, run: Callable[[], Outputs]) -> set[str]:
+    """The outputs that are above 0, and stay so with weights that make every layer give -1."""
+    found = {name for name, part in outputs.items() if (part > 0).all()}
+    with suppress(Exception), other_weights(model.parameters(), lambda data: torch.full_like(data, -(data.dim() < 2))):
+        return found and found & {name for name, part in run().items() if not (part <= 0).any()}
+    return found
 
 
 def _within(part: Any) -> Any:

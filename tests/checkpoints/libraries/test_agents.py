@@ -234,3 +234,9 @@ def test_brax(tmp_path):
 def test_a_misfit_shows_both_shapes(tmp_path):
     error = refusal(agents.rsl_rl(tmp_path).path, DISCRETE)
     assert isinstance(error, MisfitError) and "2 outputs" in error.message and "3 discrete" in error.message
+
+
+def test_rsl_rl_s_statistics_are_not_applied_against_its_config(tmp_path):
+    agents.rsl_rl(tmp_path, version=2)
+    (tmp_path / "params/agent.yaml").write_text("empirical_normalization: false\npolicy: {activation: elu}")
+    assert "empirical_normalization to False" in refusal(tmp_path / "model_70.pt", CONTINUOUS).message

@@ -50,6 +50,12 @@ class Contents:
         )
         return found[0] if len(found) == 1 and not is_bare_vector else None
 
+    def others_like(self, table: Entry) -> list[str]:
+        """The ways to whatever else has the table's form."""
+        if isinstance(table.value, dict):
+            return [each.way for each in self.keyed if each is not table and each.value.keys() & table.value.keys()]
+        return [each.way for each in self.arrays if each is not table and each.value.shape == table.value.shape]
+
     def loading(self) -> list[str]:
         """The lines that make ``saved`` of the file. NumPy is ``np``."""
         file, name = Glimpse(self.path), repr(str(self.path))

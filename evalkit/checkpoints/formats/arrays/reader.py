@@ -5,6 +5,8 @@ from typing import Any
 
 from gymnasium import spaces
 
+from evalkit._util.errors import Notice
+from evalkit._util.wording import listed
 from evalkit.checkpoints.checkpoint import Checkpoint
 from evalkit.checkpoints.formats.arrays import functions, tables
 from evalkit.checkpoints.formats.arrays.contents import Contents
@@ -29,6 +31,10 @@ def read(payload: Any, path: Path, settings: PolicySettings) -> Checkpoint | Non
         policy = tables.table_policy(table.value, states, task)
         if not task.deterministic:
             raise cannot_sample(path)
+        if others := contents.others_like(table):
+            text = f"Only {table.way} of {path.name} is played, though {listed(others)} has the same form."
+            hint = "If the agent acts on several tables, as in double Q-learning, save their sum and give that."
+            policy.warnings.append(Notice("unused_weights", f"{text} {hint}"))
         return policy
 
     if table is None:

@@ -61,10 +61,10 @@ def _describe(path: Path, settings: PolicySettings, tensors: Tensors, values: Co
     if name := tensors.find(rf"{root}\.{layout.normalizer}|obs_norm_state_dict"):
         scaling = Scaling(name, tensors.take(f"{name}._mean"), tensors.take(f"{name}._std").double() + 0.01)
         tensors.get(f"{name}._var"), tensors.get(f"{name}.count")
-    elif not settings.normalizer:
+    if not settings.normalizer:
         option = f"{layout.section}.{layout.option_prefix}obs_normalization"
         config.require_agreement(
-            "empirical_normalization" if config.get(option) is None else option, False, "statistics"
+            "empirical_normalization" if config.get(option) is None else option, scaling is not None, "statistics"
         )
     widths = model.widths(f"{layout.option_prefix}hidden_dims", -1)
     groups = config.section("obs_groups")

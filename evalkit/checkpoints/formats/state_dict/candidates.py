@@ -35,10 +35,12 @@ class Candidates:
 
     Attributes:
         doubt: Why even a single one needs the user's word.
+        rivals: If it was chosen for its name, its key, then those of the separate networks that fit as well.
     """
 
     by_key: dict[str, Reading]
     doubt: str = ""
+    rivals: tuple[str, ...] = ()
 
     @property
     def settled(self) -> bool:
@@ -79,7 +81,10 @@ def find_candidates(weights: Weights, layers: list[Layer], settings: PolicySetti
         if not chains:
             raise
     betas = {beta for chain in chains for beta in beta_heads(chain, layers).values()}
-    chains = _preferred(_distinct([chain for chain in chains if chain[-1] not in betas]))
+    fitting = _distinct([chain for chain in chains if chain[-1] not in betas])
+    chains = _preferred(fitting)
+    apart = [chain for chain in fitting if chain not in chains and set(chain).isdisjoint(chains[0])]
+    rivals = [_network_name(chain, fitting) or chain[-1].name for chain in (*chains[:1], *apart)] if apart else []
     by_key: dict[str, Reading] = {}
     for chain in (chain for chain in chains if sum(isinstance(layer, Cell) for layer in chain) < 2):
         functional, norms = layout_of(weights, chain).functional, _loose_norms(chain, acting)
@@ -93,7 +98,7 @@ def find_candidates(weights: Weights, layers: list[Layer], settings: PolicySetti
             name = _network_name(chain, chains) if len(found) == 1 else None
             # A PReLU that is called "act" spells its readings alike, and that key means the first.
             by_key.setdefault(name or layer_orders.spell(reading, named), reading)
-    return Candidates(by_key, doubt)
+    return Candidates(by_key, doubt, tuple(rivals))
 
 
 def outputs_per_action(weights: Weights, chain: Chain) -> int:

@@ -120,6 +120,14 @@ def gaps_in(chain: Chain, layers: list[Layer]) -> list[str]:
     return gaps
 
 
+def unseen_modules(chain: Chain) -> list[str]:
+    """The layers of a Sequential after which its numbering leaves room for more than an activation."""
+    pairs = ((last, layer) for last, layer in pairwise(chain) if parent_of(last.name) == parent_of(layer.name))
+    indices = ((last, last_part(last.name), last_part(layer.name)) for last, layer in pairs)
+    numbered = ((last, own, other) for last, own, other in indices if _is_index(own) and _is_index(other))
+    return [last.name for last, own, other in numbered if int(other) - int(own) > 2 and last.kind != "Convolutions"]
+
+
 def _named(word: str, layers: list[Layer]) -> list[Layer]:
     exact = [layer for layer in layers if layer.name == word]
     return exact or [layer for layer in layers if layer.name.endswith(f".{word}")]

@@ -15,6 +15,7 @@ from evalkit.settings.policy import Activation, Squash
 # What torchrl's NormalParamExtractor adds, so that an output of 0 is a scale of 1.
 _TORCHRL_MIN_SCALE = 0.01
 _TORCHRL_SHIFT = math.log(math.expm1(1 - _TORCHRL_MIN_SCALE))
+_SB3_CLIP_MEAN = 2.0
 _NATURE_FEATURES = 64 * 7 * 7
 _ATARI_SCRIPTS = {
     "network.4 network.7 network.9": "dqn",
@@ -48,6 +49,7 @@ class Layout:
         atoms_first: A distribution of returns is laid out as [atoms, actions], not [actions, atoms].
         lost_statistics: Training normalised the observations, and the statistics are never saved.
         is_greedy: The outputs are Q-values, from which no action is drawn.
+        mean_clip: By default a module without weights clips the output to plus or minus this.
     """
 
     format: str
@@ -58,6 +60,7 @@ class Layout:
     atoms_first: bool = False
     lost_statistics: bool = False
     is_greedy: bool = False
+    mean_clip: float | None = None
 
     @property
     def is_atari(self) -> bool:
@@ -77,6 +80,9 @@ def layout_of(weights: Weights, chain: Chain) -> Layout:
         return Layout("skrl")
     if all(re.search(r"(^|\.)module\.\d+\.module(\.|$)", name) for name in names):
         return Layout("torchrl", functional=False, to_std=_biased_softplus, atoms_first=True)
+    root = names[-1].removesuffix("mu.0")  # SB3's SAC has a Sequential there, and a log std matrix, only with gSDE
+    if names[0] == f"{root}latent_pi.0" and f"{root}log_std" in weights.tensors:
+        return Layout("state_dict", mean_clip=_SB3_CLIP_MEAN)
     return Layout("state_dict")
 
 

@@ -8,7 +8,7 @@ import torch
 from gymnasium import spaces
 from torch import Tensor, nn
 
-from evalkit._util.errors import InputError
+from evalkit._util.errors import InputError, Notice
 from evalkit.checkpoints.formats.state_dict.chains import Chain, find_chains
 from evalkit.checkpoints.formats.state_dict.layer_orders import Reading, layers_in, network_of, readings_of
 from evalkit.checkpoints.formats.state_dict.layouts import Layout, clamped_exp
@@ -107,6 +107,8 @@ def box_head(
     """The head for Box actions. Appends to ``network`` whatever turns its output into what that head reads."""
     if squash == "beta":
         return Beta(task.action_space)
+    if layout.mean_clip:
+        network.append(nn.Hardtanh(-layout.mean_clip, layout.mean_clip))
     space = _saved_bounds(weights, chain, task.action_space) if squash == "tanh" else task.action_space
     size, last = spaces.flatdim(space), chain[-1]
     spread = _spread_layer(last, layers) if last.outputs == size else None
@@ -136,8 +138,11 @@ def _spread_layer(last: Layer, layers: list[Layer]) -> Layer | None:
 def _saved_bounds(weights: Weights, chain: Chain, space: spaces.Space) -> spaces.Space:
     """The action space, with the bounds that the actor scales to if it saved them."""
     scale, bias, low, high = (beside(weights, chain, f"action_{part}") for part in ("scale", "bias", "low", "high"))
-    if scale is not None and bias is not None and scale.shape == bias.shape:
-        low, high = bias.float() - scale.float(), bias.float() + scale.float()
+    if scale is not None and bias is None and low is None:
+        bias = torch.tensor(space.low + space.high).flatten() / 2  # type: ignore[attr-defined]
+    if scale is not None and bias is not None and len({scale.numel(), bias.numel()} - {1}) < 2:
+        scale, bias = scale.float().flatten(), bias.float().flatten()
+        low, high = bias - scale, bias + scale
     elif (most := beside(weights, chain, "max_action")) is not None and low is None:
         low, high = -most.float(), most.float()
     if low is None or high is None:
@@ -147,6 +152,17 @@ def _saved_bounds(weights: Weights, chain: Chain, space: spaces.Space) -> spaces
     lows, highs = (part.detach().float().flatten().expand(spaces.flatdim(space)).numpy() for part in (low, high))
     dtype: Any = space.dtype
     return spaces.Box(lows.astype(dtype).reshape(space.shape), highs.astype(dtype).reshape(space.shape), dtype=dtype)
+
+
+def unused_scale(weights: Weights, chain: Chain, squash: Squash | None) -> list[Notice]:
+    """The warning for a saved factor that this squash has no place for."""
+    factors = [
+        name
+        for name in ("action_scale", "max_action")
+        if (part := beside(weights, chain, name)) is not None and (part != 1).any()
+    ]
+    text = "The saved {} is not applied: it goes with policy.squash=tanh. For any other use of it, play the class."
+    return [] if squash == "tanh" else [Notice("unused_weights", text.format(name)) for name in factors[:1]]
 
 
 def _cannot_sample(weights: Weights) -> InputError:

@@ -13,7 +13,7 @@ from evalkit._util.errors import InputError, one_of
 from evalkit._util.wording import counted, listed
 from evalkit.checkpoints.checkpoint import Checkpoint
 from evalkit.checkpoints.formats.sb3.zoo import FRAME_STACK
-from evalkit.checkpoints.formats.state_dict import layer_orders, leftovers, refusals
+from evalkit.checkpoints.formats.state_dict import doubts, layer_orders, leftovers, refusals
 from evalkit.checkpoints.formats.state_dict.candidates import ATOMS, Candidates, find_candidates, outputs_per_action
 from evalkit.checkpoints.formats.state_dict.cells import Cell, find_cells
 from evalkit.checkpoints.formats.state_dict.chains import Chain
@@ -26,6 +26,7 @@ from evalkit.checkpoints.formats.state_dict.outputs import (
     beta_heads,
     box_head,
     forked,
+    unused_scale,
     value_stream,
 )
 from evalkit.checkpoints.formats.state_dict.slopes import Slopes, find_slopes
@@ -33,7 +34,7 @@ from evalkit.checkpoints.formats.stored_layers import Layer, find_layers, incomp
 from evalkit.checkpoints.names import contains, has_word, last_part, role_of
 from evalkit.checkpoints.normalizers.choose import Statistics, saved_statistics
 from evalkit.checkpoints.normalizers.files import statistics_beside
-from evalkit.checkpoints.questions import OPEN, unused_weights
+from evalkit.checkpoints.questions import OPEN, chosen_by_name, unused_weights
 from evalkit.checkpoints.weights import Weights
 from evalkit.core.spaces import leaves
 from evalkit.policies.network import returns
@@ -159,6 +160,11 @@ class _StateDict:
             self.feed_frames(policy, chain[0], layout)
         if unexplained := self.unexplained(reading):
             policy.warnings.append(unused_weights(unexplained))
+        if candidates.rivals:
+            policy.warnings += chosen_by_name(candidates.rivals[0], list(candidates.rivals[1:]))
+        if layer_orders.SEPARATOR not in (self.settings.key or ""):
+            policy.warnings += doubts.side_branch(reading, self.layers) + doubts.hand_written_memory(reading)
+        policy.warnings += unused_scale(self.weights, chain, squash) if continuous else []
         if self.statistics and self.settings.normalizer is None:
             self.statistics.apply(policy)
         return policy
@@ -288,6 +294,19 @@ class _StateDict:
             found.append("the saved PReLU is the activation, in place of policy.activation")
         if any(layer.is_norm for layer in chain):
             found.append("normalising layers use torch's default epsilon")
+        if any(layer.kind == "LayerNorm" for layer in chain):
+            found.append("a weight and a bias of one axis are a LayerNorm, and no GroupNorm")
+        if unseen := layer_orders.unseen_modules(chain):
+            found.append(f"of the modules without weights after {listed(unseen)}, only an activation does anything")
+        if continuous and layout.mean_clip and squash != "beta":
+            found.append(f"the mean is clipped to +-{layout.mean_clip:g}, as by the default of SB3's SAC with gSDE")
+        if (
+            continuous
+            and squash == "tanh"
+            and not layout.activation
+            and beside(self.weights, chain, "action_scale") is not None
+        ):
+            found.append("tanh is stretched by the saved action_scale")
         for cell in (layer for layer in chain if isinstance(layer, Cell)):
             spelled = layer_orders.spell(reading, self.layers)
             kind = "RNN, with tanh," if cell.kind == "RNN" else cell.kind

@@ -68,7 +68,8 @@ def needs_class(
     """The error, with what the user's source nearby says of the layers or tensors called ``names``.
 
     A class that can be run as it is becomes the suggestion, since it knows all that a state dict leaves out. If it
-    leaves something open too, the error's own question stays: the same word may need another answer for a class.
+    leaves something open too, the error's own question stays: the same word may need another answer for a class. But
+    no answer is asked for where the class shows that none would be right.
     """
     path = Path(weights.source)
     found = nearby_source.definitions(weights, names, isinstance(task.action_space, spaces.Discrete))
@@ -76,12 +77,18 @@ def needs_class(
         return error
     also = _of_observations(weights, found, task, settings)
     asked = dict(setting.split("=", 1) for setting in error.retry_with)
-    asked = asked and asked | also
+    is_mixed = "policy.activation" in asked and all(each.is_mixed for each in found)
+    has_cell = any("weight_hh" in name for name in weights.tensors)
+    is_no_chain = bool(asked) and (is_mixed or (not has_cell and all(each.is_recurrent for each in found)))
+    asked = {} if is_no_chain else asked and asked | also
     lines = [
         f"{each.file} defines {each.name} with these layer names. It mentions "
         f"{listed(each.activations, 6) or 'no activation'}{', and its file normalises observations' * each.normalizes}."
         for each in found[:3]
     ]
+    if is_no_chain:
+        reason = "has several activations between its layers" if is_mixed else "takes a recurrent state"
+        lines.append(f"That class {reason}, so a chain of layers with one policy.activation would not act like it.")
     if any(isinstance(leaf, spaces.Box) for leaf in leaves(task.action_space)):
         also["policy.squash"] = OPEN["policy.squash"]
     targets = [each.target for each in found[:3] if each.target]
@@ -99,7 +106,7 @@ def needs_class(
         return InputError(error.message, "\n".join([*lines, *how, "To import and play that class:"]), own)
     first = f"{obstacle}. Then " * bool(obstacle)
     lines += [f"To import and play it, {first}give this in place of the policy settings: {shlex.join(own)}", *how]
-    return InputError(error.message, "\n".join([*lines, error.hint]).strip(), as_settings(asked))
+    return InputError(error.message, "\n".join([*lines, "" if is_no_chain else error.hint]).strip(), as_settings(asked))
 
 
 def _of_observations(
