@@ -16,6 +16,10 @@ from evalkit.policies.network.policy import NetworkPolicy
 from evalkit.policies.network.probing import depends_on
 
 
+class UnusedStatistics(Notice):
+    """A warning that is moot once the policy has been given statistics, or told to go without."""
+
+
 def held_by(models: list[Any], source: object) -> Weights:
     """All that some modules, or their stand-ins, hold."""
     return flatten({name: value for model in models for name, value in attributes_of(model).items()}, source)
@@ -28,7 +32,7 @@ def unused_statistics(policy: NetworkPolicy, model: nn.Module) -> list[Notice]:
         found = find_moments(held := held_by([model], "the module"), set())
     size = spaces.flatdim(space) if isinstance(space, spaces.Box) else None
     return [
-        Notice(
+        UnusedStatistics(
             "normalizer",
             f"The module holds statistics, {listed(list(moments.names))}, that its forward() does not use. If "
             "training applied them before forward(), set policy.normalizer to the checkpoint itself or another file "

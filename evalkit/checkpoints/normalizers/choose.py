@@ -10,11 +10,11 @@ from gymnasium import spaces
 from gymnasium.spaces import Space
 from torch import nn
 
-from evalkit._util.errors import InputError, Notice, code_of, one_of
+from evalkit._util.errors import InputError, Notice, one_of
 from evalkit._util.files import require_exists
 from evalkit._util.wording import listed
 from evalkit.checkpoints.names import contains, last_part
-from evalkit.checkpoints.normalizers.attached import held_by
+from evalkit.checkpoints.normalizers.attached import UnusedStatistics, held_by
 from evalkit.checkpoints.normalizers.detect import UNSET, Moments, find_moments, lone_moments, unread_normalizers
 from evalkit.checkpoints.normalizers.files import partner_of, read_contents
 from evalkit.checkpoints.normalizers.vecnormalize import read_vecnormalize
@@ -57,8 +57,8 @@ class Statistics:
             raise InputError("this policy reads observations as they are", "Leave policy.normalizer out.")
         policy.normalizer = self.make(policy.task.observation_space)
         policy.assumptions += self.assumptions
-        # This settles any doubt about which statistics there should be.
-        policy.warnings = [*(each for each in policy.warnings if code_of(each) != "normalizer"), *self.warnings]
+        policy.warnings = [each for each in policy.warnings if not isinstance(each, UnusedStatistics)]
+        policy.warnings += self.warnings
 
 
 def chosen_statistics(choice: str, trust: bool, settings: PolicySettings = UNSET) -> Statistics:

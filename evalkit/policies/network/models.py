@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
@@ -113,7 +114,7 @@ def model_policy(
     last = set() if key else no_actions(own, outputs, lambda: _tried(model, features, hidden))
     offered = {name: outputs[name] for name in ([key] if key else sorted(outputs, key=last.__contains__))}
     may_be_beta = squash == "beta" or (len(offered) > 1 and isinstance(task.action_space, spaces.Box))
-    positive = always_positive(own, offered, lambda: _tried(model, features, hidden)) if may_be_beta else set()
+    positive = always_positive(own, offered, partial(_tried, model, features, hidden)) if may_be_beta else set()
     with torch.no_grad(), hidden.lent():
         betas = [name for name, part in parts_of(model(features)) if is_beta(part)]
     require_bounds(task, squash)
@@ -124,7 +125,7 @@ def model_policy(
         source.policy.require_settled(chosen)
     if isinstance(read.head, Bernoulli):
         # Logits may lie from 0 to 1 by chance, but hardly for far larger observations too.
-        both = torch.cat([outputs[chosen], _tried(model, map_tree(lambda part: 100 * part, features), hidden)[chosen]])
+        both = torch.cat([outputs[chosen], _tried(model, features, hidden, 100)[chosen]])
         read = read._replace(stage=torch.logit, meaning="probabilities") if ((both >= 0) & (both <= 1)).all() else read
     elif not (is_box or isinstance(read.head, Direct) or read.stage) and _look_like_probabilities(outputs[chosen]):
         read = read._replace(stage=torch.log, meaning="probabilities")
@@ -184,8 +185,9 @@ def _for_float32_inputs(model: nn.Module) -> nn.Module:
     return model.float() if types & {torch.float16, torch.bfloat16} else model
 
 
-def _tried(model: nn.Module, features: Tree, hidden: HiddenState) -> Outputs:
+def _tried(model: nn.Module, features: Tree, hidden: HiddenState, factor: float = 1) -> Outputs:
     """The outputs at the start of an episode."""
+    features = features if factor == 1 else map_tree(lambda part: factor * part, features)
     with torch.no_grad(), hidden.lent():
         return {name: part.clone() for name, part in outputs_of(model, features).items()}
 

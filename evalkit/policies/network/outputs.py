@@ -91,11 +91,18 @@ def no_actions(model: nn.Module, outputs: Outputs, run: Callable[[], Outputs]) -
     return set(filter(is_no_action, outputs))
 
 
-def always_positive(model: nn.Module, outputs: Outputs, run: Callable[[], Outputs]) -> set[str]:
-    """The outputs that are above 0, and stay so with weights that make every layer give -1."""
+def always_positive(model: nn.Module, outputs: Outputs, run: Callable[[float], Outputs]) -> set[str]:
+    """The outputs that are above 0, and stay so with weights that make every layer give -1.
+
+    ``run`` gives the outputs for the observations times a factor. A graph's weights can't be changed, so others are
+    tried too.
+    """
     found = {name for name, part in outputs.items() if (part > 0).all()}
+    with suppress(Exception):  # a model may reject such numbers
+        for factor in (-1, 100, -100) if found else ():
+            found -= {name for name, part in run(factor).items() if (part < 0).any()}
     with suppress(Exception), other_weights(model.parameters(), lambda data: torch.full_like(data, -(data.dim() < 2))):
-        return found and found & {name for name, part in run().items() if not (part <= 0).any()}
+        found -= {name for name, part in run(1).items() if (part <= 0).any()} if found else set()
     return found
 
 
