@@ -49,7 +49,7 @@ def policy_of(model: Any, task: Task, settings: PolicySettings, make: Callable[[
         if not isinstance(model, Graph):
             policy.warnings += unused_statistics(policy, model)
             if policy.is_user_module and (left := leftover_state(policy, model)):
-                policy.warnings.append(Notice("other", _LEFTOVER.format(listed(left))))
+                policy.warnings.append(Notice("doubtful_reading", _LEFTOVER.format(listed(left))))
         return policy
     if callable(model) or hasattr(model, "predict"):
         return function_policy(model, task, settings.squash, make)

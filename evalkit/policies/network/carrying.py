@@ -124,7 +124,7 @@ def carrying(model: nn.Module, space: spaces.Space, key: str | None) -> tuple[nn
     problem = f"forward() takes {' and '.join(names)} beside the observation, and evalkit found no output to feed back"
     if any(each.is_required for each in arguments):
         raise InputError(problem, f"Check that the observations are those of its training. If so: {_HINT}")
-    return model, [Notice("other", f"The policy is played with no memory: {problem}. {_HINT}")] * is_unfed
+    return model, [Notice("doubtful_reading", f"The policy is played with no memory: {problem}. {_HINT}")] * is_unfed
 
 
 def _state_arguments(model: Any) -> list[_Argument]:

@@ -163,7 +163,7 @@ def _rivalry(fitting: list[str], read: _Reading, positive: set[str]) -> list[Not
         return []
     text = f"Outputs {', '.join(fitting)} each fit the actions, and no name tells which acts. {chosen} is played"
     text += ", though it is never negative, like a spread or a Beta's alpha (policy.squash=beta)" * (chosen in positive)
-    return [Notice("other", f"{text}. Say which one acts, with policy.key={one_of(fitting)}.")]
+    return [Notice("doubtful_reading", f"{text}. Say which one acts, with policy.key={one_of(fitting)}.")]
 
 
 def require_bounds(task: Task, squash: Squash | None) -> None:

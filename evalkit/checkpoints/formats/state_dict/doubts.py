@@ -22,7 +22,7 @@ def side_branch(reading: Reading, layers: list[Layer]) -> list[Notice]:
         f"{square[0].name} and {square[1].name} both act, though either may be a hidden layer of {others[0].name} "
         f"alone. Say which layers act, with policy.key={keys[0]} (as now), {keys[1]} or {keys[2]}."
     )
-    return [Notice("other", text)]
+    return [Notice("doubtful_reading", text)]
 
 
 def hand_written_memory(reading: Reading) -> list[Notice]:
@@ -33,7 +33,9 @@ def hand_written_memory(reading: Reading) -> list[Notice]:
     )
     square = [layer for layer in layers_in(reading) if layer.is_linear and layer.inputs == layer.outputs]
     return [
-        Notice("other", text.format(at.name)) for at in square if has_word(last_part(at.name), "h2h|w?hh|recurrent")
+        Notice("doubtful_reading", text.format(at.name))
+        for at in square
+        if has_word(last_part(at.name), "h2h|w?hh|recurrent")
     ]
 
 
