@@ -68,9 +68,9 @@ class Ledger:
         return None
 
     def note(self, job: Job, row: Row) -> None:
-        """Remember the row of a job that has just run."""
+        """Remember the row of a job that has just run, unless it has a verdict, which must not outlive its command."""
         format, inputs = self._inputs.pop(job.folder, (None, None))
-        if inputs and row["status"] == "complete" and not plugins.failures():
+        if inputs and row["status"] == "complete" and not row["gate"] and not plugins.failures():
             with suppress(InputError, ValueError, LookupError):
                 provenance = json.loads(read_text(self._out / job.folder / RUN_FILE))["provenance"]
                 sides = {path: _stamp(path) for path in provenance["policy"]["side_files"]}

@@ -51,10 +51,11 @@ def test_an_interrupted_run_says_how_to_resume_and_ends_like_an_unbroken_one(cli
 
 
 def test_a_disk_that_fills_up_loses_only_the_torn_record(cli):
-    command = (*RUN, "episodes=400", "env.kwargs.lengths=[2,3]")
+    # The limit must leave room for run.json, which has the hash of every test module that is loaded.
+    command = (*RUN, "episodes=1600", "env.kwargs.lengths=[2,3]")
 
     def on_a_small_disk():
-        resource.setrlimit(resource.RLIMIT_FSIZE, (20_011, 20_011))
+        resource.setrlimit(resource.RLIMIT_FSIZE, (100_011, 100_011))
         ran = cli(*command)
         return ran.code if "cannot write to out" in ran.err and "Traceback" not in ran.err else 99
 
@@ -62,9 +63,9 @@ def test_a_disk_that_fills_up_loses_only_the_torn_record(cli):
     assert not list(Path("out").glob(".*.*"))
     resumed = cli(*command, "--json").json
     header = Path("out/resume/episodes.bin").read_bytes().index(b"\n") + 1
-    assert resumed["timing"]["episodes_reused"] == (20_011 - header) // 68
+    assert resumed["timing"]["episodes_reused"] == (100_011 - header) // 68
     assert cli(*command, "out=whole", "--json").json["episodes"] == resumed["episodes"]
-    assert cli(*command, "--json").json["timing"]["episodes_reused"] == 400
+    assert cli(*command, "--json").json["timing"]["episodes_reused"] == 1600
 
 
 def test_a_second_process_on_the_same_out_is_refused_and_harms_nothing(cli):

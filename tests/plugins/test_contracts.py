@@ -34,15 +34,15 @@ def saved_as(name, network):
         torch.onnx.export(network.eval(), example, "p.onnx", external_data=False)
     elif name == "state_dict":
         torch.save(network.state_dict(), "p.pt")
-    elif name == "sb3":
+    elif name in ("sb3", "sb3_policy"):
         model = pytest.importorskip("stable_baselines3").PPO("MlpPolicy", "CartPole-v1", seed=0)
-        model.save("p.zip")
+        model.save("p.zip") if name == "sb3" else model.policy.save("p.pth")
         return lambda observation: model.predict(observation, deterministic=True)[0]
     return lambda observation: int(network(torch.tensor(observation)).argmax())
 
 
 @pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize("name", FORMATS.built_in)
+@pytest.mark.parametrize("name", sorted(FORMATS.reserved))  # tests/checkpoints/libraries has the other libraries'
 def test_each_built_in_format_keeps_the_contract(cli, name):
     act = saved_as(name, mlp(4, 8, 2, seed=3))
     settings = {"policy__activation": "tanh"} if name == "state_dict" else {}

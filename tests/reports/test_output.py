@@ -64,7 +64,7 @@ def test_a_file_that_is_no_report_is_never_written_over(cli, run, name):
     [
         (["rnu"], "does not exist"),
         (["."], "Name the folders in it"),
-        (["run/episodes.csv"], "is not valid JSON"),
+        (["run/episodes.csv"], "has no task column"),
         ([SAMPLE.with_name("comparison-v1.json")], "is not a whole result"),
         (["out=a.html"], "no result was given"),
         (["run", "out=report.pdf"], "neither an .html nor an .md file"),
