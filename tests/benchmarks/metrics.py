@@ -6,12 +6,12 @@ import numpy as np
 
 import evalkit
 
-TURNS = 15
+TURNS = 61
 TASKS = {
-    "tests.metrics.tank:Tank": (3000, {"cost": "sum", "spill": "any", "level": {"key": "kpi.level", "reduce": "max"}}),
-    "Taxi-v4": (150, {name: {"key": "prob", "reduce": name} for name in ("sum", "min", "last")}),
-    "Reacher-v5": (200, {"reward_dist": "sum", "reward_ctrl": "mean", "gap": {"key": "reward_dist", "reduce": "last"}}),
-    "Hopper-v5": (200, {"x_velocity": "mean", "x_position": "last", "reward_ctrl": "sum"}),
+    "tests.metrics.tank:Tank": (1000, {"cost": "sum", "spill": "any", "level": {"key": "kpi.level", "reduce": "max"}}),
+    "Taxi-v4": (64, {name: {"key": "prob", "reduce": name} for name in ("sum", "min", "last")}),
+    "Reacher-v5": (96, {"reward_dist": "sum", "reward_ctrl": "mean", "gap": {"key": "reward_dist", "reduce": "last"}}),
+    "Hopper-v5": (96, {"x_velocity": "mean", "x_position": "last", "reward_ctrl": "sum"}),
 }
 
 
