@@ -37,6 +37,8 @@ def command_for(config: Mapping[str, Any], effects: Mark, *more: str) -> str:
     """The command that gives those settings of a result's ``config`` that have these effects, and ``more``."""
     given = {key: config[key] for key in marked(RunSettings, effects) if key in config}
     defaults = asdict(_DEFAULTS) | ({"baseline": asdict(_DEFAULTS.policy)} if given.get("baseline") else {})
+    if given.get("gate", {}).get("statistic") == "interval" and config["episodes"] != "auto":
+        defaults["gate"]["statistic"] = "interval"  # which is what a fixed count does anyway
     return shlex.join(["evalkit", "run", *_arguments(given, defaults), *more])
 
 

@@ -143,7 +143,7 @@ def finding(selection: Selection, comparison: Data) -> str:
 def _against(verdicts: Data, how: str = "") -> str:
     wording = {
         "better": "it is clearly ahead of {}",
-        "too close to call": "against {} it is too close to call",
+        "too close to call": "it cannot be told from {}",
         "worse": "it is behind {}",
         None: "one run of a task is too few to set it against {}",
     }

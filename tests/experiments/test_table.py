@@ -174,7 +174,7 @@ def test_the_page_opens_with_the_finding_and_then_the_table(cli, paper):
     body = Path("report.html").read_text().partition("<body>")[2]
     finding = re.search("<p>(.*?)</p>", body)[1]
     assert re.fullmatch(
-        "good has the highest .* run against run, it is clearly ahead of poor; against close it is too close to call.",
+        "good has the highest .* run against run, it is clearly ahead of poor; it cannot be told from close.",
         finding,
     )
     assert body.index("<table") < body.index("<figure") and body.count("<strong>") == 4

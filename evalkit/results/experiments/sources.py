@@ -96,11 +96,11 @@ def of_results(results: Mapping[str, Result]) -> Experiment:
 
 def _labelled(rows: list[Row], methods: Mapping[str, str], runs: Mapping[str, str]) -> list[Row]:
     own = {row["folder"]: runs.get(row["folder"]) or checkpoint_of(row) for row in rows}
-    paths = list(dict.fromkeys(own.values()))
+    paths = list(dict.fromkeys((methods or own).values()))
     short = dict(zip(paths, differing_parts(paths) if len(paths) > 1 else paths, strict=True))
     return [
         row
-        | {"method": methods.get(folder) or short[own[folder]], "run": own[folder]}
+        | {"method": short[(methods or own)[folder]], "run": own[folder]}
         | {"env": row["settings"].get("env") if methods else None}
         # The names of agents and of runs have their swept settings already.
         | {"settings": {k: v for k, v in row["settings"].items() if is_of_the_env(k) or not (methods or runs)}}
