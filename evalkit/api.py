@@ -39,7 +39,7 @@ def evaluate(policy: Any, env: Any = None, *, recorder: Any = None, **settings: 
         InputError: Bad input; nothing was played.
         RunError: An episode failed. Its ``result`` holds those that finished.
     """
-    _withdraw(settings)
+    withdraw_from(settings.get("out"))
     model, source = (None if _is_named(value) else value for value in (policy, env))
     named = {"policy": policy if model is None else None, "env": env if source is None else None}
     if (baseline := None if _is_named(settings.get("baseline")) else settings["baseline"]) is not None:
@@ -68,7 +68,7 @@ def sweep(policy: Any, env: Any = None, **settings: Any) -> Sweep:
     Raises:
         InputError: A setting is bad; nothing was played. A bad checkpoint is a row with the status "failed".
     """
-    _withdraw(settings)
+    withdraw_from(settings.get("out"))
     several = isinstance(policy, Sequence) and not isinstance(policy, str)
     if not all(map(_is_named, [*(policy if several else [policy]), env, settings.get("baseline")])):
         raise InputError("a sweep takes names and paths, not live objects", "Save the policy, or use module:factory.")
@@ -84,11 +84,6 @@ def sweep(policy: Any, env: Any = None, **settings: Any) -> Sweep:
     require_trackable(job.settings)
     with TemporaryDirectory() as out:
         return replace(run_sweep(jobs, out), folder=None)
-
-
-def _withdraw(keywords: dict[str, Any]) -> None:
-    if isinstance(out := keywords.get("out"), str | PathLike):
-        withdraw_from(fspath(out))
 
 
 def _parse(keywords: dict[str, Any]) -> RunSettings:

@@ -29,8 +29,7 @@ def compare(*results: Source, **settings: Any) -> dict[str, Any]:
     Raises:
         InputError: One cannot be read, or two cannot be compared.
     """
-    if isinstance(out := settings.get("out"), str | PathLike):
-        withdraw_from(str(out))
+    withdraw_from(settings.get("out"))
     data: dict[str, Any] = reduce(merge, (nested(k.replace("__", "."), v) for k, v in settings.items()), {})
     parsed = parse(CompareSettings, data)
     comparison, _ = compare_saved(results, parsed)

@@ -67,13 +67,13 @@ def compare(
     paths, settings = _read_arguments(arguments, column)
     context.obj.verdicts.expect(settings.out, settings.gate.has_bar)
     report, selection = compare_saved(paths, settings)
-    pairs = report.get("comparisons", [])
+    text, pairs = comparison_json(report), report.get("comparisons", [])
     outcomes = [(f"{row['candidate']} against {row['baseline']}", row["gate"], None) for row in pairs]
     if settings.out is not None:
-        save_comparison(comparison_json(report), settings.out)
+        save_comparison(text, settings.out)
     show_warnings([*report["warnings"], *context.obj.verdicts.tell(outcomes)])
     if as_json:
-        print(comparison_json(report), end="")
+        print(text, end="")
     else:
         show_blocks(experiment_blocks(selection, report) if selection else comparison_blocks(report))
     return worst(verdict["exit_code"] for _, verdict, _ in outcomes if verdict)

@@ -91,13 +91,14 @@ def is_side_file(path: Path) -> bool:
 
 
 def _looks_like_a_side_file(path: Path) -> bool:
-    if re.match(b"|".join((NPY, PICKLE)), _head(path)) and signs.is_named_table(Glimpse(path)):
+    head = _head(path)
+    if re.match(b"|".join((NPY, PICKLE)), head) and signs.is_named_table(Glimpse(path)):
         return False
     if path.suffix.lower() in _SIDE_SUFFIXES or _is_prt_rl_agent(path):
         return True
-    head = b"" if path.suffix.lower() in _SUFFIXES else _head(path)
     if (
-        re.match(PICKLE, head)
+        path.suffix.lower() not in _SUFFIXES
+        and re.match(PICKLE, head)
         and Glimpse(path).container() == "pickle"
         and (b"torch" not in head or b"VecNormalize" in head)
         and known_format(path) not in ("brax", "flax")

@@ -5,6 +5,7 @@ import re
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from os import PathLike, fspath
 from pathlib import Path
 
 from evalkit._util.errors import InputError
@@ -73,10 +74,10 @@ def save_comparison(text: str, out: str) -> None:
             write_text(folder / COMPARISON_FILE, text)
 
 
-def withdraw_from(out: str) -> None:
+def withdraw_from(out: object) -> None:
     """The first thing to do with an ``out``. Another process that is at work there will give its own verdict."""
-    if may_hold_verdicts(expanded(out)):
-        with suppress(InputError), claimed(out) as folder:
+    if isinstance(out, str | PathLike) and may_hold_verdicts(expanded(out)):  # it has not been checked yet
+        with suppress(InputError), claimed(fspath(out)) as folder:
             withdraw_verdicts(folder)
 
 

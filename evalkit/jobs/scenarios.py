@@ -10,7 +10,7 @@ from evalkit._util.errors import InputError
 from evalkit._util.files import expanded, plain
 from evalkit._util.wording import listed
 from evalkit.jobs.evaluator import Job
-from evalkit.results.compare.scenarios import is_of_the_env, player_name
+from evalkit.results.compare.scenarios import of_the_env, player_name
 from evalkit.results.files import load_result
 from evalkit.results.own_files import SUMMARY_FILE, is_own
 from evalkit.results.sweep import Row, load_sweep, settings_name
@@ -35,7 +35,7 @@ def with_own_baselines(jobs: Sequence[Job]) -> list[Job]:
     for job in jobs:
         name = job.settings.baseline_policy.path
         if name and (folders := saved[name]):
-            task = {key: value for key, value in job.swept.items() if is_of_the_env(key)}
+            task = of_the_env(job.swept)
             if len(found := folders.get(_key(task), [])) != 1:
                 raise InputError(
                     f"the baseline {name} has {len(found)} results for {settings_name(task) or 'this run'}",
@@ -69,7 +69,7 @@ def _by_task(name: str) -> dict[str, list[str]]:
     path, folders = expanded(name), defaultdict[str, list[str]](list)
     summary = path if path.name == SUMMARY_FILE else path / SUMMARY_FILE
     for row in load_sweep(summary).rows if is_own(summary) else []:
-        task = {key: value for key, value in row["settings"].items() if is_of_the_env(key)}
+        task = of_the_env(row["settings"])
         folders[_key(task)] += [str(summary.parent / row["folder"])] * (row["status"] == "complete")
     return folders
 

@@ -11,12 +11,12 @@ import numpy as np
 from evalkit._util.wording import counted, listed
 from evalkit.jobs.evaluator import Findings, Job, SuiteEntry, Workspace
 from evalkit.jobs.experiment import dependent_runs
-from evalkit.results.compare.scenarios import is_of_the_env
+from evalkit.results.compare.scenarios import of_the_env
 from evalkit.results.compare.scores import Scores
 from evalkit.results.experiments.aggregates import entry, rng
 from evalkit.results.experiments.experiment import suite_title
 from evalkit.results.files import load_result
-from evalkit.results.sweep import CHECKPOINT_KEYS, Row, settings_name
+from evalkit.results.sweep import CHECKPOINT_KEYS, Row, estimate_in, range_of, settings_name
 from evalkit.settings.metrics import Ranking
 from evalkit.settings.suite import Suite, Task
 from evalkit.stats import across_runs, intervals
@@ -37,7 +37,7 @@ def sum_up(jobs: Sequence[Job], rows: list[Row], workspace: Workspace) -> Findin
         name = _agent_name(job, are_named)
         by_agent[name][job.entry.task.name].append(row)
         entries[name][job.entry.task.name] = job.entry
-        scenarios[name] = {k: v for k, v in job.swept.items() if is_of_the_env(k) and k != "env"}
+        scenarios[name] = of_the_env(job.swept, but="env")
     agents, warnings, scores, suites, out = [], [], {}, {}, workspace.out
     for name, planned in by_agent.items():
         suite = suites[name] = next(iter(entries[name].values())).suite
@@ -94,13 +94,12 @@ def _scores(task: Task, folder: Path, metric: str) -> np.ndarray:
 
 def _ends(runs: list[Row], metric: str) -> Sequence[float]:
     """The least and the most that a task's episodes can give."""
-    known = {"return": runs[0]["return_range"] if runs else None, "success": [0.0, 1.0]}.get(metric)
-    return [float(end) for end in known or (-np.inf, np.inf)]
+    return range_of(metric, runs[0]["return_range"] if runs else None)
 
 
 def _over_runs(runs: list[Row], metric: str) -> tuple[Estimate, np.ndarray]:
     """With one run, the interval is that run's own, over episodes; with more it is over the runs' means, also given."""
-    means: list[Any] = [row if metric == "return" else row["metrics"].get(metric, {}) for row in runs]
+    means = [estimate_in(row, metric) or {} for row in runs]
     estimates = np.array([[mean.get(key) for key in ("mean", "ci_low", "ci_high")] for mean in means], float)
     estimates = estimates.reshape(-1, 3)
     estimate = Estimate(*estimates[0]) if len(runs) == 1 else intervals.mean(estimates[:, 0], skewed=False)

@@ -24,10 +24,10 @@ from evalkit.jobs.tracking import require_trackable, track_jobs
 from evalkit.jobs.training_runs import group_runs
 from evalkit.jobs.workspace import SweepFolder
 from evalkit.results.compare.ranking import rank, shared_statistics
-from evalkit.results.experiments.sources import of_sweep
+from evalkit.results.experiments.sources import of_rows
 from evalkit.results.own_files import SUMMARY_CSV, SUMMARY_FILE, require_room
 from evalkit.results.result import Status
-from evalkit.results.sweep import Sweep
+from evalkit.results.sweep import Sweep, without_held_out
 from evalkit.settings.run import RunSettings
 
 
@@ -98,7 +98,7 @@ def run_sweep(jobs: Sequence[Job], out: str, progress: Progress | None = None) -
 
 
 def _track(settings: RunSettings, summary: Sweep, workspace: SweepFolder) -> list[str]:
-    rows = [row for row in summary.rows if "held_out_seed" not in row["settings"]]
+    rows = without_held_out(summary.rows)
     return track_jobs(settings, [workspace.jobs[row["folder"]] for row in rows], rows, str(workspace.out))
 
 
@@ -106,8 +106,7 @@ def _summed_up(findings: Findings, workspace: SweepFolder, by_method: bool, is_s
     """With what there is to say across training runs. In a suite, each counts with its last checkpoint."""
     rows, details, warnings = findings.rows, findings.details, findings.warnings
     if by_method:
-        so_far = Sweep(status="complete", evaluator="reward", details={}, warnings=[], total_s=0, rows=rows)
-        experiment = of_sweep(str(workspace.out), so_far)
+        experiment = of_rows(str(workspace.out), rows)
         rows, warnings = last_checkpoints(experiment), [*warnings, *run_warnings(experiment, workspace)]
     if is_suite and rows:
         suite = sum_up([workspace.jobs[row["folder"]] for row in rows], rows, workspace)

@@ -10,7 +10,7 @@ from evalkit._util.errors import InputError
 from evalkit.jobs.evaluator import Job
 from evalkit.jobs.training_runs import group_runs
 from evalkit.recording.trackers import TrackedRun, require_tracker, track
-from evalkit.results.compare.scenarios import is_of_the_env
+from evalkit.results.compare.scenarios import of_the_env
 from evalkit.results.experiments.sources import method_of
 from evalkit.results.sweep import Row, checkpoint_of, row_name, settings_name
 from evalkit.settings.run import RunSettings
@@ -38,7 +38,7 @@ def _tracked(name: str, rows: list[Row]) -> Iterator[TrackedRun]:
     """A checkpoint whose step is unknown is a run by itself, at step 0."""
     first, stepped = rows[0], [row for row in rows if row["step"] is not None]
     env, method = first["env"] or first["env_id"], first["method"]
-    scenario = settings_name({k: v for k, v in first["settings"].items() if is_of_the_env(k) and k != "env"})
+    scenario = settings_name(of_the_env(first["settings"], but="env"))
     tags = {key: value for key, value in {"env": env, "method": method, "run": first["run"]}.items() if value}
     for members in filter(None, [stepped, *([row] for row in rows if row["step"] is None)]):
         if method:

@@ -98,7 +98,7 @@ def write_report(
 def _are_an_experiment(sources: Sequence[Saved]) -> bool:
     """One result is no table, even if it has a name."""
     contents = [each.contents for each in sources]
-    are_named = all(isinstance(each, Result) and each.config.get("policy", {}).get("name") for each in contents)
+    are_named = all(isinstance(each, Result) and each.given_name for each in contents)
     return (are_named and len(sources) > 1) or any(
         isinstance(each, Path) or (isinstance(each, Sweep) and each.by_method) for each in contents
     )

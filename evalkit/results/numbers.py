@@ -49,9 +49,14 @@ def cells(estimate: Data, places: int, key: str = "value") -> list[str]:
     return [number(estimate[key], places), interval(estimate["ci_low"], estimate["ci_high"], places)]
 
 
+def side_by_side(written: Iterable[str]) -> str:
+    """An estimate's cells, for a sentence."""
+    return " ".join(cell for cell in written if cell != MISSING)
+
+
 def mean_in_words(point: Data) -> str:
     """A mean and its interval, for a sentence."""
-    return " ".join(cell for cell in cells(point, decimals_of([point]), "mean") if cell != MISSING)
+    return side_by_side(cells(point, decimals_of([point]), "mean"))
 
 
 def whole(count: int | None) -> str:

@@ -118,9 +118,14 @@ class Result:
         return {name: {key: each.get(key) for key in keys} for name, each in every.items() if each["mean"] is not None}
 
     @property
+    def given_name(self) -> str | None:
+        """Its ``policy.name``."""
+        return self.config.get("policy", {}).get("name")
+
+    @property
     def name(self) -> str:
         """The policy's."""
-        return str(self.config.get("policy", {}).get("name") or self.policy["path"])
+        return str(self.given_name or self.policy["path"])
 
     @property
     def title(self) -> str:

@@ -3,7 +3,9 @@
 import csv
 import io
 import json
+import math
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, fields
 from os import PathLike
 from pathlib import Path
@@ -30,6 +32,9 @@ FORMAT_VERSION = 1
 _IN_A_NOTEBOOK = 20
 # The swept settings that say which checkpoint a job plays.
 CHECKPOINT_KEYS = ("policy", "policy.path", "policy.weights")
+
+# Among the swept settings of the job that scores a winner again on fresh seeds.
+HELD_OUT_SEED = "held_out_seed"
 
 _LABELS = ("env", "method", "run")
 _NOT_IN_CSV = ("folder", "settings", "code", "retry_with", "warnings", "metrics", "env_settings", "return_range")
@@ -150,6 +155,21 @@ def _env_settings(result: Result) -> dict[str, Any]:
 def row_name(row: Row) -> str:
     """The job as tables and CI reports call it."""
     return settings_name(row["settings"]) or row["policy_path"] or row["folder"]
+
+
+def estimate_in(point: Data, metric: str) -> Data | None:
+    """The mean and interval of a metric in a row, or in a point that is made of one. None if it was not measured."""
+    return point if metric == "return" else point.get("metrics", {}).get(metric)
+
+
+def range_of(metric: str, return_range: Sequence[float] | None) -> tuple[float, float]:
+    """The least and the most that a metric can be, on a task whose returns have this range."""
+    low, high = map(float, {"return": return_range, "success": (0, 1)}.get(metric) or (-math.inf, math.inf))
+    return low, high
+
+
+def without_held_out(rows: Sequence[Row]) -> list[Row]:
+    return [row for row in rows if HELD_OUT_SEED not in row["settings"]]
 
 
 def checkpoint_of(row: Data) -> str:

@@ -14,6 +14,7 @@ from evalkit.settings.metrics import Ranking, subject_of
 from evalkit.views import charts
 from evalkit.views.metrics import (
     bounds,
+    change_in_rate,
     estimate_of,
     formatter,
     heading_of,
@@ -71,7 +72,7 @@ def rivals(board: Sequence[Row]) -> str:
 
 def _table(board: Sequence[Row], ranking: Ranking) -> Table:
     write = formatter(ranking.metric, (ranking.estimate(row)["mean"] for row in board))
-    gap = (lambda value: f"{value:z.1%}") if ranking.metric == "success" else write
+    gap = change_in_rate if ranking.metric == "success" else write
     columns: dict[str, Any] = {
         "Job": player_name,
         mean_heading(ranking): lambda row: write(ranking.estimate(row)["mean"]),

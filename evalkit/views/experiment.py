@@ -11,13 +11,12 @@ from evalkit.core.blocks import Block, Figure, Finding, Heading, Only, Table
 from evalkit.results.experiments.aggregates import scale_of
 from evalkit.results.experiments.curves import Curves
 from evalkit.results.experiments.selection import Selection
-from evalkit.results.numbers import MISSING, Data, cells
-from evalkit.settings.metrics import subject_of
+from evalkit.results.numbers import MISSING, Data, cells, side_by_side
+from evalkit.settings.metrics import Ranking, subject_of
 from evalkit.views import charts
-from evalkit.views.metrics import mean_cells, title_of
+from evalkit.views.metrics import AGGREGATES, mean_cells, title_of
 from evalkit.views.panels import Label, Painter
 
-_AGGREGATES = {"iqm": "Interquartile mean", "mean": "Mean", "optimality_gap": "Optimality gap"}
 _PLACES = 2
 _MOST_PANELS = 16
 
@@ -61,7 +60,7 @@ def caption(selection: Selection, marked: str = "Bold") -> str:
     (metric, sign), runs = selection.ranking, [run for runs in selection.chosen.values() for run in runs]
     said = title_of(metric) + ("" if sign > 0 else " (lower is better)")
     if selection.select == "best":
-        by = (selection.experiment.chosen_by or metric).removeprefix("-")
+        by = Ranking.of(selection.experiment.chosen_by or metric).metric
         said += f" of each run's best checkpoint{f' by {by}' * (by != metric)}, scored again on fresh seeds"
     elif any(len(run.points) > 1 for run in selection.experiment.runs):
         said += " of each run's last checkpoint"
@@ -156,11 +155,11 @@ def _joined(names: list[str]) -> str:
 
 
 def _in_words(estimate: Data) -> str:
-    return " ".join(cell for cell in cells(estimate, _PLACES) if cell != MISSING)
+    return side_by_side(cells(estimate, _PLACES))
 
 
 def _across_tasks(comparison: Data, in_full: bool) -> Iterator[Block]:
-    shown = _AGGREGATES if in_full else {"iqm": "Interquartile mean score"}
+    shown = AGGREGATES if in_full else {"iqm": "Interquartile mean score"}
     rows = [[each["name"], *(_in_words(each["aggregates"][key]) for key in shown)] for each in comparison["methods"]]
     yield Table(["Method", *shown.values()], rows, spare_columns=len(shown) - 1)
     rows = [[pair["method"], pair["over"], *cells(pair, _PLACES)] for pair in comparison["improvements"]]
@@ -214,7 +213,7 @@ def _aggregate_figures(selection: Selection, comparison: Data, painter: Painter,
         yield painter.panels(label, {f"Across {tasks}": drawn}, "IQM score")
     estimates = {
         name: {each["name"]: charts.estimate(each["aggregates"][key]) for each in comparison["methods"]}
-        for key, name in _AGGREGATES.items()
+        for key, name in AGGREGATES.items()
     }
     said = f"Of each run's {selection.select} checkpoint over {tasks}, with 95% intervals. A lower gap is better."
     yield painter.intervals(Label(f"{metric}-aggregates-{selection.select}", "Aggregates", said), estimates)

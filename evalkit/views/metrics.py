@@ -5,14 +5,26 @@ from dataclasses import replace
 from functools import partial
 
 from evalkit.core.blocks import Table
-from evalkit.results.numbers import MISSING, Data, decimals, decimals_of, interval, mean_in_words, number, share
+from evalkit.results.numbers import (
+    MISSING,
+    Data,
+    decimals,
+    decimals_of,
+    interval,
+    mean_in_words,
+    number,
+    share,
+    side_by_side,
+)
+from evalkit.results.sweep import estimate_in
 from evalkit.settings.metrics import Ranking, subject_of
 
 UNKNOWN = dict.fromkeys(("mean", "ci_low", "ci_high"))
+AGGREGATES = {"iqm": "Interquartile mean", "mean": "Mean", "optimality_gap": "Optimality gap"}
 
 
 def estimate_of(point: Data, metric: str) -> Data:
-    return point if metric == "return" else point.get("metrics", {}).get(metric, UNKNOWN)
+    return estimate_in(point, metric) or UNKNOWN
 
 
 def metrics_of(points: Sequence[Data]) -> list[str]:
@@ -40,6 +52,10 @@ def formatter(metric: str, values: Iterable[float | None]) -> Callable[[float | 
     return share if metric == "success" else lambda value: number(value, places)
 
 
+def change_in_rate(value: float | None) -> str:
+    return MISSING if value is None else f"{value:z.1%}"
+
+
 def bounds(estimate: Data, write: Callable[[float | None], str]) -> str:
     low, high = estimate["ci_low"], estimate["ci_high"]
     return interval(low, high, 0) if low is None or high is None else f"[{write(low)}, {write(high)}]"
@@ -56,7 +72,7 @@ def in_words(point: Data, metric: str) -> str:
     """A mean and its interval, for a sentence."""
     if metric != "success":
         return mean_in_words(estimate_of(point, metric))
-    return " ".join(cell for cell in mean_cells([point], metric)[0] if cell != MISSING)
+    return side_by_side(mean_cells([point], metric)[0])
 
 
 def mean_heading(ranking: Ranking) -> str:
@@ -78,7 +94,7 @@ def difference_cells(compared: Data, metric: str) -> list[str]:
     write: Callable[[float | None], str] = partial(number, places=places)
     change = write
     if metric == "success":
-        write, change = share, lambda value: MISSING if value is None else f"{value:z.1%}"
+        write, change = share, change_in_rate
     shows = "" if compared["verdict"] == "too close to call" else compared["verdict"]
     means = map(write, (compared["candidate_mean"], compared["baseline_mean"]))
     return [*means, change(compared["difference"]), bounds(compared, change), shows]

@@ -85,7 +85,8 @@ class Painter:
 
     def _style(self, method: str) -> dict[str, Any]:
         at = self._methods.index(method)
-        return {"color": _COLOURS[at % len(_COLOURS)], "ls": DASHES[at % len(DASHES)], "marker": MARKERS[at % 6]}
+        choices: dict[str, Sequence[Any]] = {"color": _COLOURS, "ls": DASHES, "marker": MARKERS}
+        return {name: each[at % len(each)] for name, each in choices.items()}
 
     def _curve(self, axes: "Axes", method: str, curve: Curve) -> Any:
         (values, lows, highs), style = np.array(curve.estimates, float).T, self._style(method)

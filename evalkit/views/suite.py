@@ -8,10 +8,9 @@ from evalkit.results.experiments.experiment import suite_title
 from evalkit.results.numbers import Data, cells, decimals, share
 from evalkit.settings.metrics import Ranking
 from evalkit.views import charts
-from evalkit.views.metrics import UNKNOWN, bounds, title_of, with_other_metrics
+from evalkit.views.metrics import AGGREGATES, UNKNOWN, bounds, title_of, with_other_metrics
 
 _PLACES = 3
-_AGGREGATES = {"iqm": "Interquartile mean", "mean": "Mean", "optimality_gap": "Optimality gap"}
 # The field reports the mean of success rates, and their optimality gap only repeats it.
 _OF_RATES = {"mean": "Mean", "iqm": "Interquartile mean"}
 _COVERS = {
@@ -78,7 +77,7 @@ def _agent(agent: Data, folded: bool) -> Iterator[Block]:
     points = [{"mean": None, "metrics": {n: UNKNOWN | m for n, m in t.get("metrics", {}).items()}} for t in tasks]
     yield with_other_metrics(Table(headings, rows, sortable=True), points, ("return", "length", metric))
     if agent["aggregates"]:
-        shown = _OF_RATES if is_rate else _AGGREGATES
+        shown = _OF_RATES if is_rate else AGGREGATES
         rows = [[label, *_score_cells(agent["aggregates"][key], is_rate)] for key, label in shown.items()]
         yield Table(["Across tasks", title_of(metric) if is_rate else "Score", "95% interval"], rows)
         yield _COVERS[agent["covers"]]
@@ -86,7 +85,7 @@ def _agent(agent: Data, folded: bool) -> Iterator[Block]:
 
 def _across_tasks(agents: Sequence[Data]) -> Iterator[Block]:
     is_rate = all(map(_has_rates, agents))
-    shown, unit = (_OF_RATES, "success rate") if is_rate else (_AGGREGATES, "score")
+    shown, unit = (_OF_RATES, "success rate") if is_rate else (AGGREGATES, "score")
     first = next(iter(shown))
     agents = sorted(agents, key=lambda agent: -agent["aggregates"][first]["value"])
     yield Heading("Across tasks")

@@ -8,7 +8,7 @@ import numpy as np
 
 from evalkit.evaluators.curve.training_runs import Scored
 from evalkit.jobs.evaluator import Job, Workspace
-from evalkit.results.sweep import MEANS, Row
+from evalkit.results.sweep import HELD_OUT_SEED, MEANS, Row
 from evalkit.rollout.plan import Plan
 from evalkit.settings.run import SEED_LIMIT
 
@@ -20,7 +20,7 @@ def on_fresh_seeds(winner: Scored) -> Job:
     later = (seed % SEED_LIMIT for seed in count((settings.seed or 0) + 1))
     seed = next(seed for seed in later if not np.isin(Plan.of_run(seed, episodes).env_seed, used).any())
     fresh = replace(settings, seed=seed, env_seeds=None, episodes=episodes)
-    return replace(winner.job, settings=fresh, swept=winner.job.swept | {"held_out_seed": seed})
+    return replace(winner.job, settings=fresh, swept=winner.job.swept | {HELD_OUT_SEED: seed})
 
 
 def held_out_of(
@@ -33,5 +33,5 @@ def held_out_of(
     if fresh["status"] != "complete" or workspace.policy_of(winner.row) != workspace.policy_of(fresh):
         warnings.append(f"{winner.job.checkpoint} changed before it was scored on fresh seeds. Repeat the run.")
         return None
-    where = {"seed": fresh["settings"]["held_out_seed"], "folder": fresh["folder"], "episodes": fresh["episodes"]}
+    where = {"seed": fresh["settings"][HELD_OUT_SEED], "folder": fresh["folder"], "episodes": fresh["episodes"]}
     return where | {key: fresh[key] for key in MEANS}

@@ -2,7 +2,7 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from evalkit.results.sweep import Row, row_name, settings_name
@@ -11,6 +11,11 @@ from evalkit.results.sweep import Row, row_name, settings_name
 def is_of_the_env(key: str) -> bool:
     """Whether a swept setting says where a job plays, and not who plays."""
     return key == "scenario" or key.partition(".")[0] == "env"
+
+
+def of_the_env(swept: Mapping[str, Any], but: str = "") -> dict[str, Any]:
+    """Those of a job's swept settings that say where it plays."""
+    return {key: value for key, value in swept.items() if is_of_the_env(key) and key != but}
 
 
 def scenario_names(rows: Sequence[Row]) -> dict[str, str]:
@@ -22,7 +27,7 @@ def scenario_names(rows: Sequence[Row]) -> dict[str, str]:
     for members in by_env.values():
         played = [row for row in members if row["status"] == "complete"]
         differing = _differing([row["env_settings"] for row in played])
-        swept = _differing([{k: v for k, v in row["settings"].items() if is_of_the_env(k)} for row in members])
+        swept = _differing([of_the_env(row["settings"]) for row in members])
         # A summary that doesn't say what each job played was ranked as one board.
         swept = swept if differing or any(row["metrics"] for row in played) else []
         typed = {row["folder"]: _typed(row, swept) for row in members}

@@ -9,7 +9,8 @@ import numpy as np
 
 from evalkit._util.files import plain
 from evalkit._util.wording import listed
-from evalkit.results.experiments.selection import Selection, estimate_in
+from evalkit.results.experiments.selection import Selection
+from evalkit.results.sweep import estimate_in
 from evalkit.stats import across_runs
 from evalkit.stats.intervals import Estimate
 

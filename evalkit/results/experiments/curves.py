@@ -8,7 +8,8 @@ import numpy as np
 
 from evalkit.results.experiments.aggregates import Scale, rng
 from evalkit.results.experiments.experiment import TrainingRun
-from evalkit.results.experiments.selection import Selection, estimate_in
+from evalkit.results.experiments.selection import Selection
+from evalkit.results.sweep import estimate_in
 from evalkit.stats import across_runs, intervals
 from evalkit.stats.intervals import Estimate
 

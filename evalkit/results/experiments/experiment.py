@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from evalkit._util.wording import counted, listed
 from evalkit.results.numbers import Data
 from evalkit.results.sweep import checkpoint_of
+from evalkit.settings.metrics import Ranking
 from evalkit.settings.suite import Suite
 
 # But for a number's sign and decimal point.
@@ -160,7 +161,7 @@ def with_references(experiment: Experiment, suite: Suite) -> Experiment:
     """With the reference scores that a suite has for its tasks, in place of any others."""
     own = {task.name: task for task in suite.tasks if task.low is not None}
     ids = {name: Task(task.settings.get("id") or task.env) for name, task in own.items()}
-    names, metric = _matched(experiment.tasks, ids), suite.rank_by.removeprefix("-")
+    names, metric = _matched(experiment.tasks, ids), Ranking.of(suite.rank_by).metric
     tasks = {
         name: replace(task, reference=Reference(metric, known.low, known.high) if known else None)  # type: ignore[arg-type]
         for name, task in experiment.tasks.items()

@@ -1,6 +1,5 @@
 """One number for each run of an experiment, and the table of task by method that they make."""
 
-import math
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -14,6 +13,7 @@ from evalkit._util.files import plain
 from evalkit._util.wording import listed
 from evalkit.results.experiments.experiment import Experiment, TrainingRun, what_is_missing
 from evalkit.results.numbers import Data
+from evalkit.results.sweep import estimate_in, range_of
 from evalkit.settings.metrics import Ranking
 from evalkit.settings.parsing import require
 from evalkit.stats import across_runs, intervals
@@ -55,9 +55,7 @@ class Selection:
 
     def ends(self, task: str) -> tuple[float, float]:
         """The least and the most that the metric can be."""
-        known = {"return": self.experiment.tasks[task].return_range, "success": (0, 1)}.get(self.ranking.metric)
-        low, high = map(float, known or (-math.inf, math.inf))
-        return low, high
+        return range_of(self.ranking.metric, self.experiment.tasks[task].return_range)
 
     @cached_property
     def table(self) -> list[dict[str, Any]]:
@@ -91,10 +89,6 @@ class Selection:
             return ours.high < theirs.low or ours.low > theirs.high
         gap = across_runs.gap(self.values(task, method), self.values(task, best), intervals.corrected(rivals))
         return gap.high < 0 or gap.low > 0
-
-
-def estimate_in(point: Data, metric: str) -> Data | None:
-    return point if metric == "return" else point["metrics"].get(metric)
 
 
 def select_from(experiment: Experiment, select: str = "last", rank_by: str | None = None) -> Selection:

@@ -24,7 +24,15 @@ from evalkit.results.experiments.experiment import (
 from evalkit.results.numbers import Data
 from evalkit.results.result import Result
 from evalkit.results.saved import Saved
-from evalkit.results.sweep import CHECKPOINT_KEYS, Row, Sweep, checkpoint_of, result_row, settings_name
+from evalkit.results.sweep import (
+    CHECKPOINT_KEYS,
+    Row,
+    Sweep,
+    checkpoint_of,
+    result_row,
+    settings_name,
+    without_held_out,
+)
 from evalkit.settings.metrics import Ranking
 from evalkit.settings.presets import from_keywords
 from evalkit.settings.run import RunSettings
@@ -67,11 +75,11 @@ def of_sweep(name: str, sweep: Sweep) -> Experiment:
     # Where the rows have no labels, the suite's agents or the study's runs are the methods.
     methods = {folder: a["name"] for a in agents for task in a["tasks"] for folder in task["folders"]}
     runs = {point["folder"]: run["name"] for run in curves for point in run["points"]}
-    rows = [row for row in sweep.rows if "held_out_seed" not in row["settings"]]
+    rows = without_held_out(sweep.rows)
     best = {run["best"]["folder"]: run["best"] for run in curves if run.get("best", {}).get("held_out")}
     held_out = {folder: point["held_out"] | {"step": point["step"]} for folder, point in best.items()}
     references = {
-        task["env"]: Reference(agent.get("rank_by", "return").removeprefix("-"), task["low"], task["high"])
+        task["env"]: Reference(Ranking.of(agent.get("rank_by")).metric, task["low"], task["high"])
         for agent in agents
         for task in agent["tasks"]
         if task["low"] is not None
@@ -82,14 +90,18 @@ def of_sweep(name: str, sweep: Sweep) -> Experiment:
     return Experiment(name, *_of_rows(rows, held_out, references), sweep.rank_by, said, sweep.warnings)
 
 
+def of_rows(name: str, rows: Sequence[Row]) -> Experiment:
+    """From the rows alone of a sweep whose jobs have methods, before it is summed up."""
+    return Experiment(name, *_of_rows(without_held_out(rows), {}, {}))
+
+
 def of_results(results: Mapping[str, Result]) -> Experiment:
     """Each is a run of the method that its ``policy.name`` gives, or else of one that is called as it is."""
     rows = []
     for name, result in results.items():
         if result.status != "complete":
             raise InputError(f"{name} has the status {result.status}", "Repeat its command to finish it.")
-        method = result.config.get("policy", {}).get("name") or name
-        rows.append(result_row(name, {}, result) | {"method": method, "run": name})
+        rows.append(result_row(name, {}, result) | {"method": result.given_name or name, "run": name})
     rankings = {result.config.get("rank_by") for result in results.values()}
     return Experiment("single runs", *_of_rows(rows, {}, {}), rankings.pop() if len(rankings) == 1 else None)
 
