@@ -5,7 +5,7 @@ PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 INSTALL := $(PIP) --editable
 EXTRAS := atari,box2d,dmc,flax,hub,keras,minigrid,mlflow,mujoco,onnx,pandas,parquet,plots,ray,tensorboard,video,wandb,dev
 
-.PHONY: demo test test-quick lint bench wheel-check demo-policies
+.PHONY: demo test test-quick lint docs bench wheel-check demo-policies
 
 demo: $(VENV)/.core
 	$(BIN)/evalkit run env=acrobot policy=demo
@@ -25,6 +25,9 @@ lint: $(VENV)/.dev
 	mkdir -p $(VENV)/typed && ln -sfn $(CURDIR)/cli $(VENV)/typed/evalkit_cli
 	MYPYPATH=$(VENV)/typed $(BIN)/mypy --package evalkit --package evalkit_cli
 	$(BIN)/lint-imports
+
+docs: $(VENV)/.core
+	$(BIN)/python docs/all_settings.py
 
 # BENCH names the modules of tests/benchmarks to run.
 BENCH ?= speed acrobot commands metrics repeat race gpu

@@ -1,12 +1,17 @@
 """Runs the examples in the README and the manual: every command of a ``sh`` block, and every ``python`` block.
 
-A block whose first line is a comment with a file's name is saved as that file. A command may end in ``# exits N``.
+A block whose first line is a comment with a file's name is saved as that file, and so is a ``csv`` block after a line
+that ends in its name and a colon. A command is ``evalkit`` or ``python``, and may end in ``# exits N``. A guide starts
+in an empty folder, and any other page in one with ``readers_files``.
 """
 
 import itertools
 import re
+import runpy
 import shlex
 import shutil
+import subprocess
+import sys
 
 import pytest
 import torch
@@ -16,10 +21,14 @@ import evalkit
 from tests.conftest import ROOT
 from tests.toys import mlp
 
-pytestmark = pytest.mark.slow
+DOCS = ROOT / "docs"
+GUIDES = sorted(DOCS.glob("guides/*.md"))
+PAGES = [ROOT / "README.md", *sorted(DOCS.glob("*.md")), *GUIDES]
+BLOCK = re.compile(r"(?:`([\w/.]+\.csv)`:\n\n)?^```(\w+)\n(.*?)^```", re.DOTALL | re.MULTILINE)
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-BLOCK = re.compile(r"^```(sh|python|yaml|text)\n(.*?)^```", re.DOTALL | re.MULTILINE)
+
+def name_of(page):
+    return page.relative_to(ROOT).as_posix().removeprefix("docs/")
 
 
 def text_of(page):
@@ -47,24 +56,37 @@ def readers_files(tmp_path_factory):
     return folder
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if BLOCK.search(text_of(page))], ids=lambda page: page.name)
-def test_the_examples_run(cli, tmp_path, readers_files, page):
-    shutil.copytree(readers_files, tmp_path, dirs_exist_ok=True)
-    for language, code in BLOCK.findall(text_of(page)):
-        if named := re.match(r"# ([\w/]+\.\w+)\n", code):
-            (tmp_path / named[1]).parent.mkdir(exist_ok=True)
-            (tmp_path / named[1]).write_text(code)
+@pytest.mark.slow
+@pytest.mark.parametrize("page", [page for page in PAGES if BLOCK.search(text_of(page))], ids=name_of)
+def test_the_examples_run(cli, tmp_path, request, page):
+    if page not in GUIDES:
+        shutil.copytree(request.getfixturevalue("readers_files"), tmp_path, dirs_exist_ok=True)
+    for name, language, code in BLOCK.findall(text_of(page)):
+        if name := name or "".join(re.findall(r"\A# ([\w/-]+\.\w+)\n", code)):
+            (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+            (tmp_path / name).write_text(code)
+            sys.modules.pop(name.removesuffix(".py"), None)  # another page's module of that name
         elif language == "python":
             exec(compile(code, page.name, "exec"), {"__name__": "__main__"})
-        for line in code.replace("\\\n", "").splitlines() if language == "sh" else ():
-            command, _, expected = line.partition("# exits ")
-            program, *arguments = shlex.split(command)
-            assert program == "evalkit"
-            ran = cli(*arguments)
-            assert ran.code == int(expected or 0), f"{arguments}\n{ran.err}"
+        elif language == "sh":
+            for line in code.replace("\\\n", "").splitlines():
+                run_command(cli, line)
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def run_command(cli, line):
+    command, _, expected = line.partition("# exits ")
+    program, *arguments = shlex.split(command, comments=True)
+    if program == "python":
+        ran = subprocess.run([sys.executable, *arguments], capture_output=True, text=True, check=False)
+        code, errors = ran.returncode, ran.stderr
+    else:
+        assert program == "evalkit"
+        ran = cli(*arguments)
+        code, errors = ran.code, ran.err
+    assert code == int(expected or 0), f"{arguments}\n{errors}"
+
+
+@pytest.mark.parametrize("page", PAGES, ids=name_of)
 def test_links_lead_somewhere(page):
     for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", text_of(page)):
         path = page.parent / target if target else page
@@ -74,7 +96,12 @@ def test_links_lead_somewhere(page):
 
 
 def test_the_readme_lists_every_page():
-    assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in text_of(PAGES[0])] == []
+    assert [name for name in map(name_of, PAGES[1:]) if f"(docs/{name})" not in text_of(PAGES[0])] == []
+
+
+def test_the_page_of_all_settings_is_fresh():
+    generated = runpy.run_path(str(DOCS / "all_settings.py"))["page"]()
+    assert text_of(DOCS / "all_settings.md") == generated, "run: make docs"
 
 
 def test_the_manual_lists_exactly_the_public_api():

@@ -19,19 +19,20 @@ class FitnessSettings(EvaluatorSettings):
     name: str = "fitness"
     # Counted from 1. It seeds the environment, so all agents get the same start.
     generation: int = 1
-    # The file that carries the agents' state from one call to the next.
+    # The file that carries the agents' state from one call to the next. From generation 2 on, the switches need it.
     state: Annotated[str | None, Mark.PATH] = None
     # Selection, before scoring: each agent named on the left takes a copy of the state of the one on the right.
     parents: dict[str, str] = field(default_factory=dict)
     # The most steps that an agent takes in a generation. 0: until its episode ends.
     eval_num_steps: int = 0
-    # Go on with the episode that the last generation left, and play the whole budget.
+    # Go on with the episode that the last generation left, and play the whole budget, which must be set.
     env_transfer: bool = False
     # Fitness is the reward of the whole lineage, and not of this generation alone.
     fit_transfer: bool = False
-    # Never clear the network's memory.
+    # Never clear the network's memory. Otherwise that happens when an episode or the generation ends.
     mem_transfer: bool = False
-    # Each agent standardises its observations by the running statistics of its whole life.
+    # Each agent standardises Box observations by the running statistics of its whole life. An observation first updates
+    # each feature's mean and population deviation (Welford's method); a deviation of 0 divides by 1.
     standardize: bool = False
     # After scoring, the better half plays this many test episodes each.
     num_tests: int = 0

@@ -11,16 +11,17 @@ from evalkit.settings.gate import GateSettings
 class CompareSettings:
     """How saved results are compared."""
 
-    # "method": compare methods across tasks and training runs. None: each result with the first.
+    # Compare methods across tasks and training runs. None: each result with the first.
     by: Literal["method"] | None = None
-    # The metric that decides. With a leading -, lower is better. None: what all the results were told.
+    # The metric that decides. With a leading -, lower is better. None: what all the runs were given, or else return.
     rank_by: str | None = None
-    # With by=method, each run's "last" checkpoint, or its "best" as scored on fresh seeds.
+    # With by=method, each run's last checkpoint, or its best as scored again on fresh seeds. None: last.
     select: Literal["last", "best"] | None = None
     # With by=method, the suite whose reference scores put the tasks on one scale.
     suite: str | None = None
-    # The column of the CSV tables that holds the scores.
+    # The column of the CSV tables that holds the scores; also --column. None: found by its name.
     column: str | None = None
+    # Judges each result, with the first as its baseline. Those of episodes=auto don't apply.
     gate: GateSettings = field(default_factory=GateSettings)
     # A folder for comparison.json, and a gate's junit.xml.
     out: str | None = None

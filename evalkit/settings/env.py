@@ -14,13 +14,13 @@ MAX_ACTION_DELAY = 1000
 class PerturbSettings:
     """Disturbances between the policy and the environment, and changes to its physics."""
 
-    # The standard deviation of Gaussian noise, in the observation's own units; for an image, as a share of its range.
-    # For a discrete observation, the chance that it is replaced by a random one.
+    # The standard deviation of Gaussian noise, in the observation's own units and not clipped; for bounded integers,
+    # such as pixels, as a share of their range. For a discrete value, the chance of a random one in its place.
     observation_noise: float = 0.0
-    # The standard deviation of Gaussian noise, as a share of half the action's range.
-    # For a discrete action, the chance that it is replaced by a random one.
+    # The standard deviation of Gaussian noise, as a share of half the action's range, clipped to the bounds. For a
+    # discrete action, the chance of a random one in its place.
     action_noise: float = 0.0
-    # Each action takes effect this many steps late.
+    # Each action takes effect this many steps late, up to 1,000. The first action is held until then.
     action_delay: int = 0
     # The chance that the environment ignores an action and repeats the one before.
     sticky_actions: float = 0.0
@@ -50,29 +50,33 @@ def require_level(kind: str, level: float, setting: str) -> None:
 class EnvSettings:
     """Which environment to play, and how to measure it."""
 
-    # A Gymnasium id, module:Id or module:factory. None: the one that the checkpoint records.
+    # A Gymnasium id, module:Id or module:factory. Set it after a preset to keep that preset's other settings. None: the
+    # one that the checkpoint records.
     id: Annotated[str | None, Mark.CODE | Mark.RECORDABLE] = None
-    # Arguments of the environment's constructor.
+    # Arguments of the environment's constructor. max_episode_steps replaces a registered time limit; -1 removes it.
     kwargs: Annotated[dict[str, Any], Mark.ARGUMENTS | Mark.RECORDABLE] = field(default_factory=dict)
-    # {_target_: dotted.Class, ...kwargs} each, innermost first. None: those that the checkpoint records.
+    # {_target_: dotted.Class, ...kwargs} each, innermost first; [] drops the recorded ones. They are part of the task:
+    # a policy's own go in policy.wrappers. None: those that the checkpoint records.
     wrappers: Annotated[list[dict[str, Any]] | None, Mark.ARGUMENTS | Mark.CODE | Mark.RECORDABLE] = None
     # "auto" steps classic control as arrays; "gymnasium" always steps Gymnasium's own code. Or a plugin's.
     backend: Annotated[Literal["auto", "gymnasium"] | str, Alike({"auto", "gymnasium"})] = "auto"
     # fresh: an instance for each episode; reused: for each slot; alone: one in a process. auto: as a trial finds safe.
     instances: Literal["auto", "fresh", "reused", "alone"] = "auto"
-    # Our own step limit; episodes that reach it are "capped". None: a default, if the environment has no limit.
+    # evalkit's own step limit, which never extends the environment's. Episodes that reach it are "capped". None: 10,000
+    # if the environment has no limit.
     max_steps: int | None = None
-    # Repeat each action this many times and sum the rewards. None: as the checkpoint records, or else once.
+    # Repeat each action this many times, sum the rewards and keep the last observation. None: as the checkpoint
+    # records, or else 1.
     frame_skip: Annotated[int | None, Mark.RECORDABLE] = None
-    # Entries of the step's info to keep, for recordings.
+    # Entries of the step's info that become further fields of each recorded step.
     info_keys: Annotated[list[str], Mark.NO_NUMBER] = field(default_factory=list)
-    # Score the rewards beneath all wrappers, over whole games. False: what the outermost wrapper gives.
+    # Score the rewards beneath all wrappers, over whole games; false scores what the outermost wrapper gives.
     raw_rewards: bool = True
-    # The info entry that tells success. None: "is_success" or "success".
+    # The info entry that tells success. None: is_success or success.
     success_key: Annotated[str | None, Mark.RECORD] = None
     # Whether an episode succeeds by that entry on its last step, or on any.
     success_rule: Annotated[Literal["last", "any"], Mark.RECORD] = field(default="last", kw_only=True)
-    # Passed to reset(options=).
+    # Passed to `reset(options=)`.
     options: Annotated[dict[str, Any], Mark.ARGUMENTS] = field(default_factory=dict, kw_only=True)
     # A CSV or JSON Lines file with a row of further options for each episode.
     starts: Annotated[str | None, Mark.PATH] = field(default=None, kw_only=True)

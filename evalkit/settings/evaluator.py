@@ -9,8 +9,9 @@ from evalkit.core.registry import EVALUATORS
 
 @dataclass(frozen=True)
 class EvaluatorSettings:
-    """Which question to ask of the policy. An evaluator with settings of its own has a subclass."""
+    """Which question to ask of the policy."""
 
+    # reward, curve, race, threshold, robustness, fitness, critic, or a plugin's.
     name: str = "reward"
     # A study asks its question of many runs, and gives a Sweep and not a Result.
     is_study: ClassVar[bool] = False

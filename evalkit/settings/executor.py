@@ -11,10 +11,11 @@ from evalkit.settings.parsing import require
 class ExecutorSettings:
     """Which machines play the episodes. It never changes a number."""
 
+    # This machine's processes, or Ray tasks, which need the ray extra.
     name: Literal["local", "ray"] = "local"
     # The Ray cluster to join: host:port, or "auto" on one of its nodes. None: start one on this machine.
     address: str | None = None
-    # The GPUs that each task asks Ray for when the device is cuda. A fraction lets tasks share one.
+    # The GPUs that each task asks Ray for when the device is cuda. With 0.25, four tasks share one.
     gpus: float = 1.0
     # Further files and folders to send along, such as data that the environment opens.
     files: list[str] = field(default_factory=list)

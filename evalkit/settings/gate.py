@@ -38,33 +38,40 @@ class Bar(NamedTuple):
 class GateSettings:
     """What a run must show to exit 0, and when ``episodes=auto`` stops."""
 
-    # The mean return must reach this; "solved" is the environment's own threshold.
+    # The mean return must reach this. solved is the environment's reward_threshold, and is refused if it has none or if
+    # its episodes were shortened.
     min_return: float | Literal["solved"] | None = None
-    # The success rate must reach this share, from 0 to 1.
+    # The success rate must reach this share, from 0 to 1. It is refused if no episode has a success flag.
     min_success: float | None = None
-    # The mean return may fall this far below the baseline's: in return, or as "5%" of the baseline's absolute mean.
+    # The mean return may fall this far below the baseline's: a number, or 5% of the baseline's absolute mean, so that
+    # 5% of -200 allows -210.
     max_drop: float | str | None = None
-    # The least and the most that the mean of each named metric may be.
+    # The least that the mean of each named metric may be, as in gate.min.length=50.
     min: dict[str, float] = field(default_factory=dict)
+    # The most that the mean of each named metric may be.
     max: dict[str, float] = field(default_factory=dict)
-    # How far that mean may lie above or below the baseline's: a number, or as "5%" of the baseline's absolute mean.
+    # How far the mean of each named metric may lie above the baseline's: a number or a percentage.
     max_rise: dict[str, float | str] = field(default_factory=dict)
+    # How far it may lie below the baseline's.
     max_fall: dict[str, float | str] = field(default_factory=dict)
-    # The metrics that must be 0 in every episode.
+    # The metric, or metrics, that must be 0 in every episode.
     never: list[str] = field(default_factory=list)
-    # What must clear the bar: the whole interval, the plain mean, or a bound that holds for any returns in a known
-    # range. None: guaranteed under episodes=auto if the range is known, and otherwise interval.
+    # What must clear the bar: the whole interval; the plain mean, which is never inconclusive; or a bound that holds
+    # for any returns in a known range. None: guaranteed under episodes=auto if the range is known, else interval.
     statistic: Literal["interval", "mean", "guaranteed"] | None = None
-    # How to exit when an interval straddles its bar. None: with code 4.
+    # Exit with 0 or 1 when an interval straddles its bar. The verdict still reads inconclusive. None: exit 4.
     inconclusive: Literal["pass", "fail"] | None = None
-    # episodes=auto first looks after this many episodes, then in growing rounds, up to the cap.
+    # episodes=auto first looks after this many episodes.
     min_episodes: int = 100
+    # episodes=auto stops after this many.
     max_episodes: int = 10_000
-    # episodes=auto also stops once the mean's interval is this narrow: in return, or as "5%" of the absolute mean.
-    # None: DEFAULT_CI_WIDTH if no bar is set.
+    # episodes=auto also stops once the mean's 95% interval is this narrow: a number, or a percentage of the absolute
+    # mean. None: 5% if no bar is set.
     ci_width: float | str | None = None
-    # The least and the most that an episode can return, or have of each named metric. None: as known of a stock task.
+    # The least that an episode can return; gate.floor.NAME is a metric's. A value outside the range is exit 2. None: as
+    # known of a stock task.
     floor: float | dict[str, float] | None = None
+    # The most, likewise. None: as known of a stock task.
     ceiling: float | dict[str, float] | None = None
 
     def __post_init__(self) -> None:

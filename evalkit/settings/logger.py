@@ -11,12 +11,13 @@ from evalkit.settings.marks import Mark
 class LoggerSettings:
     """The tracker that gets each metric against the training step, once the results are saved."""
 
+    # Each but csv needs the extra of its name.
     name: Literal["csv", "tensorboard", "mlflow", "wandb"] | None = None
-    # Where its files go. None: logs in out.
+    # Where its files go. None: logs in out; for MLflow, MLFLOW_TRACKING_URI if that is set.
     dir: Annotated[str | None, Mark.PATH] = None
     # MLflow's experiment, or W&B's project. None: the one that their environment variable names, or else evalkit.
     project: str | None = None
-    # Keep W&B's runs in dir, for `wandb sync`.
+    # Keep W&B's runs in logger.dir, for `wandb sync`, and not in your account.
     offline: bool = False
 
     def __post_init__(self) -> None:

@@ -19,8 +19,10 @@ MAX_METRICS = 100
 class Metric:
     """One number for each episode, from one on each of its steps."""
 
-    # The info entry. Dots lead into mappings and arrays, and reward.1 is a part of the reward. None: the metric's name.
+    # The info entry. Dots lead into mappings and arrays, and reward.1 is a part of a vector reward, read beneath the
+    # wrapper that makes one number of it. None: the metric's name.
     key: str | None = None
+    # How the steps' values become one. any is 1 if some value isn't 0.
     reduce: Reducer = "sum"
     # module:function, or from Python the function, that gives a step's value in place of an entry.
     fn: Any = None

@@ -16,28 +16,32 @@ ReturnHead = Literal["c51", "quantiles"]
 
 @dataclass(frozen=True)
 class PolicySettings:
-    """Which policy to play, and whatever its file cannot tell. None always means "what the file says"."""
+    """Which policy to play, and whatever its file cannot tell. What is not set is as the file says."""
 
-    # A file or folder, "random", "demo", module:factory or hf://owner/repo/file.
+    # A checkpoint, random, demo, module:factory or hf://owner/repo/file. A glob or a folder is a sweep. Required.
     path: Annotated[str | None, Mark.PATH | Mark.CODE] = None
     # What tables and figures call the agent. None: the {method} of a pattern, or the part of the path that differs.
     name: Annotated[str | None, Mark.NO_NUMBER] = field(default=None, kw_only=True)
-    # For hf://, the commit to fetch. None: the one that the address stands for as the command starts.
+    # For a file on the Hub, the commit to fetch. None: the one that the address stands for as the command starts.
     commit: Annotated[str | None, Mark.NO_NUMBER] = field(default=None, kw_only=True)
-    # The activation between hidden layers.
+    # The activation between hidden layers, with torch's default arguments.
     activation: Annotated[Activation | None, Mark.RECORDABLE] = None
-    # From network output to Box action. tanh: then scaled to the bounds; tanh_unscaled: then clipped to them;
-    # clip: to the bounds; clip_scale: to [-1, 1], then scaled; beta: the mean of a Beta, scaled; none: as it is.
+    # From network output to Box action. tanh: then scaled to the bounds; tanh_unscaled: then clipped to them; clip: to
+    # the bounds; clip_scale: to [-1, 1], then scaled; beta: the mean of a Beta, scaled; none: as it is.
     squash: Annotated[Squash | None, Mark.RECORDABLE] = None
     # What a Q-network gives for each action, if not one value: logits over evenly spaced atoms, or quantiles.
     head: Annotated[ReturnHead | None, Mark.RECORDABLE] = field(default=None, kw_only=True)
     # Which network acts when the file holds several, its layers in order (fc1+act+fc2), or a whole model's output.
     key: Annotated[str | None, Mark.RECORDABLE] = None
-    # Observation statistics: a file, "none", or "online" to estimate them afresh in each episode.
+    # Observation statistics. A file: a VecNormalize pickle, or JSON, NumPy, torch, pickle or safetensors with mean, var
+    # or std, and perhaps eps and clip; mean.npy takes the var.npy or std.npy beside it. none: raw observations. online:
+    # estimated afresh in each episode, as by Gymnasium's NormalizeObservation, and clipped to ±10, which gives an
+    # approximate score.
     normalizer: Annotated[str | None, Mark.PATH | Mark.RECORDABLE] = None
-    # Normalised observations are clipped to plus or minus this.
+    # Normalised observations are clipped to plus or minus this; inf doesn't clip. None: the file's, or else inf.
     normalizer_clip: Annotated[float | None, Mark.RECORDABLE] = field(default=None, kw_only=True)
-    # What is added to a saved variance before its root is taken, or to a saved standard deviation.
+    # What is added to a saved variance before its root is taken, or to a saved standard deviation. None: the file's, or
+    # else 1e-8.
     normalizer_eps: Annotated[float | None, Mark.RECORDABLE] = field(default=None, kw_only=True)
     # A state dict to load into the module that module:factory returns.
     weights: Annotated[str | None, Mark.PATH] = None

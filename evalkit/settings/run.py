@@ -47,31 +47,37 @@ class RunSettings:
     suite: Annotated[SuiteSettings, Mark.NO_NUMBER] = field(default_factory=SuiteSettings)
     # Named variants of env.*, or a YAML file of them: {winter: {options: {...}, kwargs: {...}}}. Each is a job.
     scenarios: Annotated[str | dict[str, Any] | None, Mark.NO_NUMBER | Mark.PATH] = None
-    # What to measure besides return, success and length: a reducer for each info entry, or the fields of a Metric.
+    # What to measure besides return, success and length: metrics.NAME=REDUCER, or the long form. At most 100.
     metrics: Annotated[dict[str, Any], Mark.RECORD | Mark.CODE] = field(default_factory=dict)
     # The metric by which one policy, checkpoint or episode is better than another. With a leading -, lower is better.
     rank_by: Annotated[str, Mark.VERDICT] = "return"
-    # How many episodes. None: as many as env_seeds, a baseline result or env.starts has, or else DEFAULT_EPISODES.
+    # How many episodes, up to 1,000,000. auto plays until a gate is decided or the interval is narrow. None: as many as
+    # env_seeds, a baseline result or env.starts has, or else 100.
     episodes: Annotated[int | Literal["auto"] | None, Mark.VERDICT] = None
-    # Episode i resets with (seed * 1_000_000 + i) mod 2**31. None: a baseline result's seeds, or else 0.
+    # Which episodes are played: number i resets with `(seed * 1_000_000 + i) mod 2**31`. None: a baseline result's
+    # seeds, or else 0.
     seed: Annotated[int | None, Mark.VERDICT] = None
-    # The reset seeds themselves, to replay episodes.
+    # The reset seeds themselves, as [3,17], to replay episodes. They take the place of seed and episodes.
     env_seeds: Annotated[list[int] | None, Mark.VERDICT] = None
-    # Take the most likely action; False samples one.
+    # Take the most likely action; false samples one.
     deterministic: bool = True
-    # How many episodes play side by side, and in how many processes. Neither changes a number.
+    # How many episodes play side by side, over all workers; on Ray, within each task. It changes no number.
     num_envs: Annotated[int | Literal["auto"], Mark.NO_NUMBER] = "auto"
+    # How many processes play, or Ray tasks of one CPU each. It changes no number. auto uses up to one a core, within a
+    # container's CPU quota, where the work pays for starting them. From Python the default is 1.
     workers: Annotated[int | Literal["auto"], Mark.NO_NUMBER] = "auto"
-    # Fail the run when one reset or step takes longer than this.
+    # Fail the run when one call of the policy, or of the environment's constructor, reset, step or close, takes more
+    # seconds. Importing a module and making the policy get at least 10.
     timeout_s: Annotated[float | None, Mark.NO_NUMBER] = None
-    # A checkpoint or result that the gate compares with. It takes the policy.* settings, and is then a group.
+    # Anything that policy takes, or a result, to compare with. Without a bar against it, the differences are reported
+    # and not judged. It takes each policy.* setting too, as in baseline.kwargs.kp=6.
     baseline: Annotated[str | PolicySettings | None, Mark.VERDICT | Mark.PATH] = None
     gate: Annotated[GateSettings, Mark.VERDICT] = field(default_factory=GateSettings)
     record: Annotated[RecordSettings, Mark.NO_NUMBER] = field(default_factory=RecordSettings)
     logger: Annotated[LoggerSettings, Mark.NO_NUMBER] = field(default_factory=LoggerSettings)
-    # The output folder. None: a new one under results/ on the command line, and no files from Python.
+    # The output folder. A repeat with the same one resumes. None: a new one under results/, or from Python no files.
     out: Annotated[str | None, Mark.NO_NUMBER | Mark.PATH] = None
-    # Replace another run's results in that folder.
+    # Replace another run's results and recordings in that folder, and play everything afresh.
     overwrite: Annotated[bool, Mark.NO_NUMBER] = False
 
     def __post_init__(self) -> None:

@@ -25,16 +25,19 @@ class SuiteSettings:
 
     # A YAML file that holds the other settings, or just the list of tasks.
     path: Annotated[str | None, Mark.PATH] = None
+    # What results call the suite. None: its file's name.
     name: str | None = None
-    # Changes whenever a task, the protocol or a reference score does.
+    # Makes it a benchmark. Change it whenever a task, the protocol or a reference score does, and quote one with a dot.
     version: str | None = field(default=None, kw_only=True)
     # Where the reference scores come from.
     source: str | None = None
     # The metric that scores a task, and that low and high are values of. With a leading -, lower is better.
     rank_by: str = field(default="return", kw_only=True)
-    # What all tasks share, written as a task is.
+    # What all tasks share, written as a task is. A task's own keys go over it.
     protocol: dict[str, Any] = field(default_factory=dict, kw_only=True)
-    # Each has the fields of a Task, and any env.* setting beside them.
+    # Each has env, which is anything that env= takes, and may have: name, which {env} stands for and no two may share;
+    # low and high, both or neither, the values that score 0 and 1; episodes; metrics; and any env.* setting, written as
+    # kwargs.g or env.kwargs.g, nested, or in a mapping under env.
     tasks: list[dict[str, Any]] = field(default_factory=list)
 
     @property

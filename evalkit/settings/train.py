@@ -21,8 +21,9 @@ _MAX_WIDTH = 8192
 
 @dataclass(frozen=True)
 class AlgoSettings:
-    """How the policy is updated. Each algorithm has a subclass."""
+    """How the policy is updated."""
 
+    # reinforce, ppo or trpo.
     name: str = "ppo"
     # Standardise each batch's advantages.
     normalize_advantages: bool = False
@@ -37,6 +38,7 @@ class ReinforceSettings(AlgoSettings):
     """One Adam step a batch on -mean(log probability * advantage)."""
 
     name: str = "reinforce"
+    # Adam's step size.
     learning_rate: float = 0.001
 
     def __post_init__(self) -> None:
@@ -48,9 +50,11 @@ class PpoSettings(AlgoSettings):
     """Several Adam steps a batch on the clipped surrogate."""
 
     name: str = "ppo"
+    # Adam's step size.
     learning_rate: float = 0.001
     # Adam steps on each batch.
     steps: int = 10
+    # The probability ratio is clipped to 1 plus or minus this.
     clip: float = 0.2
 
     def __post_init__(self) -> None:
@@ -62,12 +66,15 @@ class TrpoSettings(AlgoSettings):
     """One natural-gradient step a batch, within a bound on the mean KL divergence."""
 
     name: str = "trpo"
+    # The bound. If no try lowers the loss within it, the weights are restored, with a warning.
     max_kl: float = 0.01
-    # Conjugate-gradient iterations, and what is added to the Hessian's diagonal.
+    # Conjugate-gradient iterations.
     iterations: int = 10
+    # What is added to the Hessian's diagonal.
     damping: float = 1e-5
-    # The line search makes this many tries, each ``backtrack_ratio`` times as long as the one before.
+    # The line search makes up to this many, the longest first.
     tries: int = 15
+    # Each try is this many times as long as the one before.
     backtrack_ratio: float = 0.8
     # Keep a last try that lowers the loss but exceeds max_kl.
     accept_violation: bool = False
@@ -79,8 +86,9 @@ class TrpoSettings(AlgoSettings):
 
 @dataclass(frozen=True)
 class AdvantageSettings:
-    """Where advantages come from. Each critic has a subclass."""
+    """Where advantages come from."""
 
+    # learned or reward_to_go.
     name: str = "learned"
 
     @classmethod
@@ -90,25 +98,32 @@ class AdvantageSettings:
 
 @dataclass(frozen=True)
 class RewardToGoSettings(AdvantageSettings):
-    """The discounted sum of the episode's remaining rewards, with no baseline."""
+    """The discounted sum of the episode's remaining rewards, with no baseline.
+
+    It is biased near a truncation or a cut, where the missing rewards count as 0.
+    """
 
     name: str = "reward_to_go"
 
 
 @dataclass(frozen=True)
 class LearnedSettings(AdvantageSettings):
-    """Generalised advantage estimates from a value network."""
+    """Generalised advantage estimates from a value network of the policy's shape."""
 
     name: str = "learned"
+    # Adam's step size.
     learning_rate: float = 0.001
     # Adam steps on each batch.
     steps: int = 80
+    # 0 gives one-step advantages, and 1 whole returns.
     gae_lambda: float = 0.95
     # The critic discounts by the lower of this and train.gamma.
     max_gamma: float = 0.99
-    # What V is fitted to: the reward-to-go, or r + gamma * V(next).
+    # What V is fitted to: the reward-to-go, or `r + gamma * V(next)`. After a truncation or a cut, advantages and
+    # targets go on with V of the final observation.
     target: Literal["reward_to_go", "td"] = "reward_to_go"
-    # Fit the output layer in the targets' own units, so that the scale of the rewards doesn't matter.
+    # Suit it to large or small returns: first shift V by the mean error, and multiply the output layer's learning rate
+    # by the targets' standard deviation.
     rescale: bool = False
 
     def __post_init__(self) -> None:
@@ -121,9 +136,11 @@ class LearnedSettings(AdvantageSettings):
 class NetworkSettings:
     """The shape of the policy's network, and of the critic's."""
 
+    # gru, for tasks that need memory, puts a GRU and a ReLU before the MLP, and trains over whole episodes.
     name: Literal["mlp", "gru"] = "mlp"
     # The widths of the MLP's hidden layers.
     hidden: list[int] = field(default_factory=lambda: [128])
+    # Between the hidden layers.
     activation: Literal["relu", "tanh"] = "relu"
     # The width of the GRU in front of the MLP.
     gru_size: int = 128
@@ -139,26 +156,33 @@ class NetworkSettings:
 
 @dataclass(frozen=True)
 class LoopSettings:
-    """The ``train.*`` settings: batches, evaluations and when to stop."""
+    """Batches, evaluations and when to stop."""
 
     # Stop after the batch that reaches this many environment steps.
     steps: Annotated[int, Mark.VERDICT] = 1_000_000
-    # Stop once an evaluation's mean return reaches this. "solved" is the environment's own threshold, if it has one.
+    # Stop once an evaluation's mean return reaches this. solved is the environment's own threshold, if it has one; null
+    # never stops early.
     threshold: Annotated[float | Literal["solved"] | None, Mark.VERDICT] = "solved"
     # The environment's discount.
     gamma: float = 0.99
-    # A batch stops at the first episode end from min_steps on, or slack_steps later. None: 1%, within 5 to 1,000.
+    # A batch stops at the first episode end from this step on. With 0, the run ends with no update. A batch may hold
+    # 200,000,000 numbers: its most steps times the observation's features.
     min_steps: int = 10_000
+    # Or it stops this many steps later, and cuts its episode. null is 1% of train.min_steps, within 5 to 1,000.
     slack_steps: int | None = 100
-    # Environments that gather a batch side by side. Each gets its share of min_steps, and the whole slack.
+    # Environments that gather a batch side by side. Each starts a new episode for each batch, and gets its share of
+    # train.min_steps, rounded up, and the whole slack. The agent never sees further into an episode than that.
     streams: int = 1
-    # Standardise Box observations by running statistics, which the checkpoint keeps.
+    # Standardise a Box observation, or a Dict's Box entries, by running statistics, which the checkpoint keeps, and
+    # clip to ±10.
     normalize: bool = False
     # Evaluate, and add a checkpoint to the series, each time this many steps have passed.
     eval_freq: int = 50_000
+    # The episodes of each evaluation, whose actions are deterministic.
     eval_episodes: int = 20
     # How many fresh episodes the best checkpoint plays at the end.
     rescore_episodes: Annotated[int, Mark.VERDICT] = 100
+    # The form of the files in logs; null writes none.
     logger: Annotated[Literal["csv", "tensorboard"] | None, Mark.NO_NUMBER] = "csv"
 
     def __post_init__(self) -> None:
@@ -179,7 +203,7 @@ class LoopSettings:
 
 @dataclass(frozen=True)
 class TrainSettings:
-    """One training run."""
+    """One training run. These defaults are those of ``tuning=none``; another tuning goes over them."""
 
     env: EnvSettings = field(default_factory=EnvSettings)
     algo: AlgoSettings = field(default_factory=PpoSettings)
@@ -190,7 +214,8 @@ class TrainSettings:
     device: Annotated[DeviceSettings, Mark.NO_NUMBER] = field(default_factory=DeviceSettings)
     # Decides the first weights, and the training episodes.
     seed: int = 0
-    # How many processes the streams are spread over. It never changes a weight.
+    # How many processes the streams are spread over. It never changes a weight, and pays off only for slow
+    # environments.
     workers: Annotated[int, Mark.NO_NUMBER] = 1
     # The output folder. None: a new one under runs/.
     out: Annotated[str | None, Mark.NO_NUMBER] = None

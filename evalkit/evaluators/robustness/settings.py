@@ -27,11 +27,15 @@ class RobustnessSettings(EvaluatorSettings):
     """
 
     name: str = "robustness"
+    # Up to 100 levels of env.perturb.observation_noise. With none named: 0.01, 0.03, 0.1, 0.3, 1.
     observation_noise: list[float] = field(default_factory=list)
+    # Levels of env.perturb.action_noise. With none named: 0.1, 0.2, 0.4, 0.8.
     action_noise: list[float] = field(default_factory=list)
+    # Levels of env.perturb.action_delay. With none named: 1, 2, 4, 8.
     action_delay: list[int] = field(default_factory=list)
+    # Levels of env.perturb.sticky_actions. With none named: 0.1, 0.25, 0.5, 0.75.
     sticky_actions: list[float] = field(default_factory=list)
-    # The factors to try for each parameter.
+    # The factors to try for each parameter. With none named: 0.5, 0.75, 1.5 and 2 for each of the task's usual ones.
     physics: dict[str, list[float]] = field(default_factory=dict)
     # The mean return that the policy should keep. None: the environment's own threshold, if it has one.
     reward_threshold: float | None = None
