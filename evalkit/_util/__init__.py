@@ -1,3 +1,3 @@
 """Plumbing that knows nothing of reinforcement learning. Imports no torch."""
 
-VERSION = "0.1.0"
+VERSION = "0.2.0"

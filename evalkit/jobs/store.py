@@ -4,7 +4,8 @@ import json
 from contextlib import suppress
 from pathlib import Path
 
-from evalkit._util.errors import InputError, describe_exception, other_run, warnings_in, with_codes
+from evalkit._util import VERSION
+from evalkit._util.errors import InputError, Notice, describe_exception, other_run, warnings_in, with_codes
 from evalkit._util.files import write_text, writing
 from evalkit.core.episodes import Episodes
 from evalkit.execution.spec import RunSpec
@@ -38,6 +39,8 @@ from evalkit.settings.run import RunSettings
 FORMAT_VERSION = 2  # in 1, the journal does not state its layout, and the identity holds other files
 
 _OUTPUTS = (RESULT_FILE, EPISODES_FILE, SUMMARY_FILE, SUMMARY_CSV)
+# The earlier releases whose episodes are still reused, and what each got wrong.
+_EARLIER_RELEASES = {"0.1.0": "could misjudge a wrapped or custom environment, or a policy that keeps state"}
 
 
 class FolderStore:
@@ -111,6 +114,7 @@ class FolderStore:
             provenance = stored["provenance"] | {"warnings": warnings_in(stored["provenance"])}
             if stored["format_version"] == 1:
                 stored["identity"]["files"] = _upgraded(stored["identity"]["files"], self._identity["files"])
+            _adopt_release(provenance)
             changes = setting_changes(stored["identity"], self._identity) + code_changes(provenance)
             changed_files = file_changes(stored["identity"], self._identity, provenance)
         except (KeyError, TypeError, AttributeError) as error:
@@ -123,6 +127,14 @@ class FolderStore:
 
     def _refusal(self, reason: str) -> InputError:
         return other_run(f"{self._out} {reason}")
+
+
+def _adopt_release(provenance: Provenance) -> None:
+    """Let this release go on with the run of an earlier one, under a warning that stays with the folder."""
+    if (release := provenance["versions"]["evalkit"]) in _EARLIER_RELEASES:
+        provenance["versions"]["evalkit"] = VERSION
+        text = f"The stored episodes are from evalkit {release}, which {_EARLIER_RELEASES[release]}."
+        provenance["warnings"].append(Notice("changed", f"{text} overwrite=true plays them afresh."))
 
 
 def _upgraded(stored: dict[str, str], current: dict[str, str]) -> dict[str, str]:

@@ -231,7 +231,9 @@ def test_repeating_a_finished_run_sweep_or_suite_imports_neither_torch_nor_ray(c
 def test_a_resume_folder_of_each_version_is_still_extended(cli, monkeypatch, sample):
     shutil.copytree(SAMPLES / sample, "out/resume")
     versions = json.loads((SAMPLES / sample / "run.json").read_text())["provenance"]["versions"]
-    monkeypatch.setattr("evalkit.jobs.identity.version_of", versions.get)
+    monkeypatch.setattr("evalkit.jobs.identity.version_of", (versions | {"evalkit": evalkit.__version__}).get)
     result = cli("run", "env=cartpole", "policy=random", "episodes=8", "out=out", "--json").json
-    assert result["timing"]["episodes_reused"] == 5
+    assert (result["timing"]["episodes_reused"], result["versions"]["evalkit"]) == (5, evalkit.__version__)
     assert load_result("out").episodes == evalkit.evaluate("random", "cartpole", episodes=8).episodes
+    again = cli("run", "env=cartpole", "policy=random", "episodes=8", "out=out", "--json").json
+    assert [sum("from evalkit 0.1.0" in text for text in each["warnings"]) for each in (result, again)] == [1, 1]
