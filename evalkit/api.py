@@ -45,15 +45,13 @@ def evaluate(policy: Any, env: Any = None, *, recorder: Any = None, **settings: 
     if (baseline := None if _is_named(settings.get("baseline")) else settings["baseline"]) is not None:
         named["baseline"] = f"<{type(baseline).__name__}>"
     parsed = _parse(settings | named)
-    if (
-        parsed.evaluator.is_study
-        or parsed.suite.is_on
-        or parsed.scenarios is not None
-        or names_many(parsed.policy.path)
-        or names_many(parsed.policy.weights)
-    ):
-        what = f"evaluator {parsed.evaluator.name}" if parsed.evaluator.is_study else parsed.policy.path
-        what = "a suite" if parsed.suite.is_on else what if parsed.scenarios is None else "scenarios"
+    many = {
+        "a suite": parsed.suite.is_on,
+        "scenarios": parsed.scenarios is not None,
+        f"evaluator {parsed.evaluator.name}": parsed.evaluator.is_study,
+        **{str(name): names_many(name) for name in (parsed.policy.path, parsed.policy.weights)},
+    }
+    for what in filter(many.get, many):
         raise InputError(f"{what} stands for many runs, and evaluate gives one result", "Call evalkit.sweep.")
     return run_job(RunSpec(parsed, model, source, baseline), recorder=recorder)
 

@@ -87,7 +87,7 @@ def other_bound(defaults: Mapping[str, Any], task: Task) -> list[Notice]:
     """Warnings for a default such as max_action's that is not the bound of these actions."""
     return [
         Notice(
-            "other",
+            "doubtful_reading",
             f"The class keeps its default {name}={value}, but {task.env_id}'s actions reach {bound:g}. Give the value "
             f"that training did: policy.kwargs.{name}={bound:g}, if it passed the bound.",
         )

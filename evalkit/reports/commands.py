@@ -1,5 +1,10 @@
 """Commands that play a result's episodes again, built from its config alone."""
 
+import sys
+from ctypes.util import find_library
+from functools import cache
+from importlib.util import find_spec
+
 from evalkit.results.result import Result
 from evalkit.settings.command import command_for, names_everything, replay_of
 from evalkit.settings.marks import CHANGES_RECORDS, Mark
@@ -22,5 +27,13 @@ def replay_command(result: Result, env_seed: int) -> str:
 
 
 def with_video(result: Result) -> list[str]:
-    """The setting that films a replay, unless its backend is a plugin's, which cannot draw."""
-    return [] if "backend" in result.env else ["record.video=all"]
+    """The setting that films a replay, if the environment draws and all that it takes is installed here."""
+    env = result.env
+    draws = env.get("draws", "backend" not in env and ":" not in env["id"])  # an old result does not say
+    return ["record.video=all"] if draws and _can_film("mujoco" in result.versions) else []
+
+
+@cache
+def _can_film(needs_opengl: bool) -> bool:
+    has_opengl = not needs_opengl or sys.platform != "linux" or any(map(find_library, ("OSMesa", "EGL")))
+    return has_opengl and all(map(find_spec, ("imageio_ffmpeg", "pygame")))

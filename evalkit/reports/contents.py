@@ -14,7 +14,7 @@ from evalkit.results.experiments.selection import Selection
 from evalkit.results.result import Result
 from evalkit.results.saved import Saved
 from evalkit.results.sweep import Sweep, result_row, row_name
-from evalkit.settings.metrics import Ranking
+from evalkit.settings.metrics import Ranking, agreed
 from evalkit.views import experiment
 from evalkit.views.boards import board_blocks, board_finding
 from evalkit.views.sweep import sweep_blocks
@@ -107,8 +107,7 @@ def _note_jobs(facts: RunFacts, saved: SavedSweep, is_alone: bool) -> None:
 def _add_shared_boards(document: Document, runs: Sequence[SavedRun]) -> None:
     by_name = {run.name: run.result for run in runs}
     rows = [result_row(run.name, {"policy": run.name}, run.result) for run in runs]
-    rankings = {run.result.ranking for run in runs}
-    ranking = rankings.pop() if len(rankings) == 1 else Ranking()
+    ranking = Ranking.of(agreed(run.result.config.get("rank_by", "return") for run in runs))
     for title, board in leaderboards(rank_results(rows, by_name, ranking), ranking).items():
         table = board_blocks(title, board, ranking, by_name.get) if board[1:] else []
         document.take([*board_finding(title, board, ranking), *table])

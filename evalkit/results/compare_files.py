@@ -22,7 +22,7 @@ from evalkit.results.saved import Source, named, open_saved
 from evalkit.results.sweep import Sweep
 from evalkit.settings.compare import CompareSettings
 from evalkit.settings.gate import GateSettings
-from evalkit.settings.metrics import Ranking
+from evalkit.settings.metrics import Ranking, agreed
 from evalkit.stats import intervals
 
 FORMAT_VERSION = 1
@@ -59,8 +59,7 @@ def compare_files(
     sides = [_load(*each, column, wanted) for each in given]
     baseline, *candidates = sides
     # Unless it is told, it takes over what all the runs were told.
-    stored = {side.config.get("rank_by") for side in sides}
-    ranking = Ranking.of(rank_by or (stored.pop() if len(stored) == 1 else None))
+    ranking = Ranking.of(rank_by or agreed(side.config.get("rank_by", "return") for side in sides))
     confidence = intervals.corrected(len(candidates))
     warnings = [f"{side.name}: {warning}" for side in sides for warning in side.warnings]
     warnings += gate.warnings(is_sequential=False)

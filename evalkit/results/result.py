@@ -35,12 +35,13 @@ class EnvInfo(TypedDict):
     options: NotRequired[dict[str, Any]]
     starts: NotRequired[dict[str, Any]]  # how many "rows", and the "sha256" of their values
     return_range: NotRequired[list[float] | None]  # the least and the most that an episode can return, if known
+    draws: NotRequired[bool]  # it says that it renders images
     backend: NotRequired[str]  # if a seed may name another episode there than in Gymnasium's own code
 
 
 def env_conditions(env: Mapping[str, Any]) -> dict[str, Any]:
     """What makes an episode what it is, of as much of an ``EnvInfo`` as is known."""
-    return {name: value for name, value in env.items() if name not in ("reward_threshold", "return_range")}
+    return {name: value for name, value in env.items() if name not in ("reward_threshold", "return_range", "draws")}
 
 
 class PolicyInfo(TypedDict):

@@ -76,6 +76,12 @@ def require_measured(name: str, setting: str, metrics: Iterable[str]) -> None:
         raise InputError(f"{setting} names {name}, which is no metric", f"{close} metrics.{name}=sum would measure it.")
 
 
+def agreed(rank_bys: Iterable[str | None]) -> str | None:
+    """The ``rank_by`` of several runs, if they have one and the same. None, as of a table, has no say."""
+    given = set(rank_bys) - {None}
+    return given.pop() if len(given) == 1 else None
+
+
 class Ranking(NamedTuple):
     """What "best" means: the highest mean of a metric, or with a ``sign`` of -1 the lowest."""
 

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from evalkit._util.wording import counted, listed
 from evalkit.results.numbers import Data
 from evalkit.results.sweep import checkpoint_of
-from evalkit.settings.metrics import Ranking
+from evalkit.settings.metrics import Ranking, agreed
 from evalkit.settings.suite import Suite
 
 # But for a number's sign and decimal point.
@@ -146,12 +146,11 @@ def joined(parts: Sequence[Experiment]) -> Experiment:
         runs += [(part.name, replace(run, task=names.get(run.task, run.task))) for run in part.runs]
     sources = Counter(each[1:] for each in {(name, run.task, run.method) for name, run in runs})
     shared = {method for (_, method), count in sources.items() if count > 1}
-    rankings = {part.chosen_by for part in parts} - {None}
     return Experiment(
         listed([part.name for part in parts]),
         tasks,
         [replace(run, method=f"{run.method} ({name})") if run.method in shared else run for name, run in runs],
-        rankings.pop() if len(rankings) == 1 else None,
+        agreed(part.chosen_by for part in parts),
         next((part.references for part in parts if part.references), ""),
         list(dict.fromkeys(warnings)),
     )

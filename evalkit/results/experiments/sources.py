@@ -33,7 +33,7 @@ from evalkit.results.sweep import (
     settings_name,
     without_held_out,
 )
-from evalkit.settings.metrics import Ranking
+from evalkit.settings.metrics import Ranking, agreed
 from evalkit.settings.presets import from_keywords
 from evalkit.settings.run import RunSettings
 from evalkit.settings.suite import read_suite
@@ -102,8 +102,8 @@ def of_results(results: Mapping[str, Result]) -> Experiment:
         if result.status != "complete":
             raise InputError(f"{name} has the status {result.status}", "Repeat its command to finish it.")
         rows.append(result_row(name, {}, result) | {"method": result.given_name or name, "run": name})
-    rankings = {result.config.get("rank_by") for result in results.values()}
-    return Experiment("single runs", *_of_rows(rows, {}, {}), rankings.pop() if len(rankings) == 1 else None)
+    rank_by = agreed(result.config.get("rank_by", "return") for result in results.values())
+    return Experiment("single runs", *_of_rows(rows, {}, {}), rank_by)
 
 
 def _labelled(rows: list[Row], methods: Mapping[str, str], runs: Mapping[str, str]) -> list[Row]:

@@ -70,9 +70,9 @@ class Check:
             places = decimals_for(Estimate(value, *sorted((end, value))), level)
             side = "at least" if direction > 0 else "at most"
             estimate = f"{value:.{places}f} ({side} {end:.{places}f} by the guaranteed test)"
-        # A level that the user typed is shown as typed.
-        is_worked_out = self.bar.against_baseline and isinstance(self.bar.level, str)
-        shown = round(level, decimals_for(self.estimate, level)) + 0 if is_worked_out else level
+        shown = level  # one that the user typed is shown as typed
+        if level and self.bar.against_baseline and isinstance(self.bar.level, str):
+            shown = round(level, max(decimals_for(self.estimate, level), 1 - math.floor(math.log10(abs(level)))))
         bar = f"the bar of {shown:.12g}" + (f" ({self.origin})" if self.origin else "")
         relation = _RELATIONS.get(verdict, "is below" if direction > 0 else "is above")
         clause = f"{self.subject} {estimate} over {counted(self.episodes, 'episodes')} {relation} {bar}"

@@ -107,7 +107,7 @@ def test_another_models_statistics_are_not_applied(model, tmp_path):
 
 def test_an_off_policy_zip_is_assumed_unnormalised_unless_its_config_says_otherwise(tmp_path):
     path = saved(make_model(DQN).learn(4), tmp_path)
-    assert "assumed unnormalised" in build(path).assumptions[0]
+    assert build(path).assumptions[0].startswith("unnormalised observations")
     (tmp_path / "config.yml").write_text("normalize: \"{'norm_obs': False, 'norm_reward': True}\"")
     assert build(path).normalizer is None
     (tmp_path / "config.yml").write_text("normalize: dict(norm_obs=True, norm_reward=False)")

@@ -132,7 +132,7 @@ class _Builder:
             policy.warnings.append(unused_weights(left))
         if self.overruled():
             text = f"policy.activation={chosen} is used, though {blueprint.config} records {self.overruled()}."
-            policy.warnings.append(Notice("other", text))
+            policy.warnings.append(Notice("doubtful_reading", text))
         return policy
 
     def features(self, task: Task) -> FlatFeatures | _Parts:

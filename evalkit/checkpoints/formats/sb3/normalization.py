@@ -61,7 +61,7 @@ def zip_normalization(
     elif needed or (files.candidates and not used and not ruled_out):
         outcome.missing = _missing_beside(path, files, certain=needed)
     elif is_off_policy(saved) or not saved.attributes:
-        outcome.assumptions.append("assumed unnormalised: no VecNormalize file was found, and the zip cannot tell")
+        outcome.assumptions.append("unnormalised observations: no VecNormalize file was found, and the zip cannot tell")
     return outcome
 
 

@@ -241,6 +241,7 @@ class EnvMaker:
         )
         own = {key: value for key, value in settings.kwargs.items() if not spec or key != "max_episode_steps"}
         info = describe_env(settings, name, {**(spec.kwargs if spec else {}), **own}, limit, usual, solved)
+        info["draws"] = "rgb_array" in str(getattr(env.unwrapped, "metadata", ""))  # whatever form that has
         if settings.options:
             info["options"] = plain(settings.options)
         if self._starts:
