@@ -9,7 +9,7 @@ from typing import Any
 from evalkit._util.errors import InputError
 from evalkit.execution.spec import RunSpec
 from evalkit.jobs.evaluator import Job
-from evalkit.jobs.expand import expand, names_many, with_policy
+from evalkit.jobs.expand import expand, names_many, with_opponent, with_policy
 from evalkit.jobs.folders import withdraw_from
 from evalkit.jobs.job import run_job
 from evalkit.jobs.sweep import run_sweep
@@ -17,7 +17,7 @@ from evalkit.jobs.tracking import require_trackable
 from evalkit.results.result import Result
 from evalkit.results.sweep import Sweep
 from evalkit.settings.parsing import dotted
-from evalkit.settings.presets import from_keywords
+from evalkit.settings.presets import from_keywords, is_like_policy
 from evalkit.settings.run import RunSettings
 
 
@@ -33,7 +33,8 @@ def evaluate(policy: Any, env: Any = None, *, recorder: Any = None, **settings: 
         recorder: A ``Recorder`` of your own, which is handed every step.
         **settings: Any other setting. Nested ones go in a dict (``gate={"min_return": 475}``), or with two
             underscores for each dot (``policy__activation="relu"``). Unlike on the command line, ``workers`` is 1
-            and no files are written unless you say so. ``baseline`` may also be a live policy or a ``Result``.
+            and no files are written unless you say so. ``baseline`` may also be a live policy or a ``Result``, and
+            ``opponent`` and each of ``team`` a live policy.
 
     Raises:
         InputError: Bad input; nothing was played.
@@ -44,16 +45,20 @@ def evaluate(policy: Any, env: Any = None, *, recorder: Any = None, **settings: 
     named = {"policy": policy if model is None else None, "env": env if source is None else None}
     if (baseline := None if _is_named(settings.get("baseline")) else settings["baseline"]) is not None:
         named["baseline"] = f"<{type(baseline).__name__}>"
+    settings, others = _with_players_named(settings)
+    if model is not None and any(key.startswith("team") and value for key, value in settings.items()):
+        named["policy"] = f"<{type(model).__name__}>"  # as a team may also do without one
     parsed = _parse(settings | named)
+    paths = parsed.policy.path, parsed.policy.weights, getattr(parsed.opponent, "path", None)
     many = {
         "a suite": parsed.suite.is_on,
         "scenarios": parsed.scenarios is not None,
         f"evaluator {parsed.evaluator.name}": parsed.evaluator.is_study,
-        **{str(name): names_many(name) for name in (parsed.policy.path, parsed.policy.weights)},
+        **{str(name): names_many(name) for name in paths},
     }
     for what in filter(many.get, many):
         raise InputError(f"{what} stands for many runs, and evaluate gives one result", "Call evalkit.sweep.")
-    return run_job(RunSpec(parsed, model, source, baseline), recorder=recorder)
+    return run_job(RunSpec(parsed, model, source, baseline, others=others), recorder=recorder)
 
 
 def sweep(policy: Any, env: Any = None, **settings: Any) -> Sweep:
@@ -62,17 +67,22 @@ def sweep(policy: Any, env: Any = None, **settings: Any) -> Sweep:
     Args:
         policy: A checkpoint, a folder, a glob or a pattern with placeholders, or a list of them.
         env, **settings: As for ``evaluate``, but named and not live. Without ``out`` only the summary is kept.
+            ``opponent`` may stand for many too, and every policy then meets each.
 
     Raises:
         InputError: A setting is bad; nothing was played. A bad checkpoint is a row with the status "failed".
     """
     withdraw_from(settings.get("out"))
     several = isinstance(policy, Sequence) and not isinstance(policy, str)
-    if not all(map(_is_named, [*(policy if several else [policy]), env, settings.get("baseline")])):
+    opponents = settings.pop("opponent") if isinstance(settings.get("opponent"), list | tuple) else None
+    given = [*(policy if several else [policy]), env, settings.get("baseline"), *(opponents or ())]
+    if not all(map(_is_named, given)) or _with_players_named(settings)[1]:
         raise InputError("a sweep takes names and paths, not live objects", "Save the policy, or use module:factory.")
     keywords = {"policy": None if several else policy, "env": env, **settings}
+    keywords |= {"opponent": opponents[0]} if opponents else {}
     job = Job(_parse(keywords), typed=frozenset(key.replace("__", ".") for key in dotted(keywords)))
-    jobs = expand([with_policy(job, fspath(path)) for path in policy] if several else [job])
+    jobs = [with_policy(job, fspath(path)) for path in policy] if several else [job]
+    jobs = expand(jobs if opponents is None else [with_opponent(j, fspath(path)) for j in jobs for path in opponents])
     if not jobs:
         raise InputError("the list of policies is empty", "Give at least one checkpoint.")
     if job.settings.out is not None:
@@ -88,6 +98,17 @@ def _parse(keywords: dict[str, Any]) -> RunSettings:
     """The caller's process is not forked unless they ask for it."""
     settings = from_keywords(RunSettings, keywords)
     return settings if "workers" in keywords or settings.executor.name == "ray" else replace(settings, workers=1)
+
+
+def _with_players_named(settings: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The keywords with a name for each live opponent or member of the team, and those objects by their settings."""
+    team, live = settings.get("team"), {}
+    named = {key: value for key, value in settings.items() if key != "team" or not isinstance(team, Mapping)}
+    named |= {f"team.{agent}": own for agent, own in team.items()} if isinstance(team, Mapping) else {}
+    for key, value in named.items():
+        if key != "baseline" and is_like_policy(player := key.replace("__", ".")) and not _is_named(value):
+            live[player], named[key] = value, f"<{type(value).__name__}>"
+    return named, live
 
 
 def _is_named(value: Any) -> bool:

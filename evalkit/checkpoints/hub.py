@@ -51,9 +51,10 @@ def pinned(settings: RunSettings, commits: dict[tuple[str, str], str]) -> RunSet
             commits[key] = _commit_of(address)
         return replace(policy, commit=commits[key])
 
-    if not is_remote(settings.policy.path) and not is_remote(settings.baseline_policy.path):
+    if not any(is_remote(own.path) for own in (*settings.players.values(), settings.baseline_policy)):
         return settings
-    return replace(settings, policy=pin(settings.policy), baseline=settings.baseline and pin(settings.baseline_policy))
+    settings = settings.with_players(lambda _, own: pin(own))
+    return replace(settings, baseline=settings.baseline and pin(settings.baseline_policy))
 
 
 def cache_warnings(policy: PolicySettings) -> list[str]:

@@ -22,7 +22,7 @@ COLUMNS: dict[str, tuple[str, Any]] = {
     "success": ("success", np.int8),
     "first_obs_hash": ("first_obs_hash", "S16"),
 }
-OTHER_SUCCESS = "other success"  # no metric can have this name
+OTHER_SUCCESS, COURSE = "other success", "course of play"  # no metric can have these names
 _SUCCESS_VALUES = {UNKNOWN_SUCCESS: None, 0: False, 1: True}
 _ROWS_AT_ONCE = 4096
 
@@ -43,6 +43,7 @@ class Episodes:
         first_obs_hash: 16 hex digits that identify the first observation.
         metrics: A float64 column for each further thing that was measured, by name.
         other_success: ``success`` by the rule that was not chosen, or NaN. Only the summary shows it.
+        course: In a game of several agents, a checksum of its start and moves. The summary counts the distinct ones.
     """
 
     index: np.ndarray
@@ -56,13 +57,14 @@ class Episodes:
     first_obs_hash: np.ndarray
     metrics: dict[str, np.ndarray] = field(default_factory=dict)
     other_success: np.ndarray | None = field(default=None, repr=False)
+    course: np.ndarray | None = field(default=None, repr=False, kw_only=True)
 
     @classmethod
     def from_columns(cls, columns: Mapping[str, Any]) -> Self:
         """The inverse of ``stored``."""
         fixed = {attribute: np.asarray(columns[name], dtype) for name, (attribute, dtype) in COLUMNS.items()}
         rest = {name: np.asarray(columns[name], float) for name in columns if name not in COLUMNS}
-        return cls(**fixed, other_success=rest.pop(OTHER_SUCCESS, None), metrics=rest)
+        return cls(**fixed, other_success=rest.pop(OTHER_SUCCESS, None), course=rest.pop(COURSE, None), metrics=rest)
 
     @classmethod
     def from_rows(cls, rows: Sequence[Mapping[str, Any]]) -> Self:
@@ -88,7 +90,11 @@ class Episodes:
     def stored(self) -> dict[str, np.ndarray]:
         """All that a repeat needs."""
         other = np.full(len(self), np.nan) if self.other_success is None else self.other_success
-        return self.named() | {OTHER_SUCCESS: other}
+        return self.named() | {OTHER_SUCCESS: other} | ({} if self.course is None else {COURSE: self.course})
+
+    def distinct(self) -> int | None:
+        """How many differ in their course, if that is known."""
+        return None if self.course is None else len(np.unique(self.course))
 
     def measured(self) -> dict[str, np.ndarray]:
         """Each metric's values, return, success and length included. An episode that doesn't tell has not succeeded."""

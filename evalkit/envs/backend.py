@@ -1,6 +1,6 @@
 """What the rest of evalkit knows of an environment, whatever steps it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -9,6 +9,7 @@ from gymnasium.spaces import Space
 
 from evalkit._util.files import plain
 from evalkit.envs.batched import BatchedEnv
+from evalkit.envs.lineup import Agent, Lineup
 from evalkit.results.result import EnvInfo
 from evalkit.settings.env import EnvSettings
 
@@ -43,11 +44,23 @@ class EnvNormalizer(NamedTuple):
 
 
 class Camera(NamedTuple):
-    """A batch of one slot. ``frame`` gives it as it is now, as [height, width, 3] bytes."""
+    """A batch of one slot. ``frame`` gives it as it is now, as [height, width, 3] bytes.
+
+    ``passed`` gives, once, the frames that the latest step went past, such as the end of the first of two games.
+    """
 
     env: BatchedEnv
     frame: Callable[[], np.ndarray]
     fps: float
+    passed: Callable[[], list[np.ndarray]] = list
+
+
+class Game(NamedTuple):
+    """An environment of several agents. ``seat`` gives its backend for a line-up."""
+
+    agents: Mapping[str, Agent]
+    has_masks: bool
+    seat: Callable[[Lineup], "Backend"]
 
 
 @dataclass(frozen=True)
@@ -76,6 +89,7 @@ class Backend:
     camera: Callable[[], Camera] | None = None
     modules: Sequence[str] = ()
     physics: Callable[[Sequence[float]], list[str]] = lambda factors: []
+    game: Game | None = None
 
 
 def describe_env(

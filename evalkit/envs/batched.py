@@ -39,6 +39,7 @@ class Outcomes(NamedTuple):
     success: np.ndarray
     other_success: np.ndarray
     metrics: dict[str, np.ndarray]
+    course: np.ndarray | None = None  # as in Episodes
 
 
 class Detached(NamedTuple):
@@ -66,11 +67,12 @@ class BatchedEnv(EnvBase):
         xp: The library of this env's arrays: NumPy, or torch when it runs on ``array_device``.
         flat_cost: A call costs about the same for few slots as for many.
         reuses: A slot's episodes are all played on one instance of the environment, if it has instances.
+        caps_itself: It applies ``env.max_steps``, as an episode of several games must to each.
         info_keys: Those of the episodes that lacked a metric.
         warnings: What it noticed about the environment so far.
     """
 
-    flat_cost = reuses = False
+    flat_cost = reuses = caps_itself = False
 
     def __init__(
         self, observation_space: Space, action_space: Space, slots: int, array_device: torch.device | None = None

@@ -1,7 +1,9 @@
 """Finds what an environment's name refers to, or says which names exist. Imports no torch."""
 
 import re
+import sys
 from collections.abc import Callable
+from functools import partial
 from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
@@ -22,6 +24,7 @@ _PLUGINS = {
     "evalkit.envs.benchmarks.dmc": (r"dmc/.*", "dmc"),
     "evalkit.envs.benchmarks.metaworld": (r"metaworld/.*", "metaworld"),
 }
+_GAMES = r"(atari|butterfly|classic|mpe|sisl)/"  # PettingZoo's namespaces
 # Gymnasium's own environments that need a further package: where they live, that package, and its extra.
 _ENGINES = {"gymnasium.envs.mujoco": ("mujoco", "mujoco"), "gymnasium.envs.box2d": ("Box2D", "box2d")}
 
@@ -44,21 +47,25 @@ def require_known(settings: EnvSettings) -> None:
 
 
 def find_env(name: str) -> EnvSpec | Callable[..., Any]:
-    """The registered spec that ``Id`` or ``module:Id`` names, or the factory that ``module:factory`` does.
+    """Gymnasium's spec that ``Id`` or ``module:Id`` names, or the factory of a PettingZoo id or a ``module:factory``.
 
     Raises:
         InputError: It is unknown or retired, or needs an extra. An id is never swapped for another version.
     """
     module_name, _, env_id = name.rpartition(":")
     if module_name:
+        if (package := module_name.partition(".")[0]) in ("pettingzoo", "mpe2") and not find_spec(package):
+            raise missing_extra("pettingzoo", name)
         module = import_user_module(module_name)
         if env_id not in gymnasium.registry and hasattr(module, env_id.partition(".")[0]):
             return import_object(name)
-        if env_id not in gymnasium.registry and not re.search(r"-v\d+$", env_id):
-            raise InputError(
-                f"{getattr(module, '__file__', module_name)} neither defines nor registers {env_id}",
-                did_you_mean(env_id, [*dir(module), *gymnasium.registry]),
-            )
+    if env_id not in gymnasium.registry and (game := _registered_game(env_id)):
+        return game
+    if module_name and env_id not in gymnasium.registry and not re.search(r"-v\d+$", env_id):
+        raise InputError(
+            f"{getattr(module, '__file__', module_name)} neither defines nor registers {env_id}",
+            did_you_mean(env_id, [*dir(module), *gymnasium.registry]),
+        )
     if env_id not in gymnasium.registry:
         _import_plugins(env_id)
     spec = gymnasium.registry.get(env_id)
@@ -68,6 +75,21 @@ def find_env(name: str) -> EnvSpec | Callable[..., Any]:
         if str(spec.entry_point).startswith(package) and find_spec(engine) is None:
             raise missing_extra(extra, env_id)
     return spec
+
+
+def _registered_game(env_id: str) -> Callable[..., Any] | None:
+    """The parallel form, where PettingZoo has both."""
+    if namespace := re.match(_GAMES, env_id):
+        import_extra("mpe2" if namespace[1] == "mpe" else "pettingzoo", "pettingzoo", env_id)
+    zoo: Any = sys.modules.get("pettingzoo")
+    registries = {api: getattr(zoo, f"{api}_registry", {}) for api in ("parallel", "aec")}
+    for api in (api for api, registry in registries.items() if env_id in registry):
+        return partial(zoo.make, api, env_id)
+    if namespace and not any(each.startswith(namespace[0]) for each in gymnasium.registry):
+        known = {each for registry in registries.values() for each in registry if each.startswith(namespace[0])}
+        hint = did_you_mean(env_id, known) or f"It has {', '.join(sorted(known))}."
+        raise InputError(f"PettingZoo has no game {env_id}", hint)
+    return None
 
 
 def _import_plugins(env_id: str) -> None:

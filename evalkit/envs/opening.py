@@ -11,7 +11,9 @@ from evalkit.core.registry import BACKENDS
 from evalkit.core.spaces import supported_space
 from evalkit.envs.backend import Backend, Camera
 from evalkit.envs.backends.gymnasium.normalizers import normalizers_in
+from evalkit.envs.backends.pettingzoo.backend import open_backend as open_game
 from evalkit.envs.batched import BatchedEnv
+from evalkit.envs.lineup import SeveralAgentsError
 from evalkit.envs.perturbation import Perturbed, require_chances
 from evalkit.envs.policy_view import Episode, PolicyView
 from evalkit.envs.wrapping import wrapped, wrapper_named
@@ -35,9 +37,12 @@ def open_env(
     needs_own_code = [name for name, value in (asked | {"env.starts": settings.starts}).items() if value]
     if needs_own_code and settings.backend not in BACKENDS.built_in:
         raise InputError(f"env.backend={settings.backend} cannot honour {needs_own_code[0]}", "Use another backend.")
-    backend: Backend = BACKENDS["gymnasium" if needs_own_code else settings.backend](settings, source)
-    if metrics:
-        readers = Readers({name: read_metric(name, given) for name, given in metrics.items()})
+    readers = Readers({name: read_metric(name, given) for name, given in metrics.items()}) if metrics else None
+    try:
+        backend: Backend = BACKENDS["gymnasium" if needs_own_code else settings.backend](settings, source)
+    except SeveralAgentsError:
+        return open_game(settings, source, readers)  # whose line-up has each player's wrappers
+    if readers:
         backend = replace(backend, batch=partial(_measuring, backend.batch, readers))
     if settings.perturb.active().keys() - {"physics"}:
         require_chances(settings.perturb, backend.observation_space, backend.action_space)

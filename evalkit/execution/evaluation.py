@@ -28,6 +28,7 @@ from evalkit.metrics.summary import all_equal, sample_warnings, summarise
 from evalkit.results.result import PolicyInfo, Provenance, Result, Status, Timing
 from evalkit.rollout.observers import WorkerObserver
 from evalkit.rollout.plan import Plan
+from evalkit.settings.games import metrics_in
 from evalkit.settings.metrics import rates_among
 from evalkit.settings.run import DeviceSettings
 
@@ -129,6 +130,7 @@ class Evaluation:
             InputError: Nothing can be played.
             RunError: An episode failed. ``partial`` has those that finished.
         """
+        self.settings.require_measured(metrics_in(self.provenance["env"]))
         known = [] if observers else self._played if self.observers else [self._stored, *self._played]
         missing = plan.select(~np.isin(plan.env_seed, Episodes.concatenate(known).env_seed))
         if len(missing):
@@ -175,8 +177,11 @@ class Evaluation:
         ]
         doubts += [
             *plugins.failures(),
-            *hub.cache_warnings(settings.policy),
-            *hub.cache_warnings(settings.baseline_policy),
+            *(
+                text
+                for own in (*settings.players.values(), settings.baseline_policy)
+                for text in hub.cache_warnings(own)
+            ),
         ]
         return Result(
             status="complete",
@@ -191,7 +196,7 @@ class Evaluation:
             env=provenance["env"],
             policy=self.policy_info,
             sources=provenance.get("sources", {}),
-            summary=summarise(episodes, rates_among(settings.metrics), settings.env.success_rule),
+            summary=summarise(episodes, rates_among(settings.metrics, provenance["env"]), settings.env.success_rule),
             timing=self._timing(episodes),
             episodes=episodes,
         )

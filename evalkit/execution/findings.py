@@ -6,10 +6,11 @@ from dataclasses import replace
 import numpy as np
 
 from evalkit._util.errors import InputError, Notice, RunError, did_you_mean
-from evalkit._util.wording import listed
+from evalkit._util.wording import counted, listed
 from evalkit.core.episodes import UNKNOWN_SUCCESS, Episodes
 from evalkit.results.result import EnvInfo
 from evalkit.rollout.plan import episode_name
+from evalkit.settings import games
 from evalkit.settings.metrics import read_metric
 from evalkit.settings.run import RunSettings
 
@@ -21,7 +22,7 @@ def require_metrics(episodes: Episodes, settings: RunSettings, info_keys: Collec
 
     Given the ``info_keys`` that were seen, it first raises InputError for one that no episode has.
     """
-    for name, values in episodes.metrics.items():
+    for name, values in ((name, episodes.metrics[name]) for name in settings.metrics if name in episodes.metrics):
         metric, lacking = read_metric(name, settings.metrics[name]), np.flatnonzero(np.isnan(values))
         source = f"an info entry {metric.key!r}" if metric.key else "a value from its function"
         if info_keys is not None and len(lacking) == len(values):
@@ -43,7 +44,8 @@ def require_metrics(episodes: Episodes, settings: RunSettings, info_keys: Collec
 def filled_in(episodes: Episodes, settings: RunSettings) -> Episodes:
     """With 0 for a sum of no steps. An episode that lacks another metric is left out, as only a failed run has any."""
     metrics = {n: np.nan_to_num(v) if _adds_up(n, settings) else v for n, v in episodes.metrics.items()}
-    episodes = replace(episodes, metrics={name: metrics[name] for name in settings.metrics if name in metrics})
+    own = {name: metrics[name] for name in settings.metrics if name in metrics}
+    episodes = replace(episodes, metrics=own | metrics)
     return episodes.select(np.flatnonzero(~np.isnan(list(metrics.values())).any(axis=0))) if metrics else episodes
 
 
@@ -55,6 +57,14 @@ def episode_warnings(episodes: Episodes, settings: RunSettings, env: EnvInfo) ->
             f"{episodes.capped.sum():,} of {count:,} episodes were cut at the default cap of {env['max_steps']:,} "
             "steps, as the environment has no time limit. Their returns depend on that cap; env.max_steps sets it.",
         )
+    for name, whose in ((games.ILLEGAL, "policy"), (games.OPPONENT_ILLEGAL, "opponent")):
+        if name in games.metrics_in(env) and count and (made := episodes.metrics[name]).any():
+            yield Notice(
+                "illegal_moves",
+                f"The {whose} made {counted(int(made.sum()), 'illegal moves')}, in {np.count_nonzero(made):,} of "
+                f"{count:,} episodes, and the game dealt with them by its own rules. A mask can be applied only to a "
+                "network's logits or values: code that picks its own action must heed it.",
+            )
     if (own.success_key or own.success_rule == "any") and count and (episodes.success == UNKNOWN_SUCCESS).all():
         where, key = "last info" if own.success_rule == "last" else "info", own.success_key or "success"
         yield Notice("no_success_flag", f"No episode's {where} had an entry {key!r}. Check env.success_key.")
@@ -68,4 +78,4 @@ def episode_warnings(episodes: Episodes, settings: RunSettings, env: EnvInfo) ->
 
 
 def _adds_up(name: str, settings: RunSettings) -> bool:
-    return read_metric(name, settings.metrics[name]).reduce in ("sum", "any")
+    return name in settings.metrics and read_metric(name, settings.metrics[name]).reduce in ("sum", "any")

@@ -47,9 +47,14 @@ def input_files(settings: RunSettings) -> dict[str, Path]:
 
 def file_hashes(settings: RunSettings) -> dict[str, str]:
     files = input_files(settings)
-    if checkpoint := checkpoint_path(settings.policy):
-        sides = side_file_candidates(checkpoint, known_format(checkpoint))
-        files |= {"policy.path": checkpoint} | {f"side file {side.name}": side for side in sides if side.exists()}
+    for player, own in settings.players.items():
+        if checkpoint := checkpoint_path(own):
+            sides, whose = (
+                side_file_candidates(checkpoint, known_format(checkpoint)),
+                f" of {player}" * (player != "policy"),
+            )
+            files[f"{player}.path"] = checkpoint
+            files |= {f"side file {side.name}{whose}": side for side in sides if side.exists()}
     return {name: hash_of(path) for name, path in files.items()}
 
 
@@ -68,7 +73,7 @@ def hash_of(path: Path) -> str:
 
 def is_argument(name: str) -> bool:
     """Whether the user's code opens the file, and so may as well be writing to it."""
-    return not name.startswith("side file") and (name.count(".") > 1 or name == "env.starts")
+    return not name.startswith("side file") and (name.removeprefix("team.").count(".") > 1 or name == "env.starts")
 
 
 def label(name: str) -> str:

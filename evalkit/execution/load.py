@@ -17,12 +17,14 @@ def load(spec: RunSpec) -> "LoadedRun":
     """Raises InputError if the checkpoint, the environment or the device is unusable, or they don't fit together."""
     from evalkit.envs.lookup import require_known
 
-    path = spec.settings.policy.path
     if spec.env is None:
         require_known(spec.settings.env)
-    if path is None and spec.model is None:
+    if spec.settings.policy.path is None and spec.model is None and not spec.settings.team:
         raise InputError("no policy was given", "Name a checkpoint with policy=FILE, or try:", ["policy=random"])
-    if path is not None and ":" not in path and path not in preset_names("policy"):
+    live = {"policy": spec.model, **spec.others}
+    for path in (own.path for name, own in spec.settings.players.items() if live.get(name) is None):
+        if path is None or ":" in path or path in preset_names("policy"):
+            continue
         if path.endswith(".py"):
             raise InputError(f"{path} is a module, not a checkpoint", "Name a function in it as module:factory.")
         require_exists(path, preset_names("policy"))

@@ -2,7 +2,7 @@
 
 import re
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -16,7 +16,7 @@ from evalkit.checkpoints.load import load_checkpoint
 from evalkit.envs.backend import Backend
 from evalkit.envs.batched import SlotError
 from evalkit.envs.opening import open_env
-from evalkit.execution import inputs
+from evalkit.execution import inputs, teams
 from evalkit.execution.spec import RunSpec
 from evalkit.execution.versions import code_of_env, code_of_metrics, code_of_run, loaded_versions
 from evalkit.policies.network.normalizers import Standardize
@@ -45,11 +45,18 @@ class LoadedRun:
     policy: Policy
     device: torch.device
     provenance: Provenance
+    others: dict[str, Checkpoint] = field(default_factory=dict)  # of a game's other players
+
+    @property
+    def checkpoints(self) -> dict[str, Checkpoint]:
+        """Named as in ``settings.players``."""
+        return {"policy": self.checkpoint, **self.others}
 
     @property
     def runs_users_code(self) -> bool:
-        is_users = self.checkpoint.format in ("factory", "python") or self.spec.settings.policy.trust
-        adds_code = self.spec.settings.policy.wrappers or self.spec.settings.metrics
+        is_users = any(each.format in ("factory", "python") for each in self.checkpoints.values())
+        settings = self.spec.settings
+        adds_code = settings.metrics or any(own.trust or own.wrappers for own in settings.players.values())
         return is_users or not self.backend.traits.is_known_safe or bool(adds_code)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -61,32 +68,36 @@ def build(spec: RunSpec, is_copy: bool = False) -> LoadedRun:
     settings = spec.settings
     before = inputs.file_hashes(settings) if spec.files is None else spec.files
     name = settings.policy.path or f"<{type(spec.model).__name__}>"
+    if is_team_alone := settings.policy.path is None and spec.model is None and settings.team:
+        name = " + ".join(str(own.path) for player, own in settings.others.items() if player != "opponent")
     with isolated(), heartbeat.inside(heartbeat.Call.LOADING):
         device = find_device(settings.device.name)
-        checkpoint = load_checkpoint(settings.policy, settings.env.id, spec.model)
+        checkpoint = teams.NO_POLICY if is_team_alone else load_checkpoint(settings.policy, settings.env.id, spec.model)
         env, assumptions = settings.env, list[str]()
         if spec.env is None:
             env, assumptions = _with_recorded(settings, checkpoint, name)
         elif env.frame_skip is None and (skip := checkpoint.env.get("frame_skip")):
             env, assumptions = replace(env, frame_skip=skip), [f"as the checkpoint records: env.frame_skip={skip}"]
         backend = open_env(env, spec.env, settings.policy.wrappers, settings.metrics)
-        task = Task(backend.info["id"], backend.observation_space, backend.action_space, settings.deterministic)
-        try:
-            policy = checkpoint.build(task)
-            _normalise_once(policy, backend, settings.policy, name)
-            policy = policy.prepare(device, settings.planned_episodes)
-        except MisfitError as error:
-            raise _misfit(error, name, task, checkpoint) from error
-        if policy.needs_mask:
-            _require_masks(backend, name)
-    warnings = [*policy.warnings, *backend.warnings, *_other_env(checkpoint, task)]
+        if backend.game:
+            backend, policy, others, players = teams.seat(spec, checkpoint, backend, device)
+        else:
+            teams.require_one_agent(spec, backend)
+            policy, others, players = _prepared(checkpoint, name, backend, settings, device), {}, {}
+    warnings = [*policy.warnings, *backend.warnings, *_other_env(checkpoint, policy.task)]
     if not settings.deterministic and not policy.noise_size:
         warnings.append(_NO_DISTRIBUTION)
     described, now = checkpoint.describe(name, policy.assumptions + assumptions), inputs.file_hashes(settings)
-    read = [n for n in {**before, **now} if not inputs.is_argument(n) or (is_copy and n in before and "policy." in n)]
+    if players:
+        described["others"] = players
+    read = [
+        n
+        for n in {**before, **now}
+        if not inputs.is_argument(n) or (is_copy and n in before and not n.startswith("env."))
+    ]
     inputs.require_unchanged(*({n: hashes[n] for n in read if n in hashes} for hashes in (before, now)))
     spec = replace(spec, files={n: sha for n, sha in before.items() if now.get(n) == sha})
-    versions, modules = code_of_run(settings, checkpoint.format)
+    versions, modules = code_of_run(settings, checkpoint.format, *(each.format for each in others.values()))
     env_versions, env_modules = code_of_env(settings.env, backend.modules)
     named = {n: sha for n, sha in before.items() if inputs.is_argument(n)}
     provenance = Provenance(
@@ -103,7 +114,22 @@ def build(spec: RunSpec, is_copy: bool = False) -> LoadedRun:
             "policy": {n: sha for n, sha in named.items() if not n.startswith("env.")},
         },
     )
-    return LoadedRun(spec, checkpoint, backend, policy, device, provenance)
+    return LoadedRun(spec, checkpoint, backend, policy, device, provenance, others)
+
+
+def _prepared(
+    checkpoint: Checkpoint, name: str, backend: Backend, settings: RunSettings, device: torch.device
+) -> Policy:
+    task = Task(backend.info["id"], backend.observation_space, backend.action_space, settings.deterministic)
+    try:
+        policy = checkpoint.build(task)
+        _normalise_once(policy, backend, settings.policy, name)
+        policy = policy.prepare(device, settings.planned_episodes)
+    except MisfitError as error:
+        raise _misfit(error, name, task, checkpoint) from error
+    if policy.needs_mask:
+        _require_masks(backend, name)
+    return policy
 
 
 def _family(env_id: str) -> str:

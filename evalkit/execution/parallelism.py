@@ -76,6 +76,7 @@ def _workers_that_pay(run: LoadedRun, episodes: int) -> int:
         episodes
         * longest
         * env["frame_skip"]
+        * (len(env["game"]["agents"]) * len(env["game"]["seats"]) if "game" in env else 1)
         * (_CLASSIC_STEP_S if run.backend.traits.flat_cost and not run.policy.keeps_state else _OTHER_STEP_S)
     )
     return max(1, min(cpu_count(), int(work_s / _WORTH_A_WORKER_S[process_context().get_start_method()])))

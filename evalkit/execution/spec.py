@@ -1,7 +1,7 @@
 """What a process needs to load a run."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from evalkit.settings.run import RunSettings
@@ -19,8 +19,9 @@ class RunSpec:
     # Even one worker is a process of its own, where forking is safe. A crash then costs no result, and whatever
     # playing changes in the process, a baseline finds as the policy did.
     apart: bool = False
+    others: Mapping[str, Any] = field(default_factory=dict)  # a game's live players, named as in ``settings.others``
 
     @property
     def is_live(self) -> bool:
         """Whether its episodes depend on a Python object, which has no hash to recognise it by."""
-        return self.model is not None or self.env is not None or self.settings.has_live_metrics
+        return self.model is not None or self.env is not None or bool(self.others) or self.settings.has_live_metrics

@@ -54,10 +54,10 @@ def loaded_versions() -> dict[str, str]:
     return {package: version_of(package) for package in ("evalkit", "python", *_ALWAYS, *used)}
 
 
-def code_of_run(settings: RunSettings, format: str = "") -> tuple[dict[str, str], dict[str, str]]:
+def code_of_run(settings: RunSettings, *formats: str) -> tuple[dict[str, str], dict[str, str]]:
     """The versions of the plugins that a run uses, and its ``user_modules``, with theirs."""
     asked = (BACKENDS.addition(settings.env.backend), EVALUATORS.addition(settings.evaluator.name))
-    used = [each for each in (*asked, plugins.addition("format", format)) if each]
+    used = [each for each in (*asked, *(plugins.addition("format", name) for name in formats)) if each]
     versions = {each.plugin.package: each.plugin.version for each in used if each.plugin}
     return versions, user_modules(settings, {each.module.partition(".")[0] for each in used})
 
@@ -69,7 +69,7 @@ def user_modules(settings: RunSettings, packages: Iterable[str] = ()) -> dict[st
     installed.
     """
     named = {name.partition(".")[0] for name in _named_modules(settings)} - _NOT_THE_USERS | set(packages)
-    if not named and not settings.policy.trust:
+    if not named and not any(own.trust for own in settings.players.values()):
         return {}
     hashes = {}
     for name, module in list(sys.modules.items()):

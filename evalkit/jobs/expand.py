@@ -52,8 +52,9 @@ def expand(jobs: Iterable[Job], env_named: Callable[[str], EnvSettings] = shippe
     for job in on_tasks:
         name = _pattern(job)
         for each in _for_each_match(job, matches(name), env_named, given) if names_many(name) else [job]:
-            expanded.setdefault(repr(each.swept), each)
-            require_few_enough(len(expanded))
+            for one in _for_each_opponent(each, matches):
+                expanded.setdefault(repr(one.swept), one)
+                require_few_enough(len(expanded))
     return list(expanded.values())
 
 
@@ -62,6 +63,18 @@ def with_policy(job: Job, path: str) -> Job:
     settings = replace(job.settings, policy=replace(job.settings.policy, path=path))
     swept = {key: value for key, value in job.swept.items() if key != "policy.path"}
     return replace(job, settings=settings, swept=swept | {"policy": path})
+
+
+def with_opponent(job: Job, path: str) -> Job:
+    """The same job against one opponent."""
+    settings = job.settings.with_players(lambda name, own: replace(own, path=path) if name == "opponent" else own)
+    swept = {key: value for key, value in job.swept.items() if key != "opponent.path"}
+    return replace(job, settings=settings, swept=swept | {"opponent": path})
+
+
+def _for_each_opponent(job: Job, matches: Callable[[str], _Matches]) -> list[Job]:
+    name = getattr(job.settings.opponent, "path", None)
+    return [with_opponent(job, path) for path in matches(str(name))[0]] if names_many(name) else [job]
 
 
 def _pattern(job: Job) -> str:

@@ -10,7 +10,7 @@ from evalkit.checkpoints.formats.known import FORMATS, known_format
 from evalkit.core.registry import BACKENDS
 from evalkit.execution.inputs import checkpoint_path, file_hashes, folder_hashes, hash_of, label
 from evalkit.execution.versions import version_of
-from evalkit.results.result import Provenance
+from evalkit.results.result import Provenance, side_files_of
 from evalkit.settings.marks import CHANGES_RECORDS, Mark, values_of
 from evalkit.settings.run import RunSettings
 
@@ -27,9 +27,10 @@ def identity_of(settings: RunSettings) -> Identity:
     values["device"] = device = values.pop("device.name")
     # A folder holds one seed's episodes. On a GPU, rounding depends on the size of the batch.
     values |= {"seed": settings.seed or 0, "num_envs": None if device == "cpu" else settings.num_envs}
-    files, checkpoint = file_hashes(settings), checkpoint_path(settings.policy)
-    if checkpoint and (added := FORMATS.addition(known_format(checkpoint) or "")):
-        values["policy.format"] = added.origin
+    files = file_hashes(settings)
+    for player, own in settings.players.items():
+        if (checkpoint := checkpoint_path(own)) and (added := FORMATS.addition(known_format(checkpoint) or "")):
+            values[f"{player}.format"] = added.origin
     if added := BACKENDS.addition(settings.env.backend):
         values["env.backend"] = added.origin
     paths = files.keys() & values_of(settings, Mark.PATH)
@@ -70,7 +71,7 @@ def file_changes(stored: Identity, current: Identity, provenance: Provenance) ->
         for name in dict.fromkeys([*before, *now])
         if before.get(name) not in (now.get(name), WRITTEN)
     ]
-    others = {path: sha for path, sha in provenance["policy"]["side_files"].items() if sha not in before.values()}
+    others = {path: sha for path, sha in side_files_of(provenance["policy"]).items() if sha not in before.values()}
     return changes + _changed_files("side file", others)
 
 

@@ -117,7 +117,7 @@ class Ledger:
 def _inputs(job: Job, format: str | None) -> str | None:
     """None if more than files could change the job's result, or if one has changed too lately for its time to tell."""
     settings = job.settings
-    is_fixed = not (settings.baseline or settings.policy.commit or settings.has_live_metrics)
+    is_fixed = not (settings.baseline or settings.others or settings.policy.commit or settings.has_live_metrics)
     if settings.overwrite or settings.record.is_on or not is_fixed:
         return None
     paths = [*input_paths_of(settings).values()]

@@ -121,7 +121,9 @@ class FolderStore:
             raise self._refusal(f"has a damaged {run_file.name} ({describe_exception(error)})") from error
         if changes or (changed_files and not self._refresh):
             raise self._refusal("holds a different run:\n  " + "\n  ".join(changes + changed_files))
-        provenance["policy"]["path"] = self._settings.policy.path
+        described = {"policy": provenance["policy"], **provenance["policy"].get("others", {})}
+        for player, own in self._settings.players.items():
+            described[player]["path"] = own.path or described[player]["path"]
         self._identity["folders"] |= {n: v for n, v in stored["identity"].get("folders", {}).items() if v == WRITTEN}
         return None if changed_files else provenance
 

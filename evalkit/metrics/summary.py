@@ -13,6 +13,7 @@ from evalkit.stats import intervals
 from evalkit.stats.intervals import CONFIDENCE, Estimate
 
 ENOUGH_EPISODES = 30
+VARY = "env.random_openings=2 varies the first moves by seed, and deterministic=false samples every move."
 # Cochran's rule asks for 25 * skewness**2 values before a mean is near normal. The interval corrects for skew, so
 # it holds with fewer.
 _EPISODES_PER_SQUARED_SKEW = 8
@@ -23,11 +24,15 @@ def summarise(episodes: Episodes, rates: Collection[str] = (), success_rule: str
 
     ``rates`` names the metrics that are 0 or 1 by their nature.
     """
+    distinct = {} if episodes.course is None else {"distinct_episodes": episodes.distinct()}
+    if len(episodes) > 1 and episodes.distinct() == 1:  # repeats of one game tell nothing of any other
+        return summarise(episodes.select(slice(1)), rates, success_rule) | {"episodes": len(episodes)}
     returns = episodes.returns
     metrics = {name: _mean_and_spread(values, name in rates) for name, values in episodes.metrics.items()}
     return plain(
         {
             "episodes": len(episodes),
+            **distinct,
             "confidence": CONFIDENCE,
             "intervals_cover": "episodes",
             "return": {
@@ -46,8 +51,8 @@ def summarise(episodes: Episodes, rates: Collection[str] = (), success_rule: str
 
 
 def mean_of(values: np.ndarray, is_rate: bool = False, confidence: float = CONFIDENCE) -> Estimate:
-    """With the exact interval if the values are 0 or 1 by their nature."""
-    return intervals.rate(int(values.sum()), len(values), confidence) if is_rate else intervals.mean(values, confidence)
+    """With the interval of a rate if the values are 0 or 1 by their nature, or are shares of games."""
+    return (intervals.share if is_rate else intervals.mean)(values, confidence)
 
 
 def success_rate(episodes: Episodes, confidence: float = CONFIDENCE) -> Estimate:
@@ -63,7 +68,10 @@ def success_rate(episodes: Episodes, confidence: float = CONFIDENCE) -> Estimate
 def sample_warnings(episodes: Episodes) -> list[str]:
     """Why these episodes may say less than their intervals suggest."""
     count = len(episodes)
-    if count > 1 and all(map(all_equal, (episodes.first_obs_hash, episodes.returns, episodes.length))):
+    if count > 1 and episodes.distinct() == 1:
+        return [Notice("one_trajectory", f"All {count:,} episodes had the same moves, so they count as one. {VARY}")]
+    known = (episodes.first_obs_hash, episodes.returns, episodes.length)
+    if count > 1 and episodes.course is None and all(map(all_equal, known)):
         return [
             Notice(
                 "one_trajectory",

@@ -25,7 +25,7 @@ from evalkit.settings.run import RunSettings
 
 def run(name: str, measure: Callable[..., Any], evaluation: Evaluation) -> Result:
     result: Result = reward.ENTRY.run(evaluation)
-    warnings = list(result.warnings)
+    warnings, before = list(result.warnings), evaluation.settings.others
 
     def play(**changes: Any) -> Episodes:
         if not changes:
@@ -41,7 +41,10 @@ def run(name: str, measure: Callable[..., Any], evaluation: Evaluation) -> Resul
         model = None if "path" in given.get("policy", {}) else evaluation.spec.model
         env = None if "id" in given.get("env", {}) else evaluation.spec.env
         digest = hashlib.sha256(json.dumps(plain(changes), sort_keys=True).encode()).hexdigest()[:8]
-        variant = evaluation.variant(f"{name}-{digest}", RunSpec(settings, model, env))
+        others = {
+            key: own for key, own in evaluation.spec.others.items() if settings.others.get(key) == before.get(key)
+        }
+        variant = evaluation.variant(f"{name}-{digest}", RunSpec(settings, model, env, others=others))
         episodes = variant.play(Plan(result.episodes.index, result.episodes.env_seed))
         warnings.extend(variant.provenance["warnings"])
         return episodes

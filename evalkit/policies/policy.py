@@ -13,6 +13,10 @@ Memory = dict[str, Tree]
 """What a policy remembers. Each leaf has a row for each slot, and may be a NumPy array of any objects."""
 
 
+class PolicyError(Exception):
+    """A failure of ``act`` that says whose it is. The loop adds which episode that was."""
+
+
 class Decision(NamedTuple):
     """A batch of actions, and the memory for the next step.
 

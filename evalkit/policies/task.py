@@ -52,4 +52,7 @@ def sample_observations(space: Space, count: int) -> Tree:
         centre = np.clip(0.0, leaf.low, leaf.high)
         return random.uniform(np.maximum(leaf.low, centre - reach), np.minimum(leaf.high, centre + reach), shape)
 
-    return map_tree(lambda leaf: torch.from_numpy(sample(leaf).astype(leaf.dtype)), space)
+    samples = map_tree(lambda leaf: torch.from_numpy(sample(leaf).astype(leaf.dtype)), space)
+    if isinstance(samples, dict) and isinstance(samples.get("action_mask"), torch.Tensor):
+        samples["action_mask"].fill_(1)  # no policy is asked to move where it cannot
+    return samples

@@ -35,6 +35,7 @@ class EnvInfo(TypedDict):
     options: NotRequired[dict[str, Any]]
     starts: NotRequired[dict[str, Any]]  # how many "rows", and the "sha256" of their values
     return_range: NotRequired[list[float] | None]  # the least and the most that an episode can return, if known
+    game: NotRequired[dict[str, Any]]  # with several agents: who played which, and the metrics that this brings
     draws: NotRequired[bool]  # it says that it renders images
     backend: NotRequired[str]  # if a seed may name another episode there than in Gymnasium's own code
 
@@ -54,6 +55,13 @@ class PolicyInfo(TypedDict):
     side_files: dict[str, str]  # path -> sha256, for every other file that was read
     step: int | None  # how long it was trained, if known
     commit: NotRequired[str]  # if it came from the Hugging Face Hub
+    others: NotRequired[dict[str, "PolicyInfo"]]  # a game's "team.AGENT" and "opponent"
+
+
+def side_files_of(policy: PolicyInfo) -> dict[str, str]:
+    """Its own and the other players'."""
+    players = [policy, *policy.get("others", {}).values()]
+    return {path: sha for each in players for path, sha in each["side_files"].items()}
 
 
 class Provenance(TypedDict):

@@ -13,7 +13,7 @@ from evalkit.core import counter_rng
 from evalkit.core.episodes import LARGEST_VALUE, Episodes
 from evalkit.core.spaces import Array, Tree, empty_batch, leaves, map_tree, put_rows, take_rows
 from evalkit.envs.batched import BatchedEnv, Rows, SlotError, Step
-from evalkit.policies.policy import Decision, Policy
+from evalkit.policies.policy import Decision, Policy, PolicyError
 from evalkit.rollout.observers import Observer, Transition
 
 
@@ -31,7 +31,7 @@ class Slots:
     def __init__(self, env: BatchedEnv, policy: Policy, max_steps: int | None = None) -> None:
         self.env = env
         self.policy = policy
-        self.max_steps = max_steps
+        self.max_steps = math.inf if env.caps_itself else max_steps
         self.count = count = env.slots
         self.playing = np.zeros(count, bool)
         self.index, self.env_seed = np.zeros((2, count), np.int64)
@@ -127,10 +127,12 @@ class Slots:
             raise SlotError(rows[~np.isfinite(returns)][0], "an action or a reward was NaN, infinite or illegal")
         if (diverged := np.abs(returns) > LARGEST_VALUE).any():
             raise SlotError(rows[diverged][0], f"the return, {returns[diverged][0]:.3g}, is past {LARGEST_VALUE:g}")
-        success, other, metrics = self.env.outcomes(rows)
+        success, other, metrics, course = self.env.outcomes(rows)
         index, seeds, hashes = self.index[rows], self.env_seed[rows], self.first_obs_hash[rows]
         ends = terminated, truncated, capped
-        return Episodes(index, seeds, returns, length, *ends, success, hashes, metrics, other.astype(float))
+        return Episodes(
+            index, seeds, returns, length, *ends, success, hashes, metrics, other.astype(float), course=course
+        )
 
     def _decide(self, rows: Rows, *inputs: Tree) -> Decision:
         try:
@@ -141,7 +143,8 @@ class Slots:
             middle = len(slots) // 2
             for half in (slice(middle), slice(middle, None)) if middle else ():  # find the episode that it fails on
                 self._decide(slots[half], *(part if part is None else take_rows(part, half) for part in inputs))
-            raise SlotError(slots[0], f"the policy raised {describe_exception(error)}") from error
+            reason = str(error) if isinstance(error, PolicyError) else f"the policy raised {describe_exception(error)}"
+            raise SlotError(slots[0], reason) from error
 
     def _checked_step(self, rows: Rows, decision: Decision) -> Step:
         _, _, output, illegal = decision

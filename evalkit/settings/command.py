@@ -9,7 +9,7 @@ from typing import Any
 from evalkit.core.registry import EVALUATORS
 from evalkit.settings.files import value_meant
 from evalkit.settings.marks import CHANGES_RECORDS, Mark, marked
-from evalkit.settings.presets import SHORTHANDS
+from evalkit.settings.presets import SHORTHANDS, is_like_policy
 from evalkit.settings.run import RunSettings
 
 _DEFAULTS = RunSettings()
@@ -21,10 +21,12 @@ def is_path(key: str) -> bool:
 
     Hydra's grammar would reject or misread many a real file name: "epoch=3.ckpt", "model (1).zip", "a,b.pt", "1e5".
     """
+    if is_like_policy(key):
+        return True
     group, _, name = (f"{key}.{SHORTHANDS[key]}" if key in SHORTHANDS else key).rpartition(".")
     if group == "evaluator" and name != "name":
         return any(name in marked(EVALUATORS[each].settings, Mark.PATH) for each in EVALUATORS.built_in)
-    owner = type(getattr(_DEFAULTS, "policy" if group == "baseline" else group, None) if group else _DEFAULTS)
+    owner = type(getattr(_DEFAULTS, "policy" if is_like_policy(group) else group, None) if group else _DEFAULTS)
     return is_dataclass(owner) and name in marked(owner, Mark.PATH)
 
 
@@ -36,7 +38,9 @@ def assignment(key: str, value: Any) -> str:
 def command_for(config: Mapping[str, Any], effects: Mark, *more: str) -> str:
     """The command that gives those settings of a result's ``config`` that have these effects, and ``more``."""
     given = {key: config[key] for key in marked(RunSettings, effects) if key in config}
-    defaults = asdict(_DEFAULTS) | ({"baseline": asdict(_DEFAULTS.policy)} if given.get("baseline") else {})
+    defaults = asdict(_DEFAULTS)
+    defaults |= {key: defaults["policy"] for key in ("baseline", "opponent") if given.get(key)}
+    defaults["team"] = dict.fromkeys(given.get("team", ()), defaults["policy"])
     if given.get("gate", {}).get("statistic") == "interval" and config["episodes"] != "auto":
         defaults["gate"]["statistic"] = "interval"  # which is what a fixed count does anyway
     return shlex.join(["evalkit", "run", *_arguments(given, defaults), *more])
@@ -44,9 +48,11 @@ def command_for(config: Mapping[str, Any], effects: Mark, *more: str) -> str:
 
 def names_everything(config: Mapping[str, Any]) -> bool:
     """Whether a command can give these settings. A Python object is written down in angle brackets, or as no path."""
-    baseline, functions = config["baseline"], [m["fn"] for m in config.get("metrics", {}).values() if "fn" in m]
-    named = [baseline["path"] if isinstance(baseline, dict) else baseline, *functions]
-    return config.get("policy", {}).get("path") is not None and not any(str(name).startswith("<") for name in named)
+    policy, team = config.get("policy", {}).get("path"), config.get("team", {})
+    players = (policy, config["baseline"], config.get("opponent"), *team.values())
+    named = [each["path"] if isinstance(each, dict) else each for each in players]
+    named += [metric["fn"] for metric in config.get("metrics", {}).values() if "fn" in metric]
+    return bool(policy or team) and not any(str(name).startswith("<") for name in named)
 
 
 def replay_of(config: Mapping[str, Any], env_seed: int | None, *more: str) -> str | None:
@@ -58,7 +64,8 @@ def replay_of(config: Mapping[str, Any], env_seed: int | None, *more: str) -> st
 def _arguments(given: Mapping[str, Any], defaults: Mapping[str, Any], group: str = "") -> Iterator[str]:
     """An assignment for each setting that is not at its default."""
     for name, value in given.items():
-        key = group if SHORTHANDS.get(group) == name else f"{group}.{name}" if group else name
+        is_short = SHORTHANDS.get("policy" if is_like_policy(group) and group != "baseline" else group) == name
+        key = group if is_short else f"{group}.{name}" if group else name
         if isinstance(value, dict) and defaults.get(name):
             yield from _arguments(value, defaults[name], key)
         elif value != defaults.get(name):

@@ -50,8 +50,8 @@ def require_level(kind: str, level: float, setting: str) -> None:
 class EnvSettings:
     """Which environment to play, and how to measure it."""
 
-    # A Gymnasium id, module:Id or module:factory. Set it after a preset to keep that preset's other settings. None: the
-    # one that the checkpoint records.
+    # A Gymnasium or PettingZoo id, module:Id or module:factory. Set it after a preset to keep that preset's other
+    # settings. None: the one that the checkpoint records.
     id: Annotated[str | None, Mark.CODE | Mark.RECORDABLE] = None
     # Arguments of the environment's constructor. max_episode_steps replaces a registered time limit; -1 removes it.
     kwargs: Annotated[dict[str, Any], Mark.ARGUMENTS | Mark.RECORDABLE] = field(default_factory=dict)
@@ -83,8 +83,15 @@ class EnvSettings:
     # Count an episode as a success when its return reaches this, whatever its info says.
     success_return: Annotated[float | None, Mark.VERDICT] = None
     perturb: PerturbSettings = field(default_factory=PerturbSettings)
+    # In a game of several agents, those that policy plays: names, or patterns such as `adversary_*`. None: all, or with
+    # an opponent the first.
+    agents: list[str] | None = field(default=None, kw_only=True)
+    # In a game, this many first steps are random legal moves, which follow from the seed.
+    random_openings: int = field(default=0, kw_only=True)
 
     def __post_init__(self) -> None:
+        require(self.agents != [], "env.agents", "at least one name or pattern", self.agents)
+        require(self.random_openings >= 0, "env.random_openings", "0 or more", self.random_openings)
         require(self.max_steps is None or self.max_steps >= 1, "env.max_steps", "at least 1", self.max_steps)
         require(self.frame_skip is None or self.frame_skip >= 1, "env.frame_skip", "at least 1", self.frame_skip)
         require_wrappers(self.wrappers, "env.wrappers")

@@ -46,6 +46,9 @@ def walk(settings: Any, prefix: str = "", effect: Mark = Mark.PLAY) -> Iterator[
         value = getattr(settings, name)
         if may_be_group and is_dataclass(value):
             yield from walk(value, f"{prefix}{name}.", marks & EFFECTS)
+        elif may_be_group and isinstance(value, dict):
+            for key, group in value.items():
+                yield from walk(group, f"{prefix}{name}.{key}.", marks & EFFECTS)
         else:
             yield prefix + name, value, Mark.NO_NUMBER if alike and value in alike else marks
 
@@ -62,6 +65,8 @@ def with_texts(settings: Any, wanted: Mark, change: Callable[[str], str]) -> Any
         value = getattr(settings, name)
         if may_be_group and is_dataclass(value):
             changed[name] = with_texts(value, wanted, change)
+        elif may_be_group and isinstance(value, dict) and value:
+            changed[name] = {key: with_texts(group, wanted, change) for key, group in value.items()}
         elif _has(marks, wanted) and value:
             changed[name] = _changed(value, change)
     is_same = all(value is getattr(settings, name) for name, value in changed.items())
@@ -109,10 +114,14 @@ def _fields(cls: Any, effect: Mark) -> list[tuple[str, Mark, Alike | None, bool]
             name,
             _marks(cls, name, effect),
             next((note for note in notes if isinstance(note, Alike)), None),
-            any(map(is_dataclass, (hints[name], *get_args(hints[name])))),
+            _may_hold_settings(hints[name]),
         )
         for name, notes in _annotations(cls).items()
     ]
+
+
+def _may_hold_settings(hint: Any) -> bool:
+    return is_dataclass(hint) or any(map(_may_hold_settings, get_args(hint)))
 
 
 @cache

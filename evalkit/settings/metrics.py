@@ -7,6 +7,7 @@ from typing import Any, Literal, NamedTuple, get_args
 
 from evalkit._util.errors import InputError, did_you_mean
 from evalkit.core.episodes import COLUMNS
+from evalkit.settings import games
 from evalkit.settings.parsing import parse, require
 
 Reducer = Literal["sum", "mean", "min", "max", "last", "any"]
@@ -63,17 +64,17 @@ def in_short(metrics: Mapping[str, Any]) -> dict[str, Any]:
     return short
 
 
-def rates_among(metrics: Mapping[str, Any]) -> frozenset[str]:
-    """The names of the metrics that are 0 or 1 by their nature. ``metrics`` are as ``in_short`` gives them."""
-    return frozenset(
-        {"success", *(n for n, m in metrics.items() if (m if isinstance(m, str) else m["reduce"]) == "any")}
-    )
+def rates_among(metrics: Mapping[str, Any], env: Mapping[str, Any]) -> frozenset[str]:
+    """The metrics that are 0 or 1 by their nature, in each game. ``metrics`` are as ``in_short`` gives them."""
+    own = (name for name, each in metrics.items() if (each if isinstance(each, str) else each["reduce"]) == "any")
+    return frozenset({"success", *own, *filter(games.is_outcome, games.metrics_in(env))})
 
 
 def require_measured(name: str, setting: str, metrics: Iterable[str]) -> None:
     if name not in (known := [*BUILT_IN, *metrics]):
         close = did_you_mean(name, known) or f"There are {', '.join(known)}."
-        raise InputError(f"{setting} names {name}, which is no metric", f"{close} metrics.{name}=sum would measure it.")
+        how = "A game with an opponent has it." if name in games.OUTCOMES else f"metrics.{name}=sum would measure it."
+        raise InputError(f"{setting} names {name}, which is no metric", f"{close} {how}")
 
 
 def agreed(rank_bys: Iterable[str | None]) -> str | None:

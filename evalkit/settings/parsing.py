@@ -97,7 +97,9 @@ def _unknown_setting(cls: type, prefix: str, key: str, value: Any) -> InputError
     while isinstance(value, Mapping) and value:
         key, value = next(iter(value.items()))
         typed += f".{key}"
-    elsewhere = [name for name in names if name.endswith(f".{key}") and name != f"baseline.{key}"]
+    elsewhere = [
+        name for name in names if name.endswith(f".{key}") and name not in (f"baseline.{key}", f"opponent.{key}")
+    ]
     hint = f"Did you mean {' or '.join(elsewhere)}?" if elsewhere else did_you_mean(typed, names)
     known = ", ".join(prefix + name for name in _hints(cls))
     return InputError(f"unknown setting {typed}", hint or f"The settings are: {known}.")

@@ -48,7 +48,14 @@ def plugin_folders() -> list[Path]:
 
 def assigned(key: str, value: Any) -> dict[str, Any]:
     """The settings that ``key=value`` stands for. ``baseline=`` gives the path, beside which others may stand."""
-    return nested("baseline.path" if key == "baseline" and isinstance(value, str | PathLike) else key, value)
+    if key == "team" and isinstance(value, Mapping):
+        return reduce(merge, (assigned(f"team.{agent}", own) for agent, own in value.items()), {"team": {}})
+    return nested(f"{key}.path" if is_like_policy(key) and isinstance(value, str | PathLike) else key, value)
+
+
+def is_like_policy(key: str) -> bool:
+    """Whether this setting names another policy, and takes the ``policy.*`` settings."""
+    return key in ("baseline", "opponent") or (key.startswith("team.") and key.count(".") == 1)
 
 
 def shorthand(group: str, value: str, presets: list[str]) -> dict[str, Any]:

@@ -1,12 +1,14 @@
 """The settings of one run."""
 
 import re
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field, replace
 from typing import Annotated, Any, Literal
 
 from evalkit.settings.env import EnvSettings
 from evalkit.settings.evaluator import EvaluatorSettings
 from evalkit.settings.executor import ExecutorSettings
+from evalkit.settings.games import may_bring
 from evalkit.settings.gate import MAX_EPISODES, GateSettings
 from evalkit.settings.logger import LoggerSettings
 from evalkit.settings.marks import Mark
@@ -79,8 +81,15 @@ class RunSettings:
     out: Annotated[str | None, Mark.NO_NUMBER | Mark.PATH] = None
     # Replace another run's results and recordings in that folder, and play everything afresh.
     overwrite: Annotated[bool, Mark.NO_NUMBER] = False
+    # In a game of several agents, the policy of those that env.agents leaves. It takes each policy.* setting too.
+    opponent: Annotated[str | PolicySettings | None, Mark.PATH] = field(default=None, kw_only=True)
+    # team.AGENT gives an agent on the policy's side a policy of its own. It takes each policy.* setting too.
+    team: dict[str, str | PolicySettings | None] = field(default_factory=dict, kw_only=True)
+    # If the two sides have the same spaces, an episode is two games on one seed, with the seats swapped.
+    swap_seats: bool = field(default=True, kw_only=True)
 
     def __post_init__(self) -> None:
+        self._settle_others()
         if isinstance(own := self.baseline, PolicySettings):
             require(own.path or own == PolicySettings(), "baseline", "named, if it is given settings", own.path)
             object.__setattr__(self, "baseline", own.path if own == PolicySettings(own.path) else own)
@@ -96,7 +105,7 @@ class RunSettings:
             needed = f"a checkpoint or result for {bar.setting} to compare with"
             require(not bar.against_baseline or self.baseline, "baseline", needed, self.baseline)
         if not self.suite.is_on:  # whose tasks may bring metrics of their own
-            self._require_measured()
+            self.require_measured()
         gated = self.gate.has_bar or self.baseline is not None or self.episodes == "auto"
         rule = "one that takes gates, a baseline and episodes=auto, such as reward"
         require(self.evaluator.takes_gates or not gated, "evaluator", rule, self.evaluator.name)
@@ -107,6 +116,30 @@ class RunSettings:
     def baseline_policy(self) -> PolicySettings:
         """The ``baseline.*`` settings. Their path is None if there is no baseline."""
         return self.baseline if isinstance(self.baseline, PolicySettings) else PolicySettings(self.baseline)
+
+    @property
+    def others(self) -> dict[str, PolicySettings]:
+        """The players of a game besides the policy, by their settings: "team.AGENT" and "opponent"."""
+        given = {f"team.{agent}": own for agent, own in self.team.items()} | {"opponent": self.opponent}
+        return {name: own for name, own in given.items() if isinstance(own, PolicySettings)}
+
+    @property
+    def players(self) -> dict[str, PolicySettings]:
+        return {"policy": self.policy, **self.others}
+
+    def with_players(self, change: Callable[[str, PolicySettings], PolicySettings]) -> "RunSettings":
+        """With what ``change(name, settings)`` makes of each of the ``players``."""
+        new = {name: change(name, own) for name, own in self.players.items()}
+        team: Any = {agent: new[f"team.{agent}"] for agent in self.team}
+        return replace(self, policy=new["policy"], opponent=new.get("opponent"), team=team)
+
+    def require_measured(self, in_game: Collection[str] | None = None) -> None:
+        """Refuse to judge by what is no metric. ``in_game`` are the environment's own, once they are known."""
+        named = [(bar.metric, bar.setting) for bar in self.gate.bars()]
+        named += [(metric, f"gate.{end}") for end in ("floor", "ceiling") for metric in self.gate.ends(end)]
+        for metric, setting in [*named, (self.ranking.metric, "rank_by")]:
+            if in_game is not None or not may_bring(metric, self.opponent is not None):
+                require_measured(metric, setting, [*self.metrics, *(in_game or ())])
 
     @property
     def ranking(self) -> Ranking:
@@ -124,13 +157,16 @@ class RunSettings:
     def has_live_metrics(self) -> bool:
         return any(isinstance(metric, dict) and callable(metric.get("fn")) for metric in self.metrics.values())
 
-    def _require_measured(self) -> None:
-        for bar in self.gate.bars():
-            require_measured(bar.metric, bar.setting, self.metrics)
-        for name in ("floor", "ceiling"):
-            for metric in self.gate.ends(name):
-                require_measured(metric, f"gate.{name}", self.metrics)
-        require_measured(self.ranking.metric, "rank_by", self.metrics)
+    def _settle_others(self) -> None:
+        def settled(name: str, given: str | PolicySettings | None) -> PolicySettings | None:
+            own = given if isinstance(given, PolicySettings) else PolicySettings(given)
+            require(own.path or own == PolicySettings(), name, "named, if it is given settings", own.path)
+            return own if own.path else None
+
+        if self.opponent is not None or self.team:
+            team = {agent: own for agent, given in self.team.items() if (own := settled(f"team.{agent}", given))}
+            object.__setattr__(self, "opponent", settled("opponent", self.opponent))
+            object.__setattr__(self, "team", team)
 
     def _settle_metrics(self) -> None:
         """``metrics.success`` is another way to say ``env.success_rule`` and ``env.success_key``."""

@@ -104,7 +104,7 @@ def worst_tenth_mean(values: np.ndarray, confidence: float = CONFIDENCE) -> Esti
     return estimate._replace(high=min(estimate.high, mean(values, confidence).high))
 
 
-def rate(hits: int, trials: int, confidence: float = CONFIDENCE) -> Estimate:
+def rate(hits: float, trials: float, confidence: float = CONFIDENCE) -> Estimate:
     """A proportion with Clopper and Pearson's exact interval."""
     if not trials:
         return Estimate()
@@ -114,13 +114,35 @@ def rate(hits: int, trials: int, confidence: float = CONFIDENCE) -> Estimate:
     return Estimate(hits / trials, float(low), float(high))
 
 
-def paired_rates(gains: int, losses: int, pairs: int, confidence: float = CONFIDENCE) -> Estimate:
+def share(values: np.ndarray, confidence: float = CONFIDENCE) -> Estimate:
+    """The mean of values from 0 to 1, such as the share won of two games. For zeros and ones it is ``rate``.
+
+    Otherwise it is ``rate`` over as many trials as would have this variance (Korn and Graubard, 1998). That is taken
+    with a further 0 and 1, so that values which happen to be alike don't pass for a certainty.
+    """
+    if np.isin(values, (0, 1)).all():
+        return rate(int(values.sum()), len(values), confidence)
+    padded, value = np.append(values, (0, 1)), float(values.mean())
+    trials = len(values) * padded.mean() * (1 - padded.mean()) / padded.var()
+    return rate(value * trials, trials, confidence)._replace(value=value)
+
+
+def paired_shares(differences: np.ndarray, confidence: float = CONFIDENCE) -> Estimate:
+    """``paired_rates``, from differences of -1 to 1 that need not be whole."""
+    gains, losses = (float(np.maximum(sign * differences, 0).sum()) for sign in (1, -1))
+    return paired_rates(gains, losses, len(differences), confidence, float(differences @ differences))
+
+
+def paired_rates(
+    gains: float, losses: float, pairs: int, confidence: float = CONFIDENCE, squares: float | None = None
+) -> Estimate:
     """The change in a proportion, from the pairs that went from 0 to 1 and those that went the other way.
 
     Bonett and Price's interval (2012) adds one pair of each kind, so it has a width even if none differed.
     """
     up, down = (gains + 1) / (pairs + 2), (losses + 1) / (pairs + 2)
-    reach = float(special.ndtri((1 + confidence) / 2)) * math.sqrt((up + down - (up - down) ** 2) / (pairs + 2))
+    spread = up + down - (0 if squares is None else gains + losses - squares) / (pairs + 2)
+    reach = float(special.ndtri((1 + confidence) / 2)) * math.sqrt((spread - (up - down) ** 2) / (pairs + 2))
     value = (gains - losses) / pairs
     return Estimate(value, min(value, up - down - reach), max(value, up - down + reach)).within(-1, 1)
 

@@ -77,6 +77,8 @@ def _measure(evaluation: Evaluation, plan: Plan, bins: int) -> dict[str, Any]:
 def _critic_of(run: "LoadedRun") -> "Critic":
     from evalkit.rollout.isolation import isolated
 
+    if run.backend.game:
+        raise InputError("evaluator=critic takes no game of several agents", retry_with=["evaluator=reward"])
     if run.checkpoint.build_critic is None:
         raise InputError(
             f"{run.provenance['policy']['path']} has no value function V(s) that evalkit can read",

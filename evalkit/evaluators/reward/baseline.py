@@ -26,6 +26,7 @@ from evalkit.results.gates.checks import require_pairs
 from evalkit.results.own_files import RESULT_FILE
 from evalkit.results.result import Result
 from evalkit.rollout.plan import Plan
+from evalkit.settings.games import metrics_in
 from evalkit.settings.gate import GateSettings
 from evalkit.settings.metrics import BUILT_IN
 from evalkit.settings.policy import PolicySettings
@@ -141,7 +142,8 @@ class _Checkpoint(Baseline):
             policy = replace(settings.baseline_policy, path=None)
         own = replace(settings, env=env, policy=policy, baseline=None, gate=GateSettings())
         with self._blamed():
-            self._evaluation = candidate.variant("baseline", RunSpec(own, candidate.spec.baseline, candidate.spec.env))
+            spec = RunSpec(own, candidate.spec.baseline, candidate.spec.env, others=candidate.spec.others)
+            self._evaluation = candidate.variant("baseline", spec)
         self._evaluation.expect_metrics()
         self._actions: dict[str, Any] | None = None
         self._shares_wrappers = bool(policy.wrappers) and settings.baseline_policy.wrappers is None
@@ -210,7 +212,8 @@ def scores_of(evaluation: Evaluation, name: str, episodes: Episodes) -> Scores:
 
 
 def _unplayed(evaluation: Evaluation, name: str, plan: Plan) -> Scores:
-    blank = dict.fromkeys([*BUILT_IN, *evaluation.settings.metrics], np.zeros(len(plan)))
+    names = [*BUILT_IN, *evaluation.settings.metrics, *metrics_in(evaluation.provenance["env"])]
+    blank = dict.fromkeys(names, np.zeros(len(plan)))
     return Scores(name, blank, evaluation.provenance["env"], plan.env_seed, config=evaluation.config)
 
 

@@ -29,7 +29,8 @@ def run(evaluation: Evaluation) -> Result:
         episodes = evaluation.play(so_far)
         own, reference = scores_of(evaluation, "this run", episodes), baseline.scores(so_far) if baseline else None
         checks = run_checks(gate, own, reference, looks=len(rule.looks) if is_auto else None)
-        if reason := rule.reason_to_stop(own.by(settings.ranking.metric).values, checks):
+        values = own.by(settings.ranking.metric).values
+        if reason := "same" if own.lacks_variety else rule.reason_to_stop(values, checks):
             break
 
     details: dict[str, Any] = {}

@@ -65,7 +65,7 @@ class Replayer:
 class _Filmed(EpisodeList):
     """Plays one episode. The loop refills before each step and once after the last, so every state gets its frame."""
 
-    def __init__(self, episode: Plan, shoot: Callable[[], None]) -> None:
+    def __init__(self, episode: Plan, shoot: Callable[[], object]) -> None:
         self.played: list[Episodes] = []
         super().__init__(all_at_once(episode), self.played.append)
         self._shoot = shoot
@@ -99,6 +99,6 @@ def _film(camera: Camera, shape: tuple[int, ...], slots: Slots, episode: Plan, p
             raise RunError(f"cannot draw {name}: {describe_exception(error)}") from error
 
     with video_writer(path, shape, camera.fps) as add:
-        schedule = _Filmed(episode, lambda: add(frame()))
+        schedule = _Filmed(episode, lambda: [add(each) for each in (*camera.passed(), frame())])
         run_loop(slots, schedule)
     return schedule.played[0]

@@ -15,6 +15,7 @@ from evalkit.metrics.summary import unseen_failures
 from evalkit.results.compare.scores import Scores
 from evalkit.results.result import env_conditions
 from evalkit.results.wording import what_would_settle, with_interval
+from evalkit.settings.games import metrics_in
 from evalkit.settings.metrics import Ranking, subject_of
 from evalkit.settings.parsing import dotted
 from evalkit.stats import intervals
@@ -152,10 +153,7 @@ def compare(baseline: Scores, candidate: Scores, confidence: float = CONFIDENCE,
 
 
 def mean_change(pairs: Pairs, is_rate: bool, confidence: float) -> Estimate:
-    if is_rate:
-        gains, losses = (int((sign * pairs.differences > 0).sum()) for sign in (1, -1))
-        return intervals.paired_rates(gains, losses, len(pairs.env_seed), confidence)
-    return intervals.mean(pairs.differences, confidence)
+    return (intervals.paired_shares if is_rate else intervals.mean)(pairs.differences, confidence)
 
 
 def compare_all(
@@ -169,7 +167,8 @@ def compare_all(
         if unlike := _unlike_definitions(*sides):
             warnings.append(f"{unlike}, so it is not compared.")
             continue
-        sign = ranking.sign if name == ranking.metric else int(name in ("return", "success"))
+        signs = {"return": 1, "success": 1} | ({"win": 1, "loss": -1} if name in metrics_in(candidate.env) else {})
+        sign = ranking.sign if name == ranking.metric else signs.get(name, 0)
         each = compare(*sides, confidence, sign)
         means = [side.values.mean() for side in sides] if each.pairs is None else np.mean(each.pairs[1:], axis=1)
         data = each.as_dict()

@@ -30,6 +30,7 @@ class Scores:
         stands_alone: A seed is enough to play one of the episodes again.
         capped: How many episodes evalkit's own step limit cut.
         metric: The one that ``values`` are of.
+        lacks_variety: They are of a game of several agents, and all had the same moves.
     """
 
     name: str
@@ -45,11 +46,12 @@ class Scores:
     capped: int = 0
     warnings: list[str] = field(default_factory=list)
     metric: str = "return"
+    lacks_variety: bool = False
 
     @classmethod
     def of_episodes(cls, name: str, episodes: Episodes, env: Mapping[str, Any], **more: Any) -> Self:
-        capped = int(episodes.capped.sum())
-        return cls(name, episodes.measured(), env, episodes.env_seed, episodes.first_obs_hash, capped=capped, **more)
+        known = {"capped": int(episodes.capped.sum()), "lacks_variety": episodes.distinct() == 1} | more
+        return cls(name, episodes.measured(), env, episodes.env_seed, episodes.first_obs_hash, **known)
 
     @classmethod
     def of_result(cls, name: str, result: Result) -> Self:
@@ -62,6 +64,7 @@ class Scores:
             )
         known: dict[str, Any] = {"code": code_behind(result.versions, result.sources), "config": result.config}
         known["stands_alone"] = stand_alone(result.warnings)
+        known["lacks_variety"] = result.summary.get("distinct_episodes") == 1
         return cls.of_episodes(name, episodes, result.env, complete=complete, warnings=warnings, **known)
 
     @property
@@ -70,7 +73,7 @@ class Scores:
 
     @property
     def is_rate(self) -> bool:
-        return self.level == "episodes" and self.metric in rates_among(self.config.get("metrics", {}))
+        return self.level == "episodes" and self.metric in rates_among(self.config.get("metrics", {}), self.env)
 
     @property
     def definition(self) -> Any:

@@ -32,6 +32,7 @@ class Check:
         bets: If it passes only by the guaranteed test. They then give the end of the interval that faces the bar.
         is_exact: The interval itself is guaranteed.
         approximate_without: The settings for want of which a sequential test is not guaranteed.
+        lacks_variety: As for ``Scores``. It then cannot pass.
     """
 
     bar: Bar
@@ -44,6 +45,7 @@ class Check:
     bets: Bets | None = None
     is_exact: bool = False
     approximate_without: Sequence[str] = ()
+    lacks_variety: bool = False
 
     @cached_property
     def shown(self) -> Estimate:
@@ -55,6 +57,8 @@ class Check:
 
     def verdict(self, gate: GateSettings) -> Verdict:
         (value, low, high), direction = self.estimate, self.bar.direction
+        if self.lacks_variety:
+            return "fail" if gate.statistic == "mean" and direction * (value - self.level) < 0 else "inconclusive"
         if gate.statistic == "mean":
             low = high = value
         worst, best = (direction * (end - self.level) for end in (low, high)[::direction])
@@ -64,6 +68,9 @@ class Check:
 
     def clause(self, gate: GateSettings) -> str:
         verdict, direction, level = self.verdict(gate), self.bar.direction, self.level + 0
+        if self.lacks_variety:
+            how = f"is {self.estimate.value:.6g} against the bar of {level:.6g}"
+            return f"{self.subject} {how}, but without variety among the episodes no gate passes"
         estimate = with_interval(self.estimate, self.confidence, level)
         if self.bets and verdict != "fail":
             value, end = self.estimate.value, self.shown.low if direction > 0 else self.shown.high
@@ -121,10 +128,12 @@ class NeverCheck(Check):
         return int(seeds[self.breaches[0]]) if len(self.breaches) and seeds is not None else None
 
     def verdict(self, gate: GateSettings) -> Verdict:
-        return "fail" if len(self.breaches) else "pass"
+        return "fail" if len(self.breaches) else "inconclusive" if self.lacks_variety else "pass"
 
     def clause(self, gate: GateSettings) -> str:
         sample = counted(self.episodes, self.scores.level)
+        if not len(self.breaches) and self.lacks_variety:
+            return super().clause(gate)
         if not len(self.breaches):
             return f"{self.subject} is 0 in all {sample}, though it {how_rare(self.episodes)}"
         first = self.breaches[0]

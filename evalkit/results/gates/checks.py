@@ -15,10 +15,11 @@ from evalkit.results.gates import guarantee
 from evalkit.results.gates.check import Check, NeverCheck, Verdict
 from evalkit.results.numbers import decimals, number
 from evalkit.settings.command import replay_of
+from evalkit.settings.games import is_share_of_games
 from evalkit.settings.gate import Bar, GateSettings, as_number
 from evalkit.settings.metrics import subject_of
 from evalkit.stats import intervals
-from evalkit.stats.intervals import CONFIDENCE
+from evalkit.stats.intervals import CONFIDENCE, Estimate
 
 _EXIT_CODES = {"pass": 0, "fail": 1, "inconclusive": 4}
 _OPENINGS = {"pass": "Passed", "fail": "Failed", "inconclusive": "Inconclusive"}
@@ -80,7 +81,10 @@ def run_checks(
         ends = guarantee.range_of(gate, bar.metric, known if is_guaranteed else guarantee.UNBOUNDED)
         for side in sides:
             guarantee.require_within(side, ends)
-        if sides[0].is_rate and not pairs and not looks and gate.statistic != "mean":
+        is_binary = sides[0].is_rate and not is_share_of_games(bar.metric, candidate.env)
+        if candidate.lacks_variety:
+            check = replace(check, estimate=Estimate(check.estimate.value), is_exact=False, lacks_variety=True)
+        elif is_binary and not pairs and not looks and gate.statistic != "mean":
             check = replace(check, is_exact=True)
         elif is_guaranteed and pairs:
             check = replace(check, bets=guarantee.change_bets(pairs, bar, ends, risk))
@@ -143,6 +147,7 @@ def judge(gate: GateSettings, checks: Sequence[Check]) -> dict[str, Any] | None:
         return None
     verdict = overall(gate, checks)
     counts_as = gate.inconclusive if verdict == "inconclusive" else None
+    counts_as = None if counts_as == "pass" and checks[0].lacks_variety else counts_as
     opening = _OPENINGS[verdict]
     if counts_as:
         opening += f", counted as a {counts_as}"

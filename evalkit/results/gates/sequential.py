@@ -11,12 +11,13 @@ from evalkit.settings.gate import DEFAULT_CI_WIDTH, GateSettings, as_number
 from evalkit.stats import intervals
 from evalkit.stats.planning import looks
 
-Reason = Literal["decided", "narrow", "cap"]
+Reason = Literal["decided", "narrow", "cap", "same"]
 
 _BECAUSE = {
     "decided": "the gate was decided",
     "narrow": "the mean's interval was as narrow as gate.ci_width asks",
     "cap": "gate.max_episodes, or the baseline's result, allows no more",
+    "same": "they all had the same moves",
 }
 
 

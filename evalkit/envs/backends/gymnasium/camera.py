@@ -28,7 +28,7 @@ _MODE_HINT = f'With render_mode="{_MODE}", the render() of the environment must 
 
 def camera_for(maker: EnvMaker) -> Camera:
     """Raises InputError if the environment cannot be drawn here."""
-    _use_no_display()
+    use_no_display()
     plain = maker.make()
     is_mujoco = hasattr(plain.env.unwrapped, "mujoco_renderer")
     # An environment that drew before may observe its own pictures, so they must stay as they are.
@@ -58,7 +58,11 @@ def _frame(env: GymAdapter, draws_plainly: bool) -> np.ndarray:
     if draws_plainly:
         # Shadows and multisampling take most of a software renderer's time.
         inner.model.vis.quality.shadowsize = inner.model.vis.quality.offsamples = 0
-    picture = drawn.render()
+    return as_frame(drawn.render())
+
+
+def as_frame(picture: Any) -> np.ndarray:
+    """What ``render`` gave, as [height, width, 3] bytes."""
     frame = np.asarray(picture)
     if frame.ndim != 3 or frame.shape[2] not in (3, 4) or frame.dtype.kind not in "iu":
         found = f"{frame.dtype} of shape {frame.shape}" if frame.ndim else repr(picture)
@@ -73,7 +77,7 @@ def _drawing_maker(settings: EnvSettings, source: Any) -> EnvMaker:
         return EnvMaker(settings, source)
 
 
-def _use_no_display() -> None:
+def use_no_display() -> None:
     os.environ["SDL_VIDEODRIVER"] = os.environ["SDL_AUDIODRIVER"] = "dummy"
     os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
     if sys.platform == "linux" and not os.environ.get("MUJOCO_GL"):

@@ -1,10 +1,8 @@
 """Makes the environments that ``env.*`` describes."""
 
 import copy
-import hashlib
-import json
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -16,7 +14,6 @@ from torchrl.envs import EnvBase
 
 from evalkit._util import heartbeat
 from evalkit._util.errors import EvalkitError, InputError, Notice, RunError, describe_exception
-from evalkit._util.files import plain
 from evalkit._util.import_folders import importable
 from evalkit._util.imports import import_object
 from evalkit.core.spaces import supported_space
@@ -31,11 +28,12 @@ from evalkit.envs.backends.gymnasium.return_ranges import return_range
 from evalkit.envs.backends.gymnasium.single_env import SlotEnv
 from evalkit.envs.backends.gymnasium.stock import known_way
 from evalkit.envs.backends.gymnasium.torchrl_env import TorchRLBridge
+from evalkit.envs.lineup import SeveralAgentsError, is_game
 from evalkit.envs.lookup import find_env
+from evalkit.envs.reset_options import ResetOptions
 from evalkit.envs.wrapping import wrapped, wrapper_named
 from evalkit.results.result import EnvInfo
 from evalkit.settings.env import EnvSettings
-from evalkit.settings.starts import read_starts, row_of_seed
 from evalkit.tensors.global_rng import GeneratorStates, generators_kept, seed_generators
 
 WHOLE_GAMES = Notice(
@@ -65,13 +63,8 @@ class EnvMaker:
         self.shared = hasattr(self._source, "step") and not isinstance(self._source, type)
         spec = self._source if isinstance(self._source, EnvSpec) else None
         self._wrappers = list(map(wrapper_named, settings.wrappers or []))
-        self._starts = read_starts(settings.starts) if settings.starts else []
+        self._options = ResetOptions(settings)
         self.warnings: list[str] = []
-        if unheard := [name for name in settings.options if self._starts and all(name in row for row in self._starts)]:
-            raise InputError(
-                f"env.options.{unheard[0]} would have no effect, as every row of {settings.starts} gives it too",
-                "Leave it out of one of them.",
-            )
         if self.shared and settings.perturb.physics:
             raise InputError(
                 "env.perturb.physics would change the caller's own environment", "Pass a function that makes it."
@@ -160,6 +153,11 @@ class EnvMaker:
         modernised: list[Modernised] = []
 
         def made(base: Any, is_wrapped: bool) -> gymnasium.Env:
+            if is_game(base):
+                with suppress(Exception), heartbeat.inside(heartbeat.Call.CLOSE):
+                    if not self.shared:
+                        base.close()
+                raise SeveralAgentsError(f"{self.settings.id or 'the environment'} is a game of several agents")
             if physics:
                 scale_physics(getattr(base, "unwrapped", base), physics)
             env = as_gymnasium(TorchRLBridge(base, self.settings.raw_rewards) if isinstance(base, EnvBase) else base)
@@ -173,10 +171,10 @@ class EnvMaker:
             base = self._source if self.shared else self._source(**copy.deepcopy(self.settings.kwargs))
             env = made(base, bool(self._wrappers))
         slot = SlotEnv(wrapped(env, self._wrappers), next(iter(modernised), None), self.settings)
-        if self.settings.options or self._starts:
+        if self._options:
             if isinstance(env.unwrapped, TorchRLBridge) and not env.unwrapped.takes_options:
                 raise InputError("a TorchRL environment's reset takes no options", "Set them through env.kwargs.")
-            slot.options_of = self._options_of
+            slot.options_of = self._options
         slot.beneath_wrappers, slot.may_use_generators = env, self.known_way != "reused"
         if self._callers_generators:
             slot.start_generators = self._callers_generators.restore
@@ -187,10 +185,6 @@ class EnvMaker:
         if self.settings.raw_rewards and hold(slot.env, "terminal_on_life_loss", False, slot.changes):
             self.warnings += [WHOLE_GAMES] * (WHOLE_GAMES not in self.warnings)
         return slot
-
-    def _options_of(self, seed: int) -> dict[str, Any]:
-        row = self._starts[row_of_seed(seed, len(self._starts))] if self._starts else {}
-        return copy.deepcopy(self.settings.options | row)
 
     def _registered(self, spec: EnvSpec, made: Callable[[Any], gymnasium.Env]) -> gymnasium.Env:
         entry_point: Any = import_object(spec.entry_point) if isinstance(spec.entry_point, str) else spec.entry_point
@@ -242,9 +236,4 @@ class EnvMaker:
         own = {key: value for key, value in settings.kwargs.items() if not spec or key != "max_episode_steps"}
         info = describe_env(settings, name, {**(spec.kwargs if spec else {}), **own}, limit, usual, solved)
         info["draws"] = "rgb_array" in str(getattr(env.unwrapped, "metadata", ""))  # whatever form that has
-        if settings.options:
-            info["options"] = plain(settings.options)
-        if self._starts:
-            digest = hashlib.sha256(json.dumps(self._starts, sort_keys=True).encode()).hexdigest()
-            info["starts"] = {"rows": len(self._starts), "sha256": digest}
-        return info
+        return info | self._options.describe()

@@ -27,6 +27,7 @@ from evalkit.execution.load import load
 from evalkit.execution.spec import RunSpec
 from evalkit.execution.versions import user_modules
 from evalkit.settings.marks import Mark, texts_in, walk, with_texts
+from evalkit.settings.policy import PolicySettings
 from evalkit.settings.run import RunSettings
 
 # A larger file in a user's package is likelier a checkpoint or a data set than something that its code opens.
@@ -58,7 +59,7 @@ class _Packer(cloudpickle.Pickler):
         if not isinstance(value, LoadedRun):
             return super().reducer_override(value)
         self.runs.append(value)
-        return _landed_run, (*_portable(value), value.spec.model, value.spec.env)
+        return _landed_run, (*_portable(value), value.spec.model, value.spec.env, value.spec.others)
 
 
 def pack(objects: Any) -> RayBundle:
@@ -107,26 +108,30 @@ def _landed(absolute: str) -> Path:
 
 def _portable(run: Any) -> tuple[RunSettings, dict[str, str]]:
     """The settings, and the absolute path of each name in them that leads out of the working directory."""
-    settings, checkpoint = run.spec.settings, run.checkpoint
-    if checkpoint.path and str(settings.policy.path).startswith("hf://"):
-        settings = replace(settings, policy=replace(settings.policy, path=str(checkpoint.path)))
-    files = input_files(settings) | {"policy.path": existing(settings.policy.path or "")}
+
+    def fetched(player: str, own: PolicySettings) -> PolicySettings:
+        path = run.checkpoints[player].path
+        return replace(own, path=str(path)) if path and str(own.path).startswith("hf://") else own
+
+    settings = run.spec.settings.with_players(fetched)
+    files = input_files(settings) | {f"{name}.path": existing(own.path or "") for name, own in settings.players.items()}
     texts = dict(pair for name, value, _ in walk(settings) for pair in texts_in(name, value))
     outside = {name: path for name, path in files.items() if path and (path.is_absolute() or ".." in path.parts)}
     # Side files lie beside a link, not beside its target.
     return settings, {texts[name]: os.path.abspath(path) for name, path in outside.items() if name in texts}  # noqa: PTH100
 
 
-def _landed_run(settings: RunSettings, outside: dict[str, str], model: Any, env: Any) -> Any:
+def _landed_run(settings: RunSettings, outside: dict[str, str], model: Any, env: Any, others: Any) -> Any:
     def landed(text: str) -> str:
         return str(_landed(outside[text])) if text in outside else text
 
-    return load(RunSpec(with_texts(settings, Mark.PATH | Mark.ARGUMENTS, landed), model, env))
+    return load(RunSpec(with_texts(settings, Mark.PATH | Mark.ARGUMENTS, landed), model, env, others=others))
 
 
 def _inputs(run: Any) -> Iterator[Path]:
-    checkpoint, settings = run.checkpoint, run.spec.settings
-    for path in filter(None, [checkpoint.path, *checkpoint.side_files, *input_files(settings).values()]):
+    settings = run.spec.settings
+    read = [path for checkpoint in run.checkpoints.values() for path in (checkpoint.path, *checkpoint.side_files)]
+    for path in filter(None, [*read, *input_files(settings).values()]):
         yield from _files_in(path)
     for name in settings.executor.files:
         yield from _files_in(require_exists(name))
@@ -135,7 +140,8 @@ def _inputs(run: Any) -> Iterator[Path]:
 def _own_code(run: Any) -> set[Path]:
     """The file or folder of each top-level module of the user's that is loaded and is not installed."""
     settings = run.spec.settings
-    if run.spec.model is not None or run.spec.env is not None:  # like a trusted pickle, it may come from any module
+    # Like a trusted pickle, a live object may come from any module.
+    if run.spec.model is not None or run.spec.env is not None or run.spec.others:
         settings = replace(settings, policy=replace(settings.policy, trust=True))
     files = {str(Path(name).absolute()) for name in user_modules(settings) | run.provenance["modules"]}
     modules = {name: getattr(module, "__dict__", {}) for name, module in list(sys.modules.items())}

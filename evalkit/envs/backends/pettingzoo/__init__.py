@@ -1,0 +1,1 @@
+"""PettingZoo's games, turn-based and parallel. A slot plays one episode: a game, or one in each seating."""
