@@ -1,17 +1,19 @@
 """Runs the examples in the README and the manual: every command of a ``sh`` block, and every ``python`` block.
 
 A block whose first line is a comment with a file's name is saved as that file, and so is a ``csv`` block after a line
-that ends in its name and a colon. A command is ``evalkit`` or ``python``, and may end in ``# exits N``. A guide starts
-in an empty folder, and any other page in one with ``readers_files``.
+that ends in its name and a colon. A command is ``evalkit``, ``python`` or ``pip install .``, and may end in
+``# exits N``. A guide starts in an empty folder, and any other page in one with ``readers_files``.
 """
 
 import itertools
+import os
 import re
 import runpy
 import shlex
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 import torch
@@ -76,13 +78,18 @@ def test_the_examples_run(cli, tmp_path, request, page):
 def run_command(cli, line):
     command, _, expected = line.partition("# exits ")
     program, *arguments = shlex.split(command, comments=True)
-    if program == "python":
-        ran = subprocess.run([sys.executable, *arguments], capture_output=True, text=True, check=False)
-        code, errors = ran.returncode, ran.stderr
-    else:
-        assert program == "evalkit"
+    site = Path(".site").absolute()  # where pip installs, and what only a new process may see
+    if program == "pip":
+        arguments += ["--no-deps", "--no-index", "--no-build-isolation", "--disable-pip-version-check", "-t", site]
+    if program == "evalkit" and not site.exists():
         ran = cli(*arguments)
         code, errors = ran.code, ran.err
+    else:
+        module = {"python": [], "pip": ["-m", "pip"], "evalkit": ["-m", "evalkit_cli"]}[program]
+        path = os.pathsep.join(filter(None, [str(site), os.environ.get("PYTHONPATH")]))
+        environment = os.environ | {"PYTHONPATH": path}
+        ran = subprocess.run([sys.executable, *module, *arguments], capture_output=True, text=True, env=environment)
+        code, errors = ran.returncode, ran.stderr
     assert code == int(expected or 0), f"{arguments}\n{errors}"
 
 

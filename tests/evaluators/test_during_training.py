@@ -218,7 +218,8 @@ def test_a_bad_argument_is_refused_by_name_before_training_starts(arguments):
 def test_the_manuals_example_runs_inside_sb3s_learn_and_changes_nothing_there(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     example = {}
-    exec(re.search(r"```python\n(.*?)```", (ROOT / "docs/evaluators.md").read_text("utf-8"), re.DOTALL)[1], example)
+    guide = (ROOT / "docs/guides/training_loop.md").read_text("utf-8")
+    exec(re.search(r"```python\n(.*?)```", guide, re.DOTALL)[1], example)
     logged = np.loadtxt("logs/ppo/scalars/evaluation_reward.csv", delimiter=",")
     assert logged[:, 0].tolist() == [255, 511, 512]
     saved = evalkit.evaluate("best_model.zip", "cartpole", episodes=20)

@@ -209,13 +209,14 @@ def test_without_plugins_the_list_says_so(cli):
     assert cli("list", "plugins").out == "No plugins are installed.\n"
 
 
-def test_the_manual_shows_this_plugin_and_its_commands_run(cli, installed):
-    page = (ROOT / "docs" / "extending.md").read_text()
-    source = "\n".join(path.read_text() for path in Path(__file__).with_name("package").rglob("*.*[ly]"))
-    blocks = re.findall(r"(?ms)^```(?:py|toml|yaml)\n(.*?)^```", page)
-    assert len(blocks) == 6 and all(block in source for block in blocks)
-    for line in re.findall(r"(?m)^evalkit (?:run|list) .*", page):
-        assert cli(*line.split()[1:]).code == 0, line
+def test_the_manual_shows_this_plugins_backend():
+    [shown] = re.findall(r"(?ms)^```py\n(.*?)^```", (ROOT / "docs" / "extending.md").read_text())
+    assert shown in (Path(__file__).with_name("package") / "evalkit_corridor" / "simulator.py").read_text()
+
+
+@pytest.mark.parametrize("settings", ["env=corridor evaluator=delay evaluator.steps=3", "suite=corridors"])
+def test_a_plugins_parts_work_together(cli, installed, settings):
+    assert cli("run", "policy=right.linear.json", *settings.split()).code == 0
 
 
 def test_an_evaluator_may_replace_a_live_policy_and_environment():
