@@ -10,7 +10,7 @@ import typer
 
 import evalkit
 from evalkit._util.errors import EvalkitError, InputError, describe_exception
-from evalkit_cli.commands import compare, inspect, presets, report, run, train
+from evalkit_cli.commands import compare, inspect, presets, report, run, show, train
 from evalkit_cli.exits import Exit
 
 app = typer.Typer(
@@ -70,6 +70,7 @@ def _register(name: str, command: Callable[..., int], epilog: str | None = None)
 
 
 _register("run", run.run, run.EPILOG)
+_register("show", show.show, show.EPILOG)
 _register("inspect", inspect.inspect, inspect.EPILOG)
 _register("compare", compare.compare, compare.EPILOG)
 _register("report", report.report, report.EPILOG)

@@ -4,6 +4,7 @@ import sys
 from collections.abc import Callable, Sequence
 from contextlib import redirect_stdout
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any, TypeVar
 
 from evalkit.execution.evaluation import Progress
@@ -13,6 +14,7 @@ from evalkit.jobs.folders import new_folder
 from evalkit.jobs.job import run_job
 from evalkit.jobs.sweep import run_sweep
 from evalkit.results.files import result_json
+from evalkit.results.own_files import RESULT_FILE, SUMMARY_FILE
 from evalkit.results.result import Result
 from evalkit.results.sweep import Sweep, row_name, sweep_json
 from evalkit.settings.run import RunSettings
@@ -47,7 +49,7 @@ def run_one(settings: RunSettings, output: Output) -> int:
         if output.as_json:
             sys.stdout.writelines(result_json(result))
         elif not output.quiet:
-            show_result(result, out, output.arguments)
+            show_result(result, Path(out, RESULT_FILE), output.arguments)
 
     spec = RunSpec(replace(settings, out=out))
     result = _run(lambda progress: run_job(spec, progress), "episodes", publish, output)
@@ -69,7 +71,7 @@ def run_many(jobs: list[Job], output: Output) -> int:
         if output.as_json:
             sys.stdout.write(sweep_json(sweep))
         elif not output.quiet:
-            show_sweep(sweep, out, output.arguments)
+            show_sweep(sweep, Path(out, SUMMARY_FILE), output.arguments)
 
     sweep = _run(lambda progress: run_sweep(jobs, out, progress), "jobs", publish, output)
     return worst(_exit_code(row["status"], row["gate"]) for row in sweep.rows)

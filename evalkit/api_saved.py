@@ -32,7 +32,7 @@ def compare(*results: Source, **settings: Any) -> dict[str, Any]:
     withdraw_from(settings.get("out"))
     data: dict[str, Any] = reduce(merge, (nested(k.replace("__", "."), v) for k, v in settings.items()), {})
     parsed = parse(CompareSettings, data)
-    comparison, _ = compare_saved(results, parsed)
+    comparison = compare_saved(results, parsed)
     if parsed.out is not None:
         save_comparison(comparison_json(comparison), parsed.out)
     return comparison

@@ -18,7 +18,7 @@ Settings:
   gate.max_drop=X         fail if worse than the first by over X, or X%
   gate.max_rise.NAME=X    the same for a metric; also gate.max_fall.NAME,
                           gate.min.NAME, gate.max.NAME and gate.never=NAME
-  rank_by=-NAME           the metric that decides; with the minus, lower is better
+  rank_by=-NAME           the metric that decides; a minus: lower is better
   gate.statistic=mean     judge the plain mean, not its interval; or guaranteed,
                           with gate.floor and gate.ceiling if they aren't known
   gate.inconclusive=pass  or fail: exit 0 or 1 when it is too close to call
@@ -59,23 +59,20 @@ def compare(
     """Compare saved results with the first of them, or the methods in them."""
     from evalkit.jobs.folders import save_comparison
     from evalkit.results.compare_files import compare_saved, comparison_json
-    from evalkit.views.comparison import comparison_blocks
-    from evalkit.views.experiment import experiment_blocks
-    from evalkit_cli.render.blocks import show_blocks
-    from evalkit_cli.render.messages import show_warnings
+    from evalkit_cli.render.comparison import show_comparison, show_doubts
 
     paths, settings = _read_arguments(arguments, column)
     context.obj.verdicts.expect(settings.out, settings.gate.has_bar)
-    report, selection = compare_saved(paths, settings)
+    report = compare_saved(paths, settings)
     text, pairs = comparison_json(report), report.get("comparisons", [])
     outcomes = [(f"{row['candidate']} against {row['baseline']}", row["gate"], None) for row in pairs]
     if settings.out is not None:
         save_comparison(text, settings.out)
-    show_warnings([*report["warnings"], *context.obj.verdicts.tell(outcomes)])
+    show_doubts(report, context.obj.verdicts.tell(outcomes))
     if as_json:
         print(text, end="")
     else:
-        show_blocks(experiment_blocks(selection, report) if selection else comparison_blocks(report))
+        show_comparison(report)
     return worst(verdict["exit_code"] for _, verdict, _ in outcomes if verdict)
 
 

@@ -6,7 +6,8 @@ from rich.text import Text
 
 from evalkit.core.blocks import Block, Closer, Command, Finding, Heading, Lines, Table, shown_in
 from evalkit.views.sketches import IN_ASCII
-from evalkit_cli.render.console import fitting_parts, has_unicode, say, show, table, text
+from evalkit_cli.render.console import console, has_unicode, say, show, text
+from evalkit_cli.render.tables import table_lines
 
 _STYLES = {"pass": "bold green", "fail": "bold red", "inconclusive": "bold yellow"}
 
@@ -27,15 +28,14 @@ def show_blocks(blocks: Iterable[Block]) -> list[Closer]:
         is_led_into, wants_room = leads_in, is_roomy
         match block:
             case Heading(title, subtitle):
-                show(Text.assemble(text(title, "bold"), text(subtitle and f", {subtitle}")))
+                say(Text.assemble(text(title, "bold"), text(subtitle and f", {subtitle}")))
             case Table():
-                rows = [[text(c, "bold" * (at == block.bold_row)) for c in row] for at, row in enumerate(block.rows)]
-                for at, part in enumerate(fitting_parts(block.headings, rows, block.text_columns, block.spare_columns)):
-                    show(*[""] * bool(at), table(*part, block.text_columns))
+                show(*table_lines(block, console().width))
             case Lines(lines):
                 show(*(line if has_unicode() else line.translate(IN_ASCII) for line in lines))
             case Command(purpose, line):
-                show(f"{purpose}:", f"  {line}")
+                say(f"{purpose}:")
+                show(f"  {line}")
             case Finding(sentence, tone):
                 say(text(sentence, _STYLES.get(tone, "")))
             case str():

@@ -17,7 +17,8 @@ _CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 # Without a terminal there is no edge to wrap at, but a table should still fit a CI log.
 _PIPED_WIDTH = 120
 _INDENT = 2
-_LONGEST_NAME = 32
+# An interval stays on one line, as a word does.
+_WORD = re.compile(r"(?:\[[^][]{,40}\]|\S)+")
 
 
 def console(stderr: bool = False) -> Console:
@@ -43,43 +44,35 @@ def show(*parts: RenderableType, stderr: bool = False) -> None:
 
 
 def say(sentence: str | Text, stderr: bool = False) -> None:
-    """Print prose, wrapped between words on a terminal."""
-    terminal = console(stderr)
-    terminal.print(text(sentence) if isinstance(sentence, str) else sentence, soft_wrap=not terminal.is_terminal)
+    """Print prose, wrapped between words on a terminal. A path that is longer than a line stays whole."""
+    terminal, prose = console(stderr), text(sentence) if isinstance(sentence, str) else sentence.copy()
+    if terminal.is_terminal:
+        prose.plain = "\n".join(_wrapped(line, terminal.width) for line in prose.plain.split("\n"))
+    terminal.print(prose, soft_wrap=True)
+
+
+def _wrapped(line: str, width: int) -> str:
+    """Spaces become line breaks, so that styles stay where they are. An indented line is code, and must copy whole."""
+    if line.startswith(" "):
+        return line
+    characters, start = list(line), 0
+    for word in _WORD.finditer(line):
+        overruns, could_fit = cell_len(line[start : word.end()]) > width, cell_len(word[0]) <= width
+        if word.start() > start and overruns and (could_fit or word.start() - start > width // 2):
+            characters[word.start() - 1], start = "\n", word.start()
+    return "".join(characters)
 
 
 def table(headings: Sequence[str], rows: Iterable[Sequence[Any]], text_columns: int = 1) -> RenderableType:
     """An indented table whose first ``text_columns`` may wrap; the others are numbers, set flush right."""
     cells = [[cell if isinstance(cell, Text) else text(cell) for cell in row] for row in (headings, *rows)]
-    columns = list(zip(*cells, strict=True))
-    words = [max(map(cell_len, " ".join(cell.plain for cell in column).split()), default=1) for column in columns]
-    numbers = [max(cell.cell_len for cell in column) for column in columns[text_columns:]]
-    least_width = _INDENT + sum(words[:text_columns] + numbers) + 2 * len(columns)
-    # Before a name is broken in two, the first of two intervals goes.
-    if headings.count("95% interval") > 1 and least_width > console().width:
-        del columns[headings.index("95% interval")]
     grid = Table(box=None, pad_edge=False, header_style="bold", show_header=any(headings))
-    for position, column in enumerate(columns):
+    for position, heading in enumerate(cells[0]):
         is_text = position < text_columns
-        grid.add_column(column[0], justify="left" if is_text else "right", no_wrap=not is_text, overflow="fold")
-    for row in list(zip(*columns, strict=True))[1:]:
+        grid.add_column(heading, justify="left" if is_text else "right", no_wrap=not is_text, overflow="fold")
+    for row in cells[1:]:
         grid.add_row(*row)
     return Padding(grid, (0, 0, 0, _INDENT), expand=False)
-
-
-def fitting_parts(
-    headings: Sequence[str], rows: Sequence[Sequence[Text]], text_columns: int, spare_columns: int
-) -> list[tuple[list[str], list[list[Text]]]]:
-    """The headings and rows of as many tables as it takes to fit the terminal. A long name is left to fold."""
-    widths = [max(cell_len(heading), *(row[at].cell_len for row in rows)) + 2 for at, heading in enumerate(headings)]
-    room = console().width - sum(min(width, _LONGEST_NAME) for width in widths[:text_columns])
-    parts = [list(range(text_columns, len(headings) - spare_columns))]
-    for at in range(len(headings) - spare_columns, len(headings)):
-        if parts[-1] and sum(widths[each] for each in (*parts[-1], at)) > room:
-            parts.append([])
-        parts[-1].append(at)
-    chosen = [[*range(text_columns), *part] for part in parts]
-    return [([headings[at] for at in part], [[row[at] for at in part] for row in rows]) for part in chosen]
 
 
 def has_unicode() -> bool:

@@ -39,12 +39,15 @@ def command_with(arguments: Sequence[str], add: Sequence[str], drop: Iterable[st
 def show_error(error: EvalkitError, arguments: Sequence[str]) -> None:
     """Print the cause, the hint, and the command that would fix it."""
     show_warnings(plugins.failures())
-    say(Text.assemble(("error: ", "bold red"), text(error.message)), stderr=True)
-    if error.hint or error.retry_with:
-        write = show if "\n" in error.hint else say  # one of several lines may hold code, which must copy whole
-        write(Text.assemble(("hint: ", "bold"), text(error.hint or "Try:")), stderr=True)
-    if error.retry_with:
-        show(f"  {command_with(arguments, error.retry_with)}", stderr=True)
+    show_cause(error.message, error.hint, command_with(arguments, error.retry_with) if error.retry_with else "")
+
+
+def show_cause(message: str, hint: str = "", fix: str = "") -> None:
+    say(Text.assemble(("error: ", "bold red"), text(message)), stderr=True)
+    if hint or fix:
+        say(Text.assemble(("hint: ", "bold"), text(hint or "Try:")), stderr=True)
+    if fix:
+        show(f"  {fix}", stderr=True)
 
 
 def show_warnings(warnings: Iterable[str]) -> None:

@@ -1,111 +1,93 @@
-"""A sweep, its problems, and what to do next."""
+"""A sweep, its problems, and what to do next. ``arguments`` are as for one result."""
 
-import re
 import shlex
-from collections import defaultdict
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import fields
 from pathlib import Path
 
-from rich.text import Text
-
-from evalkit._util.errors import code_of
 from evalkit._util.files import expanded
 from evalkit._util.wording import counted, listed
-from evalkit.results.compare.ranking import leaderboards
-from evalkit.results.files import load_result
+from evalkit.core.blocks import Block, Finding
+from evalkit.reports.sources import SavedSweep
+from evalkit.results.causes import by_warning, failures, once_each, warnings_of
+from evalkit.results.names import job_names
 from evalkit.results.own_files import SUMMARY_CSV, SUMMARY_FILE
-from evalkit.results.sweep import Row, Sweep, row_name
+from evalkit.results.sweep import Row, Sweep, result_row
 from evalkit.settings.command import assignment
-from evalkit.settings.metrics import Ranking
 from evalkit.settings.run import RunSettings
 from evalkit.views.boards import MOST_ROWS
 from evalkit.views.result import verdict_blocks
 from evalkit.views.sweep import sweep_blocks
 from evalkit_cli.render.blocks import show_blocks
-from evalkit_cli.render.console import show, text
-from evalkit_cli.render.messages import command_with, show_warnings
-from evalkit_cli.render.result import show_replay
+from evalkit_cli.render.messages import command_with, show_cause, show_warnings
+from evalkit_cli.render.result import show_replay, show_resume, show_saved
 
-_NAMES_IN_A_WARNING = 3
-_OF_THE_SAMPLE = ("few_episodes", "no_spread")
-
-
-def show_problems(sweep: Sweep, arguments: Sequence[str]) -> None:
-    """Every job that failed, and each warning once, on stderr."""
-    jobs_by_warning: dict[str, dict[str, str]] = defaultdict(dict)
-    # A table over training runs shows no interval over episodes, and so needs no word on how far to trust one.
-    is_over_runs = sweep.by_method and len({row["run"] for row in sweep.rows}) > 1
-    for row in sweep.rows:
-        has_dropped_out = sweep.evaluator == "race" and row["tied_with_best"] is None
-        for warning in row["warnings"]:
-            is_of_sample = code_of(warning) in _OF_THE_SAMPLE
-            if not (is_of_sample and (is_over_runs or has_dropped_out) and not row["gate"]):
-                cause = re.sub(r"-?\d[\d.,]*", "", warning) if is_of_sample else warning
-                jobs_by_warning[cause][row_name(row)] = warning
-    for said in list(jobs_by_warning.values())[:MOST_ROWS]:
-        (name, warning), *others = said.items()
-        if len(set(said.values())) > 1:
-            show_warnings([f"{name}, and likewise {counted(len(others), 'other jobs')}: {warning}"])
-        else:
-            who = "every job" if len(said) == len(sweep.rows) else listed(list(said), _NAMES_IN_A_WARNING)
-            show_warnings([f"{who}: {warning}"])
-    if len(jobs_by_warning) > MOST_ROWS:
-        show_warnings([f"{SUMMARY_FILE} has {len(jobs_by_warning) - MOST_ROWS:,} more warnings."])
-    show_warnings(sweep.warnings)
-    _show_errors(sweep.rows, arguments)
+_VERDICTS = {"fail": "failed", "inconclusive": "inconclusive", "pass": "passed"}  # the gravest first
+_MOST_SENTENCES = 3  # for each verdict
 
 
-def _show_errors(rows: list[Row], arguments: Sequence[str]) -> None:
-    """Each distinct fix comes once as a command: the whole sweep's if every job needs it, or else one job's."""
-    shown = set()
-    for row in (row for row in rows if row["status"] == "failed"):
-        name, error = row_name(row), str(row["error"])
-        named = error if error.startswith((f"{name} ", f"{name}:")) else f"{name}: {error}"
-        show(Text.assemble(("error: ", "bold red"), text(named)), stderr=True)
+def show_problems(sweep: Sweep, arguments: Sequence[str] = ()) -> None:
+    """Each cause of a warning or a failure once, on stderr."""
+    names, rows = job_names(sweep.rows), sweep.rows
+    warned = by_warning(((names[row["folder"]], text) for row in rows for text in warnings_of(row)), len(rows))
+    show_warnings(f"{whom}: {warning}" for whom, warning in warned[:MOST_ROWS])
+    if len(warned) > MOST_ROWS:
+        show_warnings([f"{SUMMARY_FILE} has {len(warned) - MOST_ROWS:,} more warnings."])
+    show_warnings(once_each(sweep.warnings))
+    for message, hint, row in failures(rows, names):
         fix = row["retry_with"]
-        if tuple(fix) in shown:
-            show(f"  with {shlex.join(fix)}", stderr=True)
-        elif fix:
-            shown.add(tuple(fix))
-            if row["code"] == "other_run" or all(other["retry_with"] == fix for other in rows):
-                command = command_with(arguments, fix)
-            else:
-                fixed = {setting.partition("=")[0] for setting in fix}
-                own = [setting for setting in _as_settings(row) if setting.partition("=")[0] not in fixed]
-                command = command_with(arguments, [*own, *fix], ["-m", "--multirun", "suite", "out"])
-            show(f"  {command}", stderr=True)
+        show_cause(message, hint, _mended(row, rows, arguments) if fix and arguments else shlex.join(fix))
 
 
-def show_sweep(sweep: Sweep, out: str, arguments: Sequence[str]) -> None:
+def _mended(row: Row, rows: Sequence[Row], arguments: Sequence[str]) -> str:
+    """The whole sweep's command if every job needs the fix, or else this job's."""
+    fix = row["retry_with"]
+    if row["code"] == "other_run" or all(other["retry_with"] == fix for other in rows):
+        return command_with(arguments, fix)
+    # A study also tells its jobs apart by labels that are no settings.
+    known, fixed = {field.name for field in fields(RunSettings)} - {"suite"}, {each.partition("=")[0] for each in fix}
+    own = [assignment(k, v) for k, v in row["settings"].items() if k.partition(".")[0] in known and k not in fixed]
+    return command_with(arguments, [*own, *fix], ["-m", "--multirun", "suite", "out"])
+
+
+def show_sweep(sweep: Sweep, file: Path, arguments: Sequence[str] = ()) -> None:
     """The leaderboards, or a study's own view, then the verdicts and where it all went."""
-    folder = expanded(out)
-    gates = [(row_name(row), gate) for row in sweep.rows if (gate := row["gate"]) and gate["verdict"] != "pass"]
-    verdicts = [block for name, gate in gates[:MOST_ROWS] for block in verdict_blocks(gate, f"{name}: ")]
-    closers = show_blocks([*sweep_blocks(sweep, lambda name: load_result(folder / name)), *verdicts])
-    show(f"Saved {Path(out, SUMMARY_FILE)} and {SUMMARY_CSV} ({_totals(sweep)})")
+    names, open_job = job_names(sweep.rows), SavedSweep("", sweep, expanded(file).resolve().parent).result
+    gated = {verdict: [r for r in sweep.rows if r["gate"] and r["gate"]["verdict"] == verdict] for verdict in _VERDICTS}
+    closers = show_blocks([*sweep_blocks(sweep, open_job), *_verdicts(gated, names)])
+    show_saved(file, SUMMARY_CSV, _totals(sweep))
+    missed = [*gated["fail"], *gated["inconclusive"]]
+    folders = [*(row["folder"] for row in missed), *(closer.folder for closer in closers)]
     if sweep.status == "interrupted":
-        show("Resume it:", f"  {command_with(arguments, [f'out={out}'], ['overwrite'])}")
-    elif closers and not any("replay" in gate for _, gate in gates):
-        rows = [row for row in sweep.rows if row["folder"] == closers[0].folder]
-        row, *_ = rows or next(iter(leaderboards(sweep.rows, Ranking.of(sweep.rank_by)).values()))
-        settings = [setting for setting in _as_settings(row) if not setting.startswith(("seed=", "episodes="))]
-        show_replay(load_result(folder / row["folder"]), arguments, settings)
+        show_resume(file.parent, arguments)
+    elif folders and not any("replay" in (row["gate"] or {}) for row in missed) and (result := open_job(folders[0])):
+        own, who = result_row("", {}, result), ("policy_path", "env_id", "env_settings")
+        # A winner's score on fresh seeds has no row, and the tables show its first score.
+        alike = (row["folder"] for row in sweep.rows if all(row.get(key) == own.get(key) for key in who))
+        folder = folders[0] if folders[0] in names else next(alike, folders[0])
+        show_replay(open_job(folder) or result, names.get(folder, result.name))
+
+
+def _verdicts(gated: Mapping[str, Sequence[Row]], names: Mapping[str, str]) -> Iterator[Block]:
+    """Why the first few jobs did not pass, and a count of all."""
+    for verdict in ("fail", "inconclusive"):
+        for row in gated[verdict][:_MOST_SENTENCES]:
+            yield from verdict_blocks(row["gate"] or {}, f"{names[row['folder']]}: ")
+        if rest := [names[row["folder"]] for row in gated[verdict][_MOST_SENTENCES:]]:
+            yield f"Also {_VERDICTS[verdict]}: {listed(rest, 10)}. {SUMMARY_FILE} says why."
+    if counts := {verdict: len(rows) for verdict, rows in gated.items() if rows}:
+        said = ", ".join(f"{count:,} {_VERDICTS[verdict]}" for verdict, count in counts.items())
+        yield Finding(f"Gate: {said}.", next(iter(counts)))  # type: ignore[arg-type]
 
 
 def _totals(sweep: Sweep) -> str:
-    statuses = [row["status"] for row in sweep.rows]
+    statuses = Counter[str](row["status"] for row in sweep.rows)
     reused = sum(row["episodes_reused"] or 0 for row in sweep.rows)
     parts = [
-        counted(len(statuses), "jobs"),
-        *(f"{statuses.count(name):,} {name}" for name in ("failed", "interrupted", "skipped") if name in statuses),
+        counted(len(sweep.rows), "jobs"),
+        *(f"{statuses[name]:,} {name}" for name in ("failed", "interrupted", "skipped") if name in statuses),
         *([f"reused {counted(reused, 'episodes')}"] if reused else []),
         f"{sweep.total_s:.1f} s",
     ]
     return ", ".join(parts)
-
-
-def _as_settings(row: Row) -> list[str]:
-    """The arguments that pick this job. A study also tells its jobs apart by labels that are no settings."""
-    known = {field.name for field in fields(RunSettings)} - {"suite"}
-    return [assignment(key, value) for key, value in row["settings"].items() if key.partition(".")[0] in known]

@@ -42,6 +42,31 @@ def _shared(lists: Sequence[Sequence[str]]) -> int:
     return len([*takewhile(lambda items: len(set(items)) == 1, zip(*lists, strict=False))])
 
 
+def elided(names: Sequence[str], width: int, mark: str = "\u2026") -> list[str]:
+    """Names that fit ``width``, or are as little longer as it takes to tell them apart.
+
+    Long ones lose the words that they all have, from the left, and then their middle.
+    """
+    long = {name: re.findall(r"[^/_ :=-]*[/_ :=-]*", name) for name in names if len(name) > width}
+    words = list(long.values())
+    shared = [word for word in words[0] if len(word) > 2 and all(word in each for each in words)] if words[1:] else []
+    brief = {name: name for name in names}
+    for count in range(1, len(shared) + 1):
+        lost, before = set(shared[:count]), brief
+        kept = {name: "".join("\0" if word in lost else word for word in own) for name, own in long.items()}
+        brief = brief | {name: re.sub("\0+", mark, text) for name, text in kept.items()}
+        if len(set(brief.values())) < len(brief):
+            brief = before
+        elif max(map(len, brief.values())) <= width:
+            break
+    for most in range(width, max(map(len, names), default=0)):
+        for head in ((most - 1) // 2, 0, most - 2):
+            cut = {n: b if len(b) <= most else b[:head] + mark + b[head + 1 - most :] for n, b in brief.items()}
+            if len(set(cut.values())) == len(cut):
+                return [cut[name] for name in names]
+    return [brief[name] for name in names]
+
+
 def wrapped(name: str, width: int) -> list[str]:
     """A name in lines of at most ``width``, cut after a separator or before a capital if it has any."""
     lines = [""]

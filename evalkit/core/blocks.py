@@ -17,6 +17,8 @@ class Table:
     """A table of text. Its first ``text_columns`` are set flush left, and the others hold numbers or single words.
 
     In a terminal that is too narrow, the last ``spare_columns`` may go on in a table beneath, after the text columns.
+    The ``minor`` ones, named by their headings, are left out in that order if that saves such a table.
+    A ``note`` is a paragraph that goes with it.
     """
 
     headings: Sequence[str]
@@ -26,6 +28,8 @@ class Table:
     bold_row: int | None = None
     spare_columns: int = 0
     bold_cells: frozenset[tuple[int, int]] = frozenset()  # by row and column
+    minor: Sequence[str] = ()
+    note: str = ""
 
 
 @dataclass(frozen=True)
@@ -103,3 +107,4 @@ def shown_in(medium: Medium, blocks: Iterable[Block]) -> Iterator[Block]:
             yield from shown_in(medium, block.blocks if block.medium == medium else ())
         elif not isinstance(block, Figure if medium == "terminal" else Lines) and getattr(block, "rows", True):
             yield block
+            yield from [block.note] if isinstance(block, Table) and block.note else []

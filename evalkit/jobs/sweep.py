@@ -111,6 +111,11 @@ def _summed_up(findings: Findings, workspace: SweepFolder, by_method: bool, is_s
     if is_suite and rows:
         suite = sum_up([workspace.jobs[row["folder"]] for row in rows], rows, workspace)
         details, warnings = details | suite.details, [*warnings, *suite.warnings]
+    agents = details.get("suite", {}).get("agents", [])
+    repeated = {name for agent in agents for task in agent["tasks"] if task["runs"] > 1 for name in task["folders"]}
+    is_over_runs = by_method and len({row["run"] for row in findings.rows}) > 1
+    for row in (row for row in findings.rows if is_over_runs or row["folder"] in repeated):
+        row["interval_counts"] = False
     return replace(findings, details=details, warnings=warnings)
 
 

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from evalkit._util.errors import InputError, RunError, other_run
 from evalkit._util.files import require_exists, writing
+from evalkit._util.wording import counted
 from evalkit.execution.evaluation import Progress
 from evalkit.execution.executor import Executor
 from evalkit.execution.load import load
@@ -19,6 +20,7 @@ from evalkit.jobs.experiment import labelled
 from evalkit.jobs.job import failed_row, row_of
 from evalkit.jobs.ledger import Ledger
 from evalkit.jobs.store import FolderStore, clear_outputs
+from evalkit.results.causes import by_error, error_and_hint
 from evalkit.results.gates.checks import guaranteed_bars
 from evalkit.results.own_files import RESULT_FILE, SUMMARY_FILE, holds_a_run, is_own
 from evalkit.results.result import EnvInfo
@@ -26,6 +28,8 @@ from evalkit.results.sweep import Row, Sweep, empty_row, load_sweep, write_sweep
 from evalkit.settings.evaluator import EvaluatorSettings
 from evalkit.settings.logger import LoggerSettings
 from evalkit.settings.presets import preset_names
+
+_OF_THE_SETTINGS = ("bad_input", "misfit", "untrusted", "missing_extra", "no_such_key")
 
 
 class SweepFolder:
@@ -66,10 +70,8 @@ class SweepFolder:
             alike[job.settings.device, job.settings.workers].append(job)
         for group in alike.values():
             self._executor.map(self._row_of, group, group[0].settings, self._receive)
-        rows = [self.rows[job.folder] for job in jobs]
-        if rows and all(row["code"] == "no_such_key" for row in rows):  # a mistyped setting, which only playing shows
-            raise InputError(*str(rows[0]["error"]).split("\n", 1), code="no_such_key")
-        return rows
+        _refuse_shared_mistake(list(self.rows.values()))
+        return [self.rows[job.folder] for job in jobs]
 
     def write(self, summary: Sweep) -> None:
         with writing(self.out):
@@ -104,6 +106,15 @@ class SweepFolder:
         if other_sweep or holds_a_run(self.out):
             why = ": none of its jobs has the swept settings and paths of one of these" if other_sweep else ""
             raise other_run(f"{self.out} already holds the results of other runs{why}")
+
+
+def _refuse_shared_mistake(rows: Sequence[Row]) -> None:
+    """If every job is refused for one cause, it is the command that is wrong, and no checkpoint."""
+    first, *others = next(iter(by_error(rows)), [None])
+    if first and len(others) + 1 == len(rows) and first["code"] in _OF_THE_SETTINGS:
+        message, hint = error_and_hint(first)
+        likewise = f"\nLikewise the other {counted(len(others), 'jobs')}." if others else ""
+        raise InputError(message + likewise, hint, first["retry_with"], code=str(first["code"]))
 
 
 def _is_stored(job: Job) -> bool:

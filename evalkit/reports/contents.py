@@ -8,12 +8,14 @@ from evalkit.reports.document import Document, Section
 from evalkit.reports.facts import RunFacts
 from evalkit.reports.runs import as_one_section, run_blocks
 from evalkit.reports.sources import SavedRun, SavedSweep
+from evalkit.results.causes import failures, warnings_of
 from evalkit.results.compare.ranking import leaderboards, rank_results
 from evalkit.results.experiments.aggregates import compare_methods
 from evalkit.results.experiments.selection import Selection
+from evalkit.results.names import job_names
 from evalkit.results.result import Result
 from evalkit.results.saved import Saved
-from evalkit.results.sweep import Sweep, result_row, row_name
+from evalkit.results.sweep import Sweep, result_row
 from evalkit.settings.metrics import Ranking, agreed
 from evalkit.views import experiment
 from evalkit.views.boards import board_blocks, board_finding
@@ -95,9 +97,10 @@ def _kind(saved: SavedSweep) -> str:
 
 
 def _note_jobs(facts: RunFacts, saved: SavedSweep, is_alone: bool) -> None:
+    names = job_names(saved.sweep.rows)
     for row in (row for row in saved.sweep.rows if row["status"] == "complete"):
-        name = row_name(row) if is_alone else f"{saved.name}: {row_name(row)}"
-        facts.warn(name, row["warnings"])
+        name = f"{saved.name}: " * (not is_alone) + names[row["folder"]]
+        facts.warn(name, warnings_of(row))
         if job := saved.job(row["folder"]):
             facts.note(name, job.result)
         elif saved.folder:
@@ -115,7 +118,7 @@ def _add_shared_boards(document: Document, runs: Sequence[SavedRun]) -> None:
 
 def _state_jobs(document: Document, saved: SavedSweep, prefix: str) -> None:
     """What is unfinished, and the gates' verdicts."""
-    rows = saved.sweep.rows
+    rows, names = saved.sweep.rows, job_names(saved.sweep.rows)
     statuses = [row["status"] for row in rows]
     if unfinished := [f"{statuses.count(s):,} {s}" for s in ("failed", "interrupted", "skipped") if s in statuses]:
         finished = f"{statuses.count('complete'):,} of {counted(len(rows), 'jobs')} finished"
@@ -124,11 +127,9 @@ def _state_jobs(document: Document, saved: SavedSweep, prefix: str) -> None:
         )
     elif saved.sweep.status != "complete":
         document.state("incomplete", f"{prefix}The sweep stopped before its end ({saved.sweep.status}).")
-    for row in rows:
-        name, error = row_name(row), row["error"]
-        if error:
-            document.state("incomplete", prefix + (error if error.startswith(name) else f"{name}: {error}"))
-    gated = [(row_name(row), row["gate"]) for row in rows if row["gate"]]
+    for message, hint, _ in failures(rows, names):
+        document.state("incomplete", f"{prefix}{message}\n{hint}".strip())
+    gated = [(names[row["folder"]], row["gate"]) for row in rows if row["gate"]]
     passed = sum(gate["verdict"] == "pass" for _, gate in gated)
     # Across scenarios a gate holds in all or not at all, which their own view says.
     if passed and not any("scenario" in row["settings"] for row in rows):
@@ -141,7 +142,7 @@ def _state_jobs(document: Document, saved: SavedSweep, prefix: str) -> None:
 
 
 def _add_sweep(document: Document, saved: SavedSweep) -> None:
-    chosen = document.take(sweep_blocks(saved.sweep, lambda folder: getattr(saved.job(folder), "result", None)))
+    chosen = document.take(sweep_blocks(saved.sweep, saved.result))
     for heading, folder in chosen[:MAX_CLOSER_LOOKS]:
         if job := saved.job(folder):
             blocks = as_one_section(job, heading, folded=len(chosen) > 1)

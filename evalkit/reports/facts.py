@@ -8,6 +8,7 @@ from typing import Any
 from evalkit._util.wording import listed
 from evalkit.core.blocks import Block, Table
 from evalkit.reports.document import Document
+from evalkit.results.causes import by_warning
 from evalkit.results.result import Result
 
 _OPEN_WARNINGS = 4
@@ -18,11 +19,12 @@ class RunFacts:
 
     def __init__(self) -> None:
         self._names: set[str] = set()
+        self._warned: list[tuple[str, str]] = []
         self._facts: dict[str, dict[tuple[str, ...], list[str]]] = defaultdict(lambda: defaultdict(list))
 
     def warn(self, name: str, warnings: Iterable[str]) -> None:
         """Note the warnings of a run, or of a whole sweep."""
-        self._note("Warning", name, ((warning,) for warning in warnings))
+        self._warned += [(name, warning) for warning in warnings]
 
     def note(self, name: str, result: Result) -> None:
         """Note all of a run's facts but its warnings."""
@@ -47,8 +49,10 @@ class RunFacts:
 
     def add_warnings(self, document: Document) -> None:
         """Add their section, if there are any."""
-        count = len(self._facts["Warning"])
-        document.add(f"Warnings ({count:,})", [*self._sentences("Warning")], folded=count > _OPEN_WARNINGS)
+        rows = [[warning, whom] for whom, warning in by_warning(self._warned, len(self._names), "runs")]
+        is_shared = all(whom == "every run" or {whom} == self._names for _, whom in rows)
+        blocks: list[Block] = [text for text, _ in rows] if is_shared else [Table(["Warning", "Runs"], rows, 2)]
+        document.add(f"Warnings ({len(rows):,})", blocks, folded=len(rows) > _OPEN_WARNINGS)
 
     def add_rest(self, document: Document) -> None:
         """Add the assumptions, and all else that a repeat must match."""

@@ -36,6 +36,10 @@ class SavedSweep:
         except InputError:
             return None
 
+    def result(self, folder: str) -> Result | None:
+        job = self.job(folder)
+        return job.result if job else None
+
 
 def file_within(folder: Path | None, relative: str) -> Path | None:
     """The plain file at ``relative``, if it still lies in ``folder`` once every link is followed."""

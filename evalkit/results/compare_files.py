@@ -12,7 +12,7 @@ from evalkit.results.compare.comparison import compare_all
 from evalkit.results.compare.score_csv import read_score_csv
 from evalkit.results.compare.scores import Scores
 from evalkit.results.experiments.aggregates import compare_methods
-from evalkit.results.experiments.selection import Selection, select_from
+from evalkit.results.experiments.selection import select_from
 from evalkit.results.experiments.sources import open_experiment
 from evalkit.results.files import load_result
 from evalkit.results.gates.checks import judge, run_checks
@@ -28,17 +28,16 @@ from evalkit.stats import intervals
 FORMAT_VERSION = 1
 
 
-def compare_saved(sources: Sequence[Source], settings: CompareSettings) -> tuple[dict[str, Any], Selection | None]:
-    """The contents of comparison.json, and with ``by=method`` what was compared.
+def compare_saved(sources: Sequence[Source], settings: CompareSettings) -> dict[str, Any]:
+    """The contents of comparison.json.
 
     Raises:
         InputError: A file cannot be read, two cannot be compared, or the gate cannot be judged.
     """
     if settings.by is None:
-        return compare_files(sources, settings.gate, settings.column, settings.rank_by), None
+        return compare_files(sources, settings.gate, settings.column, settings.rank_by)
     experiment = open_experiment(open_saved(sources), settings.rank_by, settings.suite, settings.column)
-    selection = select_from(experiment, settings.select or "last", settings.rank_by)
-    return compare_methods(selection), selection
+    return compare_methods(select_from(experiment, settings.select or "last", settings.rank_by))
 
 
 def comparison_json(comparison: dict[str, Any]) -> str:

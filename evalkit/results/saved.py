@@ -1,6 +1,6 @@
 """Opens what ``compare`` and ``report`` are given: folders, files, and from Python the objects themselves."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from os import PathLike, fspath
 from pathlib import Path
 from typing import NamedTuple
@@ -13,6 +13,8 @@ from evalkit.results.result import FORMAT_VERSION, Result
 from evalkit.results.sweep import FORMAT_VERSION as SUMMARY_VERSION, Sweep, load_sweep
 
 Source = str | PathLike[str] | Result | Sweep
+
+NEWEST_VERSION = max(FORMAT_VERSION, SUMMARY_VERSION)
 
 _TABLES = (".csv", ".tsv", ".txt")
 
@@ -47,7 +49,7 @@ def open_saved(sources: Iterable[Source]) -> list[Saved]:
         if isinstance(source, Result | Sweep):
             folder = getattr(source, "folder", None)
             opened.setdefault(id(source), Saved(name, source, folder and folder.resolve()))
-        elif (file := _file_of(name).resolve()) not in opened:
+        elif (file := file_of(name).resolve()) not in opened:
             is_table = Path(name).suffix.lower() in _TABLES and not Path(name).is_dir()
             contents = file if is_table else load_sweep(file) if _is_summary(file) else load_result(file)
             opened[file] = Saved(name, contents, file.parent)
@@ -56,18 +58,19 @@ def open_saved(sources: Iterable[Source]) -> list[Saved]:
     return list(opened.values())
 
 
-def _file_of(name: str) -> Path:
+def file_of(name: str, kinds: Sequence[str] = (SUMMARY_FILE, RESULT_FILE)) -> Path:
+    """The file itself, or the first of these ``kinds`` in a folder."""
     path = require_exists(name)
     if not path.is_dir():
         return path
-    for file in (path / SUMMARY_FILE, path / RESULT_FILE):
+    for file in (path / kind for kind in kinds):
         if file.is_file():
             return file
-    has_runs = any(next(path.glob(f"*/{file}"), None) for file in (RESULT_FILE, SUMMARY_FILE))
+    inside = max((file.parent for kind in kinds for file in path.glob(f"*/{kind}")), default=None)
     raise InputError(
         f"{name} holds neither {RESULT_FILE} nor {SUMMARY_FILE}",
-        f"Name the folders in it, as in {path / '*'}."
-        if has_runs
+        f"Name the folders in it, such as {inside}."
+        if inside
         else "Give the out folder of `evalkit run`. If that run was killed, repeat its command to finish it.",
     )
 
@@ -75,4 +78,4 @@ def _file_of(name: str) -> Path:
 def _is_summary(file: Path) -> bool:
     if file.name in (RESULT_FILE, SUMMARY_FILE):
         return file.name == SUMMARY_FILE
-    return "rows" in read_versioned_json(file, "result or summary", max(FORMAT_VERSION, SUMMARY_VERSION))
+    return "rows" in read_versioned_json(file, "result or summary", NEWEST_VERSION)

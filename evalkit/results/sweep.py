@@ -37,7 +37,10 @@ CHECKPOINT_KEYS = ("policy", "policy.path", "policy.weights")
 HELD_OUT_SEED = "held_out_seed"
 
 _LABELS = ("env", "method", "run")
-_NOT_IN_CSV = ("folder", "settings", "code", "retry_with", "warnings", "metrics", "env_settings", "return_range")
+_NOT_IN_CSV = (
+    *("folder", "settings", "code", "retry_with", "warnings", "interval_counts"),
+    *("metrics", "env_settings", "return_range"),
+)
 
 # What a study's points take over from a row.
 MEANS: tuple[Literal["mean", "ci_low", "ci_high", "metrics"], ...] = ("mean", "ci_low", "ci_high", "metrics")
@@ -73,6 +76,7 @@ class Row(TypedDict):
     return_range: list[float] | None
     gate: dict[str, Any] | None
     warnings: list[str]
+    interval_counts: bool  # not so if the job is only a heat of a race, or one of the runs that an interval is over
     # Among the jobs of one environment and scenario, by the sweep's rank_by.
     rank: int | None
     gap_to_best: float | None
@@ -119,8 +123,13 @@ class Sweep:
 def empty_row(folder: str, settings: dict[str, Any], status: str, error: str | None = None) -> Row:
     """The row of a job that has no result."""
     known = {"folder": folder, "settings": plain(settings), "status": status, "error": error}
-    empty: dict[str, Any] = {"retry_with": [], "warnings": [], "metrics": {}, "env_settings": {}}
-    return dict.fromkeys(Row.__annotations__) | known | empty  # type: ignore[return-value]
+    return dict.fromkeys(Row.__annotations__) | known | {"retry_with": [], "warnings": []} | _later_keys()  # type: ignore[return-value]
+
+
+def _later_keys() -> dict[str, Any]:
+    """Those that an old summary's rows lack."""
+    unknown = dict.fromkeys(("code", "return_range", *_LABELS))
+    return unknown | {"metrics": {}, "env_settings": {}, "interval_counts": True}
 
 
 def result_row(folder: str, settings: dict[str, Any], result: Result) -> Row:
@@ -223,10 +232,7 @@ def load_sweep(path: str | PathLike[str]) -> Sweep:
         InputError: The file is missing, damaged, not a summary, or from a newer evalkit.
     """
     with output_file(path, SUMMARY_FILE, FORMAT_VERSION) as data:
-        added = dict.fromkeys(("code", "return_range", *_LABELS))
-        rows = [
-            added | {"metrics": {}, "env_settings": {}} | row | {"warnings": warnings_in(row)} for row in data["rows"]
-        ]
+        rows = [_later_keys() | row | {"warnings": warnings_in(row)} for row in data["rows"]]
         data["folder"] = expanded(path) if expanded(path).is_dir() else expanded(path).parent
         data["rows"] = [{name: row[name] for name in Row.__annotations__} for row in rows]
         return Sweep(**{each.name: data[each.name] for each in fields(Sweep) if each.name in data})

@@ -6,9 +6,10 @@ from typing import Any
 from evalkit._util.wording import counted
 from evalkit.core.blocks import Block, Closer, Finding, Heading, Only, Table
 from evalkit.results.compare.comparison import compare_with_best
-from evalkit.results.compare.scenarios import player_name
+from evalkit.results.compare.scenarios import is_of_the_env, player_name
 from evalkit.results.compare.scores import Scores
-from evalkit.results.numbers import share
+from evalkit.results.names import as_typed, job_names, short_keys, telling, with_short_paths
+from evalkit.results.numbers import MISSING, share
 from evalkit.results.sweep import Row
 from evalkit.settings.metrics import Ranking, subject_of
 from evalkit.views import charts
@@ -22,6 +23,7 @@ from evalkit.views.metrics import (
     mean_heading,
     metrics_of,
     title_of,
+    with_columns,
     with_other_metrics,
 )
 from evalkit.views.parts import OpenJob, actions_of, assumed, long_table, table_of
@@ -38,8 +40,10 @@ def board_blocks(
     if best and "deterministic" not in board[0]["settings"] and best.policy["format"] != "random":
         sample.append(actions_of(best))
     yield Only("terminal", [Heading(title, ", ".join([*sample, best.timing["device"]] if best else sample))])
-    yield from long_table(_table(board, ranking), MOST_ROWS, "rows")
-    yield assumed(best, f" for {player_name(board[0])}")
+    shown, in_full = with_short_paths(board)
+    yield from long_table(_table(shown, ranking), MOST_ROWS, "rows")
+    yield from in_full
+    yield assumed(best, f" for {player_name(shown[0])}")
     yield "Intervals cover episode luck for these policies, not training runs."
     yield Only("report", _figures(board, ranking, open_job))
     yield Closer(f"Best on {title}: {player_name(board[0])}", board[0]["folder"])
@@ -74,25 +78,43 @@ def _table(board: Sequence[Row], ranking: Ranking) -> Table:
     write = formatter(ranking.metric, (ranking.estimate(row)["mean"] for row in board))
     gap = change_in_rate if ranking.metric == "success" else write
     columns: dict[str, Any] = {
-        "Job": player_name,
         mean_heading(ranking): lambda row: write(ranking.estimate(row)["mean"]),
         "95% interval": lambda row: bounds(ranking.estimate(row), write),
-        "Gap": lambda row: "best" if row["rank"] == 1 else gap(row["gap_to_best"]),
-        "Tied": lambda row: "yes" if row["tied_with_best"] else "no",
-        "Truncated": lambda row: share(row["truncation_rate"]),
     }
-    if any(row["success_rate"] is not None for row in board) and ranking.metric != "success":
-        columns["Success"] = lambda row: share(row["success_rate"])
+    if any(row["rank"] != 1 for row in board):
+        columns["Gap"] = lambda row: "best" if row["rank"] == 1 else gap(row["gap_to_best"])
+    if _some_are_tied(board):
+        columns["Tied"] = lambda row: "yes" if row["tied_with_best"] else "no"
     if any(row["gate"] for row in board):
         columns["Gate"] = lambda row: row["gate"]["verdict"] if row["gate"] else ""
-    return with_other_metrics(table_of(columns, board), board, (ranking.metric, "success"))
+    (headings, names), numbers = _who_played(board), table_of(columns, board)
+    rows = [[*own, *cells] for own, cells in zip(names, numbers.rows, strict=True)]
+    table = Table([*headings, *columns], rows, len(headings), sortable=True, minor=("Truncated", "Length"))
+    table = with_other_metrics(table, board, [ranking.metric])
+    truncated = [row["truncation_rate"] for row in board]
+    return with_columns(table, [("Truncated", list(map(share, truncated)))] * any(truncated))
+
+
+def _some_are_tied(board: Sequence[Row]) -> bool:
+    """If all the others are, or none, the finding says so."""
+    return len({row["tied_with_best"] for row in board[1:]}) > 1
+
+
+def _who_played(board: Sequence[Row]) -> tuple[list[str], list[list[str]]]:
+    """The headings and the cells of a column for each setting that differs."""
+    settings = telling([{k: v for k, v in row["settings"].items() if not is_of_the_env(k)} for row in board])
+    keys = short_keys(dict.fromkeys(key for own in settings for key in own))
+    if keys.keys() <= {"policy"}:
+        return ["Job"], [[own.get("policy") or player_name(row)] for row, own in zip(board, settings, strict=True)]
+    cells = [[as_typed(own.get(key, MISSING)) for key in keys] for own in settings]
+    return list(keys.values()), cells
 
 
 def _figures(board: Sequence[Row], ranking: Ranking, open_job: OpenJob) -> Iterator[Block]:
-    if len(board) > 1:
+    if _some_are_tied(board):
         yield "Tied: too close to call against the best."
-    shown = board[: charts.MOST_ROWS]
-    leaders = [(player_name(row), open_job(row["folder"])) for row in shown]
+    shown, named = board[: charts.MOST_ROWS], job_names(board)
+    leaders = [(named[row["folder"]], open_job(row["folder"])) for row in shown]
     scores = [Scores.of_result(name, result) for name, result in leaders if result and len(result.episodes)]
     if len(scores) < 2:
         return
@@ -105,7 +127,7 @@ def _figures(board: Sequence[Row], ranking: Ranking, open_job: OpenJob) -> Itera
         yield _differences(scores, len(board), ranking, scope)
     for metric in (metric for metric in metrics_of(shown) if metric not in (ranking.metric, "length")):
         estimates = [charts.estimate(estimate_of(row, metric), "mean") for row in shown]
-        title, names = title_of(metric), [player_name(row) for row in shown]
+        title, names = title_of(metric), [name for name, _ in leaders]
         yield charts.intervals(title, f"With its 95% interval.{scope}", (title, "Job"), names, estimates)
 
 

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from evalkit._util.wording import printable, without_shared
+from evalkit._util.wording import elided, printable
 from evalkit.core.blocks import Figure
 
 if TYPE_CHECKING:
@@ -162,9 +162,5 @@ def legend(axes: "Axes", lines: Sequence[Any], names: Sequence[str], side: str =
 
 
 def _short_names(names: Sequence[str]) -> list[str]:
-    """Names that fit an axis. Long ones lose the folders and words that all share, and then their middle."""
-    names = [printable(" ".join(name.split())).rstrip("/ ") for name in names]
-    if len(names) > 1 and max(map(len, names)) > _LONGEST_NAME:
-        names = without_shared(names, "(?<=[/ ])")
-    half = _LONGEST_NAME // 2
-    return [name if len(name) <= _LONGEST_NAME else f"{name[: half - 1]}\u2026{name[-half:]}" for name in names]
+    """Names that fit an axis."""
+    return elided([printable(" ".join(name.split())).rstrip("/ ") for name in names], _LONGEST_NAME)

@@ -30,7 +30,16 @@ class Cell(NamedTuple):
     is_bold: bool
 
 
-def grid_of(selection: Selection) -> dict[str, dict[str, Cell]]:
+class _Stored:
+    """As much of a ``Selection`` as comparison.json keeps."""
+
+    def __init__(self, comparison: Data) -> None:
+        self.table, self.covers = comparison["table"], comparison["intervals_cover"]
+        self.ranking, self.measured = Ranking.of(comparison["rank_by"]), comparison["measured"]
+        self.tasks, self.methods = (list(dict.fromkeys(cell[key] for cell in self.table)) for key in ("env", "method"))
+
+
+def grid_of(selection: Selection | _Stored) -> dict[str, dict[str, Cell]]:
     """By task and method. A task's numbers share one precision."""
     metric, grid = selection.ranking.metric, {}
     for task, members in groupby(selection.table, lambda cell: cell["env"]):
@@ -51,21 +60,13 @@ def counts_differ(grid: dict[str, dict[str, Cell]]) -> bool:
     return any(len({cell.runs for cell in row.values()}) > 1 for row in grid.values())
 
 
-def title(selection: Selection) -> str:
+def title(selection: Selection | _Stored) -> str:
     return f"{counted(len(selection.methods), 'methods')} on {counted(len(selection.tasks), 'tasks')}"
 
 
-def caption(selection: Selection, marked: str = "Bold") -> str:
+def caption(selection: Selection | _Stored, marked: str = "Bold") -> str:
     """All that a reader needs to know of the table."""
-    (metric, sign), runs = selection.ranking, [run for runs in selection.chosen.values() for run in runs]
-    said = title_of(metric) + ("" if sign > 0 else " (lower is better)")
-    if selection.select == "best":
-        by = Ranking.of(selection.experiment.chosen_by or metric).metric
-        said += f" of each run's best checkpoint{f' by {by}' * (by != metric)}, scored again on fresh seeds"
-    elif any(len(run.points) > 1 for run in selection.experiment.runs):
-        said += " of each run's last checkpoint"
-    if len(episodes := {run["episodes"] for run in runs}) == 1 and None not in episodes:
-        said += f", over {counted(episodes.pop(), 'episodes')}"
+    said = selection.measured
     if selection.covers == "episodes":
         said += ". There is one run of each, so the 95% intervals cover episode luck and not training."
         test = "whose interval overlaps its own"
@@ -92,7 +93,7 @@ def wide_table(selection: Selection) -> Table:
     return Table(["Task", "Runs"][:first] + methods, rows, bold_cells=frozenset(bold))
 
 
-def _long_table(selection: Selection) -> Table:
+def _long_table(selection: Selection | _Stored) -> Table:
     """A row for each task and method, which fits a terminal however many methods there are."""
     best = {(cell["env"], cell["method"]) for cell in selection.table if cell["best"]}
     rows = [
@@ -104,20 +105,32 @@ def _long_table(selection: Selection) -> Table:
     return Table(["Task", "Method", "Runs", title_of(selection.ranking.metric), "95% interval", ""], rows, 2)
 
 
-def experiment_blocks(selection: Selection, comparison: Data, in_full: bool = True) -> Iterator[Block]:
-    """``comparison`` is that of ``compare_methods``. Unless ``in_full``, only its interquartile means are shown."""
-    yield Only("terminal", [Heading(title(selection)), _long_table(selection), caption(selection, "The last column")])
-    yield Only("report", [Heading("Results"), wide_table(selection), caption(selection)])
-    painter, curves = _painter(selection)
-    yield Only("report", _curves(selection, painter, curves))
+def comparison_of_methods(comparison: Data, in_full: bool = True) -> Iterator[Block]:
+    """For the terminal, from what ``compare_methods`` gives. Unless ``in_full``, of the aggregates only the first."""
+    stored = _Stored(comparison)
+    yield from (Heading(title(stored)), _long_table(stored), caption(stored, "The last column"))
     if comparison["methods"] and (in_full or len(comparison["scale"]["tasks"]) > 1):
-        yield Only("report", [Heading("Across tasks")])
         yield from _across_tasks(comparison, in_full)
-        yield Only("report", _aggregate_figures(selection, comparison, painter, curves))
+    yield Finding(finding(stored, comparison))
+
+
+def experiment_blocks(selection: Selection, comparison: Data, in_full: bool = True) -> Iterator[Block]:
+    yield Only("terminal", comparison_of_methods(comparison, in_full))
+    yield Only("report", _for_a_report(selection, comparison, in_full))
+
+
+def _for_a_report(selection: Selection, comparison: Data, in_full: bool) -> Iterator[Block]:
+    yield from (Heading("Results"), wide_table(selection), caption(selection))
+    painter, curves = _painter(selection)
+    yield from _curves(selection, painter, curves)
+    if comparison["methods"] and (in_full or len(comparison["scale"]["tasks"]) > 1):
+        yield Heading("Across tasks")
+        yield from _across_tasks(comparison, in_full)
+        yield from _aggregate_figures(selection, comparison, painter, curves)
     yield Finding(finding(selection, comparison))
 
 
-def finding(selection: Selection, comparison: Data) -> str:
+def finding(selection: Selection | _Stored, comparison: Data) -> str:
     subject, tasks = subject_of(selection.ranking.metric), comparison["scale"]["tasks"]
     if len(selection.tasks) == 1:
         ((task, row),) = grid_of(selection).items()

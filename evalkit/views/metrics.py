@@ -80,17 +80,29 @@ def mean_heading(ranking: Ranking) -> str:
 
 
 def with_other_metrics(table: Table, points: Sequence[Data], but: Iterable[str]) -> Table:
-    """A table that has a row for each point, with a further column for the mean of each metric that it lacks."""
+    """A table that has a row for each point, with the mean of each metric that it lacks."""
     names = [name for name in metrics_of(points) if name not in {*but}]
-    columns = [[mean for mean, _ in mean_cells(points, name)] for name in names]
-    rows = [[*row, *cells] for row, *cells in zip(table.rows, *columns, strict=True)]
-    headings = [*table.headings, *map(heading_of, names)]
-    return replace(table, headings=headings, rows=rows, spare_columns=table.spare_columns + len(names))
+    return with_columns(table, [(heading_of(name), [mean for mean, _ in mean_cells(points, name)]) for name in names])
+
+
+def with_columns(table: Table, columns: Sequence[tuple[str, Sequence[str]]]) -> Table:
+    """With these as spare columns. One that is the same in every row becomes a few words beneath."""
+    varying = [(heading, cells) for heading, cells in columns if len(set(cells)) > 1 or len(cells) == 1]
+    alike = [f"{name} {cells[0]}" for name, cells in columns if cells and (name, cells) not in varying]
+    return replace(
+        table,
+        headings=[*table.headings, *(heading for heading, _ in varying)],
+        rows=[[*row, *(cells[at] for _, cells in varying)] for at, row in enumerate(table.rows)],
+        spare_columns=table.spare_columns + len(varying),
+        note=f"{table.note.removesuffix('.') + ',' if table.note else 'The same in all:'} {', '.join(alike)}."
+        if alike
+        else table.note,
+    )
 
 
 def difference_cells(compared: Data, metric: str) -> list[str]:
     """From an entry of a comparison's "metrics": both means, the difference, its interval, and what it shows."""
-    places = max(decimals_of([{**compared, "mean": compared[key]}]) for key in ("candidate_mean", "baseline_mean"))
+    places = decimals_of([{**compared, "mean": compared[key]} for key in ("candidate_mean", "baseline_mean")])
     write: Callable[[float | None], str] = partial(number, places=places)
     change = write
     if metric == "success":

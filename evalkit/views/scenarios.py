@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from evalkit._util.wording import counted, listed
 from evalkit.core.blocks import Block, Closer, Finding, Heading, Only, Table
 from evalkit.results.compare.scenarios import player_name
+from evalkit.results.names import with_short_paths
 from evalkit.results.numbers import MISSING, Data
 from evalkit.results.sweep import Row
 from evalkit.results.wording import how_rare, percent
@@ -38,6 +39,7 @@ def scenario_blocks(
 ) -> Iterator[Block]:
     """``names`` are those of ``scenario_names``."""
     grid: dict[str, dict[str, Row]] = defaultdict(dict)
+    rows, in_full = with_short_paths(rows)
     for row in rows:
         grid[names[row["folder"]]][player_name(row)] = row
     done = [row for row in rows if row["status"] == "complete"]
@@ -49,6 +51,7 @@ def scenario_blocks(
     yield from long_table(_by_player(grid, players[:_MOST_PLAYERS], against, ranking), MOST_ROWS, "scenarios")
     if len(players) > 1:
         yield "* is the best in its scenario, or too close to call against it."
+    yield from in_full
     if len(players) > _MOST_PLAYERS:
         yield f"summary.csv has the other {counted(len(players) - _MOST_PLAYERS, 'policies')}."
     if against:
@@ -57,8 +60,8 @@ def scenario_blocks(
         done = [row for each in grid.values() for row in each.values() if row["status"] == "complete"]
         keys = [[names[row["folder"]], *[player_name(row)] * (len(players) > 1)] for row in done]
         table = Table(["Scenario", "Policy"][: len(keys[0])], keys, len(keys[0]), sortable=True)
-        yield "The other means:"
-        yield from long_table(with_other_metrics(table, done, [ranking.metric]), MOST_ROWS, "rows")
+        table = with_other_metrics(table, done, [ranking.metric])
+        yield from ["The other means:", *long_table(table, MOST_ROWS, "rows")] if table.spare_columns else [table.note]
     yield Only("report", _figures(done, names, against))
     yield assumed(open_job(done[0]["folder"]), f" for {players[0]}")
     yield "Intervals cover episode luck within each scenario, not training runs."

@@ -24,6 +24,7 @@ def suite_blocks(suite: Data) -> Iterator[Block]:
     for agent in suite["agents"]:
         yield from _agent(agent, folded=len(suite["agents"]) > 1)
     scored = [agent for agent in suite["agents"] if agent["aggregates"]]
+    yield Only("terminal", dict.fromkeys(_COVERS[agent["covers"]] for agent in scored))
     yield Only("report", _across_tasks(scored) if scored else [])
     for pair in suite["improvements"]:
         yield f"A run of {pair['agent']} beats one of {pair['over']} with probability {' '.join(cells(pair, 2))}."
@@ -63,24 +64,25 @@ def _agent(agent: Data, folded: bool) -> Iterator[Block]:
     sample = f"{counted(len(tasks), 'tasks')}, {counted(sum(task['runs'] for task in tasks), 'runs')}"
     yield Heading(f"{agent['name']} on {suite_title(agent['suite'], agent.get('version'))}", sample, folded)
     measured = [_measured(task, metric) for task in tasks]
-    places = decimals(each["value"] for each in measured)
+    places, counts_runs = decimals(each["value"] for each in measured), any(task["runs"] != 1 for task in tasks)
     rows = [
         [
             task["env"],
-            str(task["runs"]),
+            *[str(task["runs"])] * counts_runs,
             *([] if is_rate else cells(own, places)),
             *_score_cells(task["score"], is_rate),
         ]
         for task, own in zip(tasks, measured, strict=True)
     ]
-    headings = ["Task", "Runs", title_of(metric), "95% interval", *([] if is_rate else ["Score", "95% interval"])]
+    headings = ["Task", *["Runs"] * counts_runs, title_of(metric), "95% interval"]
+    headings += [] if is_rate else ["Score", "95% interval"]
     points = [{"mean": None, "metrics": {n: UNKNOWN | m for n, m in t.get("metrics", {}).items()}} for t in tasks]
     yield with_other_metrics(Table(headings, rows, sortable=True), points, ("return", "length", metric))
     if agent["aggregates"]:
         shown = _OF_RATES if is_rate else AGGREGATES
         rows = [[label, *_score_cells(agent["aggregates"][key], is_rate)] for key, label in shown.items()]
         yield Table(["Across tasks", title_of(metric) if is_rate else "Score", "95% interval"], rows)
-        yield _COVERS[agent["covers"]]
+        yield Only("report", [_COVERS[agent["covers"]]])
 
 
 def _across_tasks(agents: Sequence[Data]) -> Iterator[Block]:

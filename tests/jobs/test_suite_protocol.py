@@ -52,7 +52,7 @@ def test_the_view_shows_the_metric_that_is_scored(cli):
     dry = evalkit.evaluate(PUMP, TANK, episodes=6, env__kwargs={"price": 2}, metrics={"cost": "sum"})
     mean, low, high = (dry.summary["metrics"]["cost"][key] for key in ("mean", "ci_low", "ci_high"))
     assert "Mean cost" in shown and "Mean return" not in shown and "tanks version 2.10" in shown
-    assert f"dry 1 {mean:.1f} [{low:.1f}, {high:.1f}]" in shown
+    assert f"dry {mean:.1f} [{low:.1f}, {high:.1f}]" in shown
 
 
 def test_success_follows_each_tasks_rule_and_is_shown_as_rates(cli):
@@ -61,7 +61,7 @@ def test_success_follows_each_tasks_rule_and_is_shown_as_rates(cli):
     assert at_end < ever
     assert [task["score"]["value"] for task in agent_of(run(cli, GOALS, "--json"))["tasks"]] == [at_end, ever]
     shown = words(run(cli, GOALS))
-    assert f"at_end 1 {at_end:.1%} [" in shown and f"Mean {(at_end + ever) / 2:.1%} [" in shown
+    assert f"at_end {at_end:.1%} [" in shown and f"Mean {(at_end + ever) / 2:.1%} [" in shown
     assert "Success rate" in shown and "Score" not in shown
     assert cli("report", "out", "out=report.md").code == 0
     assert f"a mean success rate of {(at_end + ever) / 2:.1%}" in Path("report.md").read_text()

@@ -64,7 +64,7 @@ def test_each_kind_of_run_opens_with_its_verdict_and_has_its_labelled_figures(pl
 def test_what_is_unfinished_comes_before_failed_gates_and_those_before_passes(played):
     document = report_on(played / "auto", played / "gated", played / "failed")
     assert [verdict.tone for verdict in document.verdicts] == ["incomplete", "fail", "pass", "finding"]
-    assert {row[0] for row in table(document, "Job").rows} == {str(played / "auto"), str(played / "gated")}
+    assert {row[0] for row in table(document, "Job").rows} == {"auto", "gated"}
 
 
 def test_an_interrupted_study_is_reported_as_the_sweep_that_it_got_through(played, tmp_path):
@@ -122,7 +122,7 @@ def test_a_sweep_lists_every_warning_and_assumption_with_the_jobs_that_have_it(t
     results = [result_with([1, 2], name, warnings=["shared", f"only {name}"]) for name in "ab"]
     results[1].policy["assumptions"] = ["tanh"]
     document = report_on(save_sweep(tmp_path, results))
-    assert table(document, "Warning").rows == [["shared", "all"], ["only a", "a"], ["only b", "b"]]
+    assert table(document, "Warning").rows == [["shared", "every run"], ["only a", "a"], ["only b", "b"]]
     assert ["tanh", "b"] in table(document, "Assumption").rows
 
 
@@ -178,7 +178,11 @@ def test_figures_past_the_limit_give_way_to_a_note():
 
 
 @pytest.mark.parametrize(
-    ("pattern", "label"), [("runs/a-long-search/{}/best_model.zip", "{}"), ("runs/a/model.zip seed={} a=b", "seed={}")]
+    ("pattern", "label"),
+    [
+        ("runs/a-long-search/{}/best_model.zip", "{}"),
+        ("a_long_search_for_rates_seed_{}.zip", "a_\u2026for_rates_seed_{}.zip"),
+    ],
 )
 def test_long_names_on_an_axis_keep_what_tells_them_apart(tmp_path, pattern, label):
     document = report_on(save_sweep(tmp_path, [result_with([-n, 5], pattern.format(n)) for n in range(2)]))

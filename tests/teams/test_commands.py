@@ -43,7 +43,12 @@ def test_chasers_play_against_prey_with_other_spaces(cli):
     chaser, prey = (nn.Sequential(nn.Linear(size, 16), nn.Tanh(), nn.Linear(16, 5)) for size in (16, 14))
     torch.save(chaser, "chaser.pt")
     torch.save(prey, "prey.pt")
-    arguments = ["env=mpe2.simple_tag_v4:parallel_env", "env.agents=adversary_*", "policy=chaser.pt", "opponent=prey.pt"]
+    arguments = [
+        "env=mpe2.simple_tag_v4:parallel_env",
+        "env.agents=adversary_*",
+        "policy=chaser.pt",
+        "opponent=prey.pt",
+    ]
     ran = cli("run", *arguments, "episodes=12", "--json")
     assert ran.code == 0, ran.err
 
@@ -54,7 +59,11 @@ def test_chasers_play_against_prey_with_other_spaces(cli):
         returns, _ = parallel_game(simple_tag_v4.parallel_env(), row["env_seed"], act)
         ours, theirs = np.mean([returns[f"adversary_{i}"] for i in range(3)]), returns["agent_0"]
         assert row["return"] == pytest.approx(ours) and row["metrics"]["return_agent_0"] == theirs
-        assert [row["metrics"][name] for name in ("win", "draw", "loss")] == [ours > theirs, ours == theirs, ours < theirs]
+        assert [row["metrics"][name] for name in ("win", "draw", "loss")] == [
+            ours > theirs,
+            ours == theirs,
+            ours < theirs,
+        ]
     assert ran.json["env"]["game"]["seats"] == [["adversary_0", "adversary_1", "adversary_2"]]
     assert len({row["return"] for row in ran.json["episodes"]}) > 1 or ran.json["summary"]["metrics"]["win"]["std"]
 
@@ -64,7 +73,9 @@ def test_two_models_meet_in_both_seats(cli, saved, openings):
     arguments = ["policy=a.zip", "opponent=b.zip", "gate.min.win=0.55", f"env.random_openings={openings}"]
     ran = cli("run", CONNECT_FOUR, *arguments, "episodes=20", "--json")
     for row in ran.json["episodes"]:
-        pair = np.array(connect_four_pair(connect_four.env(), row["env_seed"], saved["a.zip"], saved["b.zip"], openings))
+        pair = np.array(
+            connect_four_pair(connect_four.env(), row["env_seed"], saved["a.zip"], saved["b.zip"], openings)
+        )
         assert (row["return"], row["metrics"]["win"]) == (pair.mean(), np.mean(pair > 0))
         assert [row["metrics"][f"return_as_player_{seat}"] for seat in (0, 1)] == pair.tolist()
         assert row["metrics"]["illegal_moves"] == row["metrics"]["opponent_illegal_moves"] == 0

@@ -120,7 +120,7 @@ def _standings(race: _Race, latest: dict[str, Scored], workspace: Workspace) -> 
     entrants, winner = [latest[folder] for folder in (*race.running, *race.dropped)], latest[race.running[0]]
     ranking = winner.job.settings.ranking
     for rank, each in enumerate(entrants, 1):
-        each.row["rank"] = rank
+        each.row["rank"], each.row["interval_counts"] = rank, rank <= len(race.running)
         if rank <= len(race.running):
             each.row["gap_to_best"] = ranking.sign * (each.merit - winner.merit) + 0.0
             each.row["tied_with_best"] = rank == 1 or workspace.is_tied(winner.row, each.row, len(entrants), ranking)

@@ -5,7 +5,8 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from evalkit.results.sweep import Row, row_name, settings_name
+from evalkit.results.names import label, telling
+from evalkit.results.sweep import Row
 
 
 def is_of_the_env(key: str) -> bool:
@@ -27,24 +28,24 @@ def scenario_names(rows: Sequence[Row]) -> dict[str, str]:
     for members in by_env.values():
         played = [row for row in members if row["status"] == "complete"]
         differing = _differing([row["env_settings"] for row in played])
-        swept = _differing([of_the_env(row["settings"]) for row in members])
+        swept = telling([of_the_env(row["settings"]) for row in members])
         # A summary that doesn't say what each job played was ranked as one board.
-        swept = swept if differing or any(row["metrics"] for row in played) else []
-        typed = {row["folder"]: _typed(row, swept) for row in members}
+        swept = swept if differing or any(row["metrics"] for row in played) else [{} for _ in members]
+        typed = {r["folder"]: _typed(r, own) or "default" * any(swept) for r, own in zip(members, swept, strict=True)}
         tasks = defaultdict(set)
         for row in played:
             tasks[typed[row["folder"]]].add(json.dumps(row["env_settings"], sort_keys=True))
         for row in members:
             name = typed[row["folder"]]
             rest = {f"env.{key}": row["env_settings"].get(key) for key in differing} if len(tasks[name]) > 1 else {}
-            names[row["folder"]] = f"{name} {settings_name(rest)}".strip()
+            names[row["folder"]] = f"{name} {label(rest)}".strip()
     return names
 
 
 def player_name(row: Row) -> str:
     """A job's name among others of the same scenario."""
     settings = {key: value for key, value in row["settings"].items() if not is_of_the_env(key)}
-    return row_name(row | {"settings": settings}) if settings else str(row["policy_path"])
+    return label(settings) or str(row["policy_path"])
 
 
 def _differing(mappings: Sequence[dict[str, Any]]) -> list[str]:
@@ -52,8 +53,7 @@ def _differing(mappings: Sequence[dict[str, Any]]) -> list[str]:
     return [key for key in keys if any(each.get(key) != mappings[0].get(key) for each in mappings)]
 
 
-def _typed(row: Row, swept: Sequence[str]) -> str:
-    settings = row["settings"]
-    named = [str(settings[key]) for key in ("scenario", "env") if key in settings and key in ("scenario", *swept)]
-    others = {key: settings[key] for key in swept if key in settings and key not in ("scenario", "env")}
-    return " ".join([*named, settings_name(others)]).strip()
+def _typed(row: Row, swept: Mapping[str, Any]) -> str:
+    """The names of its scenario and its preset come first."""
+    given = {**swept, **{key: value for key, value in row["settings"].items() if key == "scenario"}}
+    return label({key: given[key] for key in ("scenario", "env", *given) if key in given})

@@ -102,6 +102,7 @@ def compare_methods(selection: Selection) -> dict[str, Any]:
         "rank_by": metric if sign > 0 else f"-{metric}",
         "select": selection.select,
         "intervals_cover": selection.covers,
+        "measured": selection.measured,
         "table": selection.table,
         "scale": {"sentence": scale.sentence, "tasks": [{"env": t, **e._asdict()} for t, e in scale.tasks.items()]},
         "methods": [

@@ -10,11 +10,11 @@ import numpy as np
 
 from evalkit._util.errors import InputError, did_you_mean
 from evalkit._util.files import plain
-from evalkit._util.wording import listed
+from evalkit._util.wording import counted, listed
 from evalkit.results.experiments.experiment import Experiment, TrainingRun, what_is_missing
 from evalkit.results.numbers import Data
 from evalkit.results.sweep import estimate_in, range_of
-from evalkit.settings.metrics import Ranking
+from evalkit.settings.metrics import Ranking, subject_of
 from evalkit.settings.parsing import require
 from evalkit.stats import across_runs, intervals
 from evalkit.stats.intervals import Estimate
@@ -49,6 +49,20 @@ class Selection:
     def covers(self) -> across_runs.Level:
         """Whose luck the table's intervals cover."""
         return "training runs" if any(len(runs) > 1 for runs in self.chosen.values()) else "episodes"
+
+    @property
+    def measured(self) -> str:
+        """What the table's numbers are, in words."""
+        (metric, sign), runs = self.ranking, [run for runs in self.chosen.values() for run in runs]
+        said = subject_of(metric) + ("" if sign > 0 else " (lower is better)")
+        if self.select == "best":
+            by = Ranking.of(self.experiment.chosen_by or metric).metric
+            said += f" of each run's best checkpoint{f' by {by}' * (by != metric)}, scored again on fresh seeds"
+        elif any(len(run.points) > 1 for run in self.experiment.runs):
+            said += " of each run's last checkpoint"
+        if len(episodes := {run["episodes"] for run in runs}) == 1 and None not in episodes:
+            said += f", over {counted(episodes.pop(), 'episodes')}"
+        return said[0].upper() + said[1:]
 
     def values(self, task: str, method: str) -> np.ndarray:
         return np.array([run["mean"] for run in self.chosen[task, method]])
