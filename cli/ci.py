@@ -4,41 +4,39 @@ import os
 import re
 from collections.abc import Sequence
 from contextlib import suppress
-from itertools import pairwise
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from evalkit._util.errors import InputError
-from evalkit._util.files import expanded, read_text, write_text
-from evalkit._util.yaml_files import read_yaml
+from evalkit._util.files import expanded, write_text
 from evalkit.jobs.folders import claimed
 from evalkit.results.gates.verdicts import Outcome, junit_xml, verdicts_markdown
 from evalkit.results.own_files import JUNIT_FILE, is_own, remove_own, require_room
 from evalkit.results.withdrawal import may_hold_verdicts, withdraw_verdicts
+from evalkit_cli.arguments import parts_of
 
 STEP_SUMMARY_BYTES = 2**20  # GitHub drops a larger one whole
 
 _UNFINISHED = "The command did not finish."
 _WITHOUT_VERDICTS = ("report", "train", "inspect", "list")
-_ONLY_PRINT = {"--cfg", "--help", "-h", "--version"}
+_ONLY_PRINT = {"--cfg", "--cfg-job", "--cfg-all", "--cfg-hydra", "--help", "-h", "--version"}
 
 
 class Verdicts:
     """Where one command's verdicts go.
 
-    Until its settings are composed, which they may never be, ``out`` and ``gated`` are what its arguments show.
+    Until its settings are composed, which they may never be, ``outs`` and ``gated`` are what its arguments show.
     """
 
     def __init__(self, arguments: Sequence[str]) -> None:
-        given = {} if _ONLY_PRINT & {*arguments} or {*arguments[:1]} & {*_WITHOUT_VERDICTS} else _glimpse(arguments)
-        self.out = str(given["out"]) if given.get("out") else None
-        self.gated = any(str(key).partition(".")[0] == "gate" for key in given)
+        gives_none = _ONLY_PRINT & {*arguments} or {*arguments[:1]} & {*_WITHOUT_VERDICTS}
+        self.outs, self.gated = ([], False) if gives_none else _glimpse(arguments)
         self.is_told = False
 
     def withdraw(self, why: str = _UNFINISHED) -> None:
-        """Leave no verdict in ``out``, and an error in its junit.xml, unless another run is at work there."""
-        if self.out and may_hold_verdicts(expanded(self.out)):
-            with suppress(InputError, OSError), claimed(self.out) as folder:
+        """Leave no verdict in ``outs``, and an error in each junit.xml, unless another run is at work there."""
+        for out in (out for out in self.outs if may_hold_verdicts(expanded(out))):
+            with suppress(InputError, OSError), claimed(out) as folder:
                 had_junit = is_own(folder / JUNIT_FILE)
                 withdraw_verdicts(folder)
                 if had_junit:
@@ -46,7 +44,7 @@ class Verdicts:
 
     def expect(self, out: str | None, gated: bool) -> None:
         """Take the composed settings. Raises InputError if the verdict could not be written."""
-        is_other, self.out, self.gated = out != self.out, out, gated
+        is_other, self.outs, self.gated, self.is_told = out not in self.outs, [out] if out else [], gated, False
         if is_other:
             self.withdraw()
         if out and gated:
@@ -55,8 +53,8 @@ class Verdicts:
     def tell(self, outcomes: Sequence[Outcome]) -> list[str]:
         """Write the verdicts of a gated run as JUnit XML, and to the job's summary. Gives warnings."""
         self.is_told, warnings = True, self._append_step_summary(outcomes)
-        if self.out:
-            junit = expanded(self.out) / JUNIT_FILE
+        for out in self.outs:
+            junit = expanded(out) / JUNIT_FILE
             try:
                 write_text(junit, junit_xml(outcomes)) if self.gated else remove_own([junit])
             except OSError as error:
@@ -87,18 +85,20 @@ class Invocation(NamedTuple):
     verdicts: Verdicts
 
 
-def _glimpse(arguments: Sequence[str]) -> dict[str, Any]:
-    """The settings at the top of the config files and in the arguments, however wrong the rest may be."""
-    given: dict[str, Any] = {}
-    for before, argument in pairwise(["", *arguments]):
-        if before == "--config" or argument.startswith("--config="):
-            # A pipe can be read only once.
-            with suppress(InputError, TypeError, ValueError, OSError):
-                path = expanded(argument.removeprefix("--config="))
-                if path.is_file():
-                    line = re.search(r"^out: *(['\"]?)(.+?)\1\s*( #.*)?$", read_text(path, 2**20), re.MULTILINE)
-                    given |= {"out": line[2]} if line else {}  # should the rest of the file be no YAML
-                    given |= read_yaml(path)
-    typed = (f"out={argument}" if before == "--out" else argument for before, argument in pairwise(["", *arguments]))
-    assignments = (re.fullmatch(r"[-+]{0,2}([\w.]+)=(['\"]?)(.*)\2", argument, re.DOTALL) for argument in typed)
-    return given | {match[1]: match[3] for match in assignments if match}
+def _glimpse(arguments: Sequence[str]) -> tuple[list[str], bool]:
+    """Each ``out`` that the arguments and their files name, and whether they name a gate, however wrong the rest is."""
+    parts = parts_of(arguments)
+    assignments = (re.fullmatch(r"\+{0,2}([\w.]+)=(['\"]?)(.*)\2", each, re.DOTALL) for each in parts.settings)
+    typed = {match[1]: match[3] for match in assignments if match}
+    gated = any(key.partition(".")[0] == "gate" for key in typed)
+    if "compare" not in arguments[:1] and (parts.files or re.search(r"\$\{|hydra", " ".join(parts.settings))):
+        from evalkit_cli.compose import Composer
+
+        with suppress(Exception):  # whatever it is, the command itself will say so
+            outs, in_files = Composer(parts.config_files(lenient=True)).glimpse(parts.settings, _is_multirun(arguments))
+            return outs, gated or in_files
+    return [typed["out"]] if typed.get("out") else [], gated
+
+
+def _is_multirun(arguments: Sequence[str]) -> bool:
+    return any(re.fullmatch(r"--multirun|-q*mq*", argument) for argument in arguments)

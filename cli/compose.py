@@ -2,208 +2,260 @@
 
 import itertools
 import math
-import re
 from collections.abc import Iterator, Mapping, Sequence
-from functools import reduce
-from pathlib import Path
-from typing import Any, TypeVar
+from contextlib import suppress
+from dataclasses import fields
+from functools import partial
+from typing import Any, NamedTuple, TypeVar
 
-import yaml
-from hydra import compose, initialize_config_dir
-from hydra._internal.core_plugins.file_config_source import FileConfigSource
-from hydra._internal.sources_registry import SourcesRegistry
-from hydra.core.config_search_path import SearchPathQuery
-from hydra.core.global_hydra import GlobalHydra
-from hydra.errors import HydraException
-from hydra.plugins.config_source import ConfigResult
-from omegaconf import OmegaConf
-from omegaconf.errors import OmegaConfBaseException
-
-from evalkit._util.errors import InputError, did_you_mean
-from evalkit._util.files import existing, read_text, require_exists
-from evalkit.core.registry import EVALUATORS
+from evalkit._util.errors import InputError
 from evalkit.jobs.limits import require_few_enough
 from evalkit.settings.command import is_path
-from evalkit.settings.files import read_settings
 from evalkit.settings.gate import GateSettings, no_bar
-from evalkit.settings.parsing import dotted, merge, parse
-from evalkit.settings.presets import PRESETS, SHORTHANDS, assigned, preset_folders, preset_names, shorthand
+from evalkit.settings.parsing import dotted, parse
+from evalkit.settings.presets import assigned, preset_names
 from evalkit.settings.run import RunSettings
-from evalkit_cli.overrides import Axis, read_overrides, replaced_sweep
+from evalkit.settings.targets import TARGET, env_of_target, target_id
+from evalkit_cli import hydra_keys
+from evalkit_cli.config_files import MISSING, Composition, ConfigFiles, Piece
+from evalkit_cli.editing import ABSENT, value_at, with_value, without
+from evalkit_cli.in_force import in_force
+from evalkit_cli.interpolation import Interpolator, as_typed, referred_to, without_interpolations
+from evalkit_cli.overrides import Axis, key_of, read_overrides, replaced_sweep
+from evalkit_cli.schema import is_text
 
 T = TypeVar("T")
 
-_PRESET_HINT = "A preset is a UTF-8 YAML mapping."
-_ROOT_GROUPS = ("env", "policy", "device", "evaluator")  # those in config.yaml's defaults list
-_YAML_ERRORS = (yaml.YAMLError, OmegaConfBaseException, HydraException, ValueError, AssertionError, OSError)
 
+class _Base(NamedTuple):
+    """What the files and presets come to, before the typed values. ``beside_target``: see ``env_of_target``."""
 
-class _Presets(FileConfigSource):
-    """A folder of presets, which Hydra reads as all other settings are read."""
-
-    @staticmethod
-    def scheme() -> str:
-        return "evalkit"
-
-    def load_config(self, config_path: str) -> ConfigResult:
-        path = Path(self.path, self._normalize_file_name(config_path))
-        config = OmegaConf.create(read_settings(path, _PRESET_HINT) or {})
-        return ConfigResult(self.provider, self.full_path(), config, self._get_header_dict(read_text(path)))
-
-
-SourcesRegistry.instance().register(_Presets)
+    data: dict[str, Any]
+    choices: dict[str, Any]
+    listed: dict[str, Any]
+    beside_target: frozenset[str]
 
 
 class Composer:
-    """Hydra over the shipped presets and the user's.
-
-    Args:
-        configs: YAML files of settings. Each chooses presets as ``env: cartpole``, or in a Hydra defaults list.
-        config_dirs: Folders with further presets, as ``env/mine.yaml``. They come before the shipped ones.
+    """Turns one command's files and arguments into settings.
 
     Attributes:
+        multirun: Whether the latest arguments were a sweep, by -m or by hydra.mode.
         typed: The names of the settings that were given for the latest run.
     """
 
-    def __init__(self, configs: Sequence[str] = (), config_dirs: Sequence[str] = ()) -> None:
-        self.folders = [require_exists(folder).resolve() for folder in config_dirs] + [PRESETS]
-        for folder in self.folders:
-            if not folder.is_dir():
-                raise InputError(f"--config-dir takes a folder, and {folder} is a file", "Give a file with --config.")
-        self._own = self.folders[:-1]
-        self._composed: dict[tuple[tuple[str, str], ...], dict[str, Any]] = {}
-        self._presets: dict[str, list[str]] = {}
-        self._files = list(map(_read_config, configs))
+    def __init__(self, files: ConfigFiles | None = None) -> None:
+        self.files = files or ConfigFiles()
         self.warnings: list[str] = []
-        self.typed = frozenset[str]()
-
-    def presets(self, group: str) -> list[str]:
-        """The names in one group; none if ``group`` is an ordinary setting."""
-        if group not in self._presets:
-            self._presets[group] = sorted({name for folder in self.folders for name in preset_names(group, folder)})
-        return self._presets[group]
+        self.typed, self.multirun = frozenset[str](), False
+        self._bases: dict[str, _Base] = {}
+        self._interpolator = Interpolator()
 
     def expand(
         self, cls: type[T], arguments: Sequence[str], multirun: bool = False
     ) -> Iterator[tuple[T, dict[str, Any]]]:
         """The checked settings of each run that the arguments describe, with the values that were swept for it."""
-        axes = read_overrides(arguments, multirun, self.presets)
-        require_few_enough(math.prod(len(axis.values) for axis in axes))
-        self._require_effect(axes)
-        for values in itertools.product(*(axis.values for axis in axes)):
-            given = {axis.key: value for axis, value in zip(axes, values, strict=True)}
-            settings = parse(cls, data := self._data(given))
+        axes = self._axes(cls, arguments, multirun)
+        self._require_effect(cls, axes)
+        for given in _combinations(axes):
+            settings = _built(cls, data := self._data(cls, given))
             self.typed = frozenset(dotted(data))
             if isinstance(settings, RunSettings) and settings.gate == GateSettings():
                 self._note_idle_gate(data)
             yield settings, {axis.key: given[axis.key] for axis in axes if axis.swept}
 
-    def _data(self, given: Mapping[str, Any]) -> dict[str, Any]:
-        paths = {key: value for key, value in given.items() if "${" in str(value) and is_path(key)}
-        # A preset that a later layer chooses replaces an earlier one's, and is not laid over it.
-        layers = [
-            {k: v for k, v in file.items() if isinstance(v, dict) or not any(_chooses(later, k) for later in rest)}
-            for position, file in enumerate(self._files, 1)
-            for rest in [[*self._files[position:], given]]
-        ]
-        layers.append({key: value for key, value in given.items() if key not in paths})
-        return merge(_resolve(reduce(merge, map(self._layer, layers))), self._layer(paths))
+    def env_named(self, name: str) -> Any:
+        """The environment that a suite's task or a pattern's {env} stands for, beneath the user's settings."""
+        return parse(
+            RunSettings, {"env": self._data(RunSettings, {"env": name.replace("${", "\\${")}, True)["env"]}
+        ).env
 
-    def _require_effect(self, axes: Sequence[Axis]) -> None:
+    def glimpse(self, arguments: Sequence[str], multirun: bool) -> tuple[list[str], bool]:
+        """Each ``out``, and whether there is a gate, however wrong the rest may be. The files must be lenient."""
+        outs, gated = {}, False
+        for given in _combinations(self._axes(RunSettings, arguments, multirun)):
+            data, base = self._unresolved(RunSettings, given)
+            gated = gated or "gate" in data
+            with suppress(InputError):
+                context = self._context(RunSettings, data, base, given) if "${" in str(data.get("out")) else {}
+                outs[self._interpolator.resolved({"out": data.get("out")}, context)["out"]] = True
+        return [str(out) for out in outs if out], gated
+
+    def _axes(self, cls: type, arguments: Sequence[str], multirun: bool) -> list[Axis]:
+        """Only the composed files can say whether commas make a sweep, so the arguments are read twice."""
+        read = partial(read_overrides, presets=self.files.presets, attempt=self.files.attempt)
+        fixed = {axis.key: axis.values[0] for axis in read(arguments, True) if axis.key.lstrip("~").startswith("hydra")}
+        fixed |= {
+            axis.key: axis.values[0]
+            for axis in read(arguments, True)
+            if self.files.chooses(axis.key.lstrip("~"), axis.values[0])
+        }
+        section = self._unresolved(cls, fixed)[0].get("hydra") or {}
+        self.multirun, in_files = multirun, []
+        with self.files.attempt():
+            hydra_keys.check(section, {})
+            self.multirun, in_files = multirun or hydra_keys.is_multirun(section), hydra_keys.sweep_arguments(section)
+        typed = {key_of(argument) or "policy" for argument in arguments}
+        in_files = [argument for argument in in_files if key_of(argument) not in typed]
+        if in_files and not self.multirun:
+            self._warn([f"{hydra_keys.PARAMS} has no effect without -m or hydra.mode=MULTIRUN."])
+        axes = read([*in_files * self.multirun, *arguments], self.multirun)
+        require_few_enough(math.prod(len(axis.values) for axis in axes))
+        return axes
+
+    def _data(self, cls: type, given: Mapping[str, Any], only_env: bool = False) -> dict[str, Any]:
+        data, base = self._unresolved(cls, given)
+        self._warn(hydra_keys.check(data.get("hydra") or {}, base.choices))
+        context = self._context(cls, data, base, given) if "${" in repr(data) else {}
+        # A key of the user's own may be there for others to refer to.
+        variables = {"hydra", *referred_to(data)} - _names(cls)
+        data = {key: value for key, value in data.items() if (key == "env" if only_env else key not in variables)}
+        for key in data.keys() - _names(cls):
+            if base.choices.get(key) is not None and not preset_names(key):
+                hint = "If it sets others, make its first line: # @package _global_"
+                raise InputError(f"{key}={base.choices[key]} gives settings under {key}, and there are none", hint)
+        for key in (key for key, value in dotted(data).items() if value == MISSING and not only_env):
+            raise InputError(f"{key} is {MISSING}, so it must be given", f"Add {key}=VALUE.")
+        data = self._interpolator.resolved(data, context, partial(is_text, cls))
+        return data | {"env": env_of_target(data["env"], base.beside_target)} if "env" in data else data
+
+    def _unresolved(self, cls: type, given: Mapping[str, Any]) -> tuple[dict[str, Any], _Base]:
+        """Presets come first, then ids and paths in their place, then values and removals in the order typed."""
+        choices, shorthands, values = {}, [], {}
+        for key, value in given.items():
+            with self.files.attempt():
+                group, name = key.lstrip("~").partition("@")[0], self._interpolator.alone(value)
+                value = (
+                    as_typed(value) if isinstance(value, str) and (is_path(key) or key in hydra_keys.FOLDERS) else value
+                )
+                if not self.files.chooses(key.lstrip("~"), name):
+                    values[key] = value
+                elif key.startswith("~") or value is None:
+                    choices[key.lstrip("~")] = None
+                    values |= {key: value} if key.startswith("~") or key in _names(cls) else {}
+                elif self.files.is_preset(group, name) or group.startswith("hydra/"):
+                    choices[key] = name
+                else:
+                    choices[key] = None
+                    shorthands.append(self.files.shorthand(group, value))
+        base = self._base(choices)
+        data = base.data
+        for each in shorthands:
+            data = _laid_over(data, each)
+        for key, value in values.items():
+            with self.files.attempt():
+                if not key.startswith("~"):
+                    data = self._with_item(cls, data, key, value)
+                elif key[1:] not in choices or (key[1:] not in base.listed and key[1:] not in given):
+                    data = without(data, key[1:], value)
+        out = hydra_keys.out_of(data, given, self.multirun)
+        return data if out is None else data | {"out": out}, base
+
+    def _with_item(self, cls: type, data: dict[str, Any], key: str, value: Any) -> dict[str, Any]:
+        """An item may be one of a default list, as with network.hidden.0."""
+        above = next((key[: key.index(f".{part}")] for part in key.split(".")[1:] if part.isdecimal()), None)
+        if (
+            above
+            and value_at(data, above) is ABSENT
+            and isinstance(items := value_at(_defaults(cls, data), above), list)
+        ):
+            data = with_value(data, above, items)
+        return _laid_over(data, {key: value}, skip_missing=False)
+
+    def _base(self, choices: Mapping[str, Any]) -> _Base:
+        if (name := repr(choices)) not in self._bases:
+            composition = Composition(self.files, choices, self._interpolator.alone)
+            data, beside = dict[str, Any](), set[str]()
+            for piece in composition.pieces:
+                with self.files.attempt():
+                    data = _laid_over(data, piece.data)
+                beside |= env.keys() if isinstance(env := piece.data.get("env"), dict) and TARGET in env else set()
+            self._note_outdone(composition.pieces, choices)
+            self._bases[name] = _Base(data, composition.choices, composition.listed, frozenset(beside))
+        return self._bases[name]
+
+    def _note_outdone(self, pieces: Sequence[Piece], choices: Mapping[str, Any]) -> None:
+        """By Hydra's order, a file's own values may go over a preset that was typed."""
+        named = {path for path, _ in self.files.named}
+        for position, preset in enumerate(pieces):
+            for file in (each for each in pieces[position:] if each.path in named and choices.get(preset.group)):
+                own, later = dotted(preset.data), dotted(file.data)
+                if keys := ", ".join(key for key in own if later.get(key, own[key]) != own[key]):
+                    typed = f"{preset.group}={choices[preset.group]}"
+                    self._warn(
+                        [f"{file.path} replaces the {keys} of {typed}. With _self_ first in its defaults, it wouldn't."]
+                    )
+
+    def _context(self, cls: type, data: dict[str, Any], base: _Base, given: Mapping[str, Any]) -> dict[str, Any]:
+        """All that ``${...}`` may refer to."""
+        context = _laid_over(_defaults(cls, data), {key: value for key, value in data.items() if value is not None})
+        if isinstance(target := value_at(data, f"env.{TARGET}"), str) and "id" not in context["env"]:
+            context = with_value(context, "env.id", target_id(target))
+        section = data["hydra"] if isinstance(data.get("hydra"), dict) else {}
+        return context | {"hydra": hydra_keys.context(section, base.choices, given, self.multirun, self.files.name)}
+
+    def _require_effect(self, cls: type, axes: Sequence[Axis]) -> None:
         """Refuse a swept setting that another one, above or beneath it, makes the same in every job."""
         first = {axis.key: axis.values[0] for axis in axes}
-        for axis in axes:
+        for position, axis in enumerate(axes):
             others = [value for value in axis.values if value != axis.values[0]]
+            for later in axes[position + 1 :] if others else ():
+                is_whole = later.key.startswith("~") or isinstance(later.values[0], list)
+                if is_whole and f"{axis.key}.".startswith(f"{later.key.lstrip('~')}."):
+                    raise replaced_sweep(axis.key, later.key)
             kin = [key for key in first if key.startswith(f"{axis.key}.") or axis.key.startswith(f"{key}.")]
-            if kin and others and self._data(first) == self._data(first | {axis.key: others[0]}):
+            if kin and others and self._data(cls, first) == self._data(cls, first | {axis.key: others[0]}):
                 raise replaced_sweep(axis.key, kin[-1])
 
     def _note_idle_gate(self, data: Mapping[str, Any]) -> None:
         """Settings that equal their defaults leave no trace for the library to warn of. --cfg prints them all."""
         names = [f"gate.{name}" for name in data.get("gate") or {}]
         if "gate" in data and len(names) < len(vars(GateSettings())) and data.get("episodes") != "auto":
-            self.warnings = [no_bar(names or ["gate"])]
+            self._warn([no_bar(names or ["gate"])])
 
-    def _layer(self, given: Mapping[str, Any]) -> dict[str, Any]:
-        """Plain nested settings from dotted keys and group choices. Within a layer, values win over presets."""
-        choices, shorthands, values = [], [], []
-        for key, value in given.items():
-            if str(value) not in self.presets(key) and not set(folders := preset_folders(key, value)) <= set(
-                self.folders
-            ):
-                self.folders, self._presets = self._own + folders, {}
-            if not self.presets(key) or value is None or isinstance(value, Mapping | list):
-                values.append(assigned(key, value))
-            elif str(value) in self.presets(key) and not (is_path(key) and _is_file(str(value))):
-                choices.append((key, str(value)))
-            else:
-                self._refuse_misspelt_preset(key, str(value))
-                shorthands.append(shorthand(key, str(value), self.presets(key)))
-        return reduce(merge, [self._compose(tuple(choices)), *shorthands, *values])
-
-    def _refuse_misspelt_preset(self, group: str, value: str) -> None:
-        """Only we know the user's own presets; the library suggests the shipped ones along with ids and files."""
-        own = sorted({name for folder in self._own for name in preset_names(group, folder)} - set(preset_names(group)))
-        looks_like_a_preset = group in SHORTHANDS and not re.search(r"[:./\\]|-v\d+$", value) and not existing(value)
-        if (
-            looks_like_a_preset
-            and not (group == "evaluator" and value in EVALUATORS)
-            and (close := did_you_mean(value, own))
-        ):
-            raise InputError(f"unknown {group} {value!r}", close)
-
-    def _compose(self, choices: tuple[tuple[str, str], ...]) -> dict[str, Any]:
-        if choices and choices not in self._composed:
-            try:
-                with initialize_config_dir(str(PRESETS), version_base="1.3"):
-                    search_path = GlobalHydra.instance().config_loader().get_search_path()
-                    for folder in reversed(self._own):
-                        search_path.prepend("user", f"evalkit://{folder}")
-                    for folder in reversed(self.folders[len(self._own) + 1 :]):
-                        search_path.append("plugin", f"evalkit://{folder}", SearchPathQuery(provider="main"))
-                    GlobalHydra.instance().config_loader().repository.initialize_sources(search_path)  # type: ignore[attr-defined]
-                    overrides = [f"{'' if group in _ROOT_GROUPS else '+'}{group}='{name}'" for group, name in choices]
-                    self._composed[choices] = OmegaConf.to_container(compose("config", overrides))  # type: ignore[assignment]
-            except _YAML_ERRORS as error:
-                files = [f"{group}/{name}.yaml" for group, name in choices]
-                names = " or ".join([file for file in files if not (PRESETS / file).exists()] or files)
-                raise InputError(f"cannot read {names}: {error}", _PRESET_HINT) from error
-        return self._composed.get(choices, {})
+    def _warn(self, warnings: Sequence[str]) -> None:
+        self.warnings += [warning for warning in warnings if warning not in self.warnings]
 
 
-def _chooses(layer: Mapping[str, Any], key: str) -> bool:
-    return key in layer and not isinstance(layer[key], dict)
+def _combinations(axes: Sequence[Axis]) -> Iterator[dict[str, Any]]:
+    for values in itertools.product(*(axis.values for axis in axes)):
+        yield {axis.key: value for axis, value in zip(axes, values, strict=True)}
 
 
-def _is_file(name: str) -> bool:
-    path = existing(name)
-    return path is not None and path.is_file()
+def _laid_over(data: dict[str, Any], own: Mapping[str, Any], skip_missing: bool = True) -> dict[str, Any]:
+    """The keys of ``own`` may be dotted. As in Hydra, a file's ??? leaves a value that is there."""
+    for key, value in own.items():
+        if skip_missing and MISSING in repr(value):
+            for name in (name for name, item in dotted({key: value}).items() if item == MISSING):
+                if (found := value_at(data, name)) is not ABSENT:
+                    value = with_value({"_": value}, f"_{name.removeprefix(key)}", found)["_"]
+        data = with_value(data, key, assigned(key, value)[key] if key == "baseline" else value)
+    return data
 
 
-def _read_config(name: str) -> dict[str, Any]:
-    hint = "Write it as YAML, as `evalkit run --cfg` prints it."
-    data = read_settings(require_exists(name), hint) or {}
-    if not isinstance(data, dict):
-        raise InputError(f"cannot read {name}: it is not a mapping of settings", hint)
-    settings = {str(key): value for key, value in data.items()}
-    defaults = settings.pop("defaults", None) or []
-    listed = defaults if isinstance(defaults, list) else [defaults]
-    entries = [entry for entry in listed if entry not in ("_self_", "config")]
-    if not all(isinstance(entry, dict) for entry in entries):
-        raise InputError(
-            f"the defaults of {name} may only choose presets, as in [{{env: cartpole}}], but are {defaults}",
-            "Put shared settings into a preset in a --config-dir folder.",
-        )
-    choices = {key.removeprefix("override ").lstrip("/"): value for entry in entries for key, value in entry.items()}
-    # A group's own section, as in "env: {max_steps: 50}", goes over the preset that the defaults list chose.
-    sections = {key: settings.pop(key) for key in choices if isinstance(settings.get(key), dict)}
-    return choices | settings | {f"{key}.{name}": value for key in sections for name, value in sections[key].items()}
+def _names(cls: Any) -> set[str]:
+    return {each.name for each in fields(cls)} | ({"tuning"} if cls is not RunSettings else set())
 
 
-def _resolve(data: dict[str, Any]) -> dict[str, Any]:
-    if "${" not in repr(data):
-        return data
+def _built(cls: type[T], data: Mapping[str, Any]) -> T:
+    if cls is RunSettings:
+        return parse(cls, data)
+    from evalkit.settings.train import tuned_settings
+
+    return tuned_settings(data)  # type: ignore[return-value]
+
+
+def _defaults(cls: type, data: Mapping[str, Any]) -> dict[str, Any]:
+    """The values in force, as far as they show before anything is resolved. Those with none are left out."""
+    known = {key: value for key, value in without_interpolations(data).items() if key in _names(cls)}
     try:
-        return OmegaConf.to_container(OmegaConf.create(data), resolve=True)  # type: ignore[return-value]
-    except OmegaConfBaseException as error:
-        raise InputError(str(error).splitlines()[0], "${...} can only refer to settings that are given.") from error
+        values = in_force(_built(cls, known | {"env": env_of_target(known.get("env"), ())}))
+    except InputError:
+        values = in_force(cls())
+    return _without_nulls(values)
+
+
+def _without_nulls(data: Mapping[str, Any]) -> dict[str, Any]:
+    return {
+        key: _without_nulls(item) if isinstance(item, dict) else item for key, item in data.items() if item is not None
+    }

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from evalkit_cli import process
+from evalkit_cli.arguments import spelled_out
 from evalkit_cli.ci import Invocation, Verdicts
 from evalkit_cli.exits import Exit
 
@@ -13,6 +14,7 @@ _RUN_USERS_CODE = {"run", "train", "inspect"}
 
 def run_cli(arguments: Sequence[str]) -> int:
     """Run one command line in this process, and return its exit code."""
+    arguments = spelled_out(arguments)
     verdicts = Verdicts(arguments)
     verdicts.withdraw()
     from evalkit_cli.app import app

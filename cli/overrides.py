@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import cache
 from itertools import islice
@@ -16,15 +17,19 @@ from evalkit._util.files import existing
 from evalkit.jobs.limits import MAX_JOBS
 from evalkit.settings.command import is_path
 from evalkit.settings.files import given_twice, require_unambiguous
+from evalkit_cli.hydra_keys import FOLDERS, PARAMS
 
 # Quoted text, an interpolation, a bracket, or a key of a mapping.
 _PIECE = re.compile(r"""'(?:\\.|[^'])*'|"(?:\\.|[^"])*"|\$\{[^}]*\}|[][{}]|(?<=[{,])\s*([^][{}:,'"\s]+)\s*:""")
-_ASSIGNMENT = re.compile(r"\+{0,2}([A-Za-z_][\w.-]*)=(.*)", re.DOTALL)
+_KEY = r"[A-Za-z_][\w.-]*"
+# With a slash or an @, only the choice of a preset: runs/lr=0.1/*.pt is a path.
+_GROUP = r"hydra/[\w/]+(?==)|[A-Za-z_][\w/-]*(?:@[\w.]+)?(?==[\w,-]+$)"
+_ASSIGNMENT = re.compile(rf"\+{{0,2}}({_KEY}|{_GROUP})=.*|~({_KEY}|hydra/[\w/]+|{_GROUP})(?:=.*)?", re.DOTALL)
 
 
 @dataclass(frozen=True)
 class Axis:
-    """A setting and the values given for it: one, unless it is swept."""
+    """A setting and the values given for it: one, unless it is swept. A key that is to be removed has its ~."""
 
     key: str
     values: list[Any]
@@ -32,30 +37,52 @@ class Axis:
 
 
 def key_of(argument: str) -> str | None:
-    """The setting that an argument assigns, or None if it is a bare path."""
+    """The setting that an argument assigns or removes, or None if it is a bare path."""
     match = _ASSIGNMENT.fullmatch(argument)
-    return match[1] if match and (is_path(match[1]) or not existing(argument)) else None
+    return match[1] or match[2] if match and (is_path(match[1] or "") or not existing(argument)) else None
 
 
-def read_overrides(arguments: Sequence[str], multirun: bool, presets: Callable[[str], list[str]]) -> list[Axis]:
+def value_of(text: str) -> Any:
+    """What ``text`` would mean after ``key=``."""
+    override = _parse(text)
+    return text if override is None or override.is_sweep_override() else override.value()
+
+
+def read_overrides(
+    arguments: Sequence[str],
+    multirun: bool,
+    presets: Callable[[str], list[str]],
+    attempt: Callable[[], AbstractContextManager[None]] = nullcontext,
+) -> list[Axis]:
     """An axis for each setting. A later value replaces an earlier one, but policies add up to a sweep.
 
     Args:
         presets: The names in a group, which ``glob()`` chooses from.
+        attempt: Goes around each argument, and may pass over its error.
     """
     axes: dict[str, Axis] = {}
     for argument in arguments:
-        key = key_of(argument)
-        if key is None:
-            axis = Axis("policy", [_bare_policy(argument, presets)])
-        else:
-            axis = _axis(key, argument.partition("=")[2], multirun, presets)
-        if axis.key == "policy" and "policy" in axes:
-            axis = Axis("policy", axes["policy"].values + axis.values, swept=True)
-        elif axis.key in axes and axes[axis.key].swept:
-            raise replaced_sweep(axis.key, axis.key)
-        axes[axis.key] = axis
+        with attempt():
+            axis = _read(argument, multirun, presets)
+            if axis.key == "policy" and "policy" in axes:
+                axis = Axis("policy", axes["policy"].values + axis.values, swept=True)
+            elif axis.key in axes and axes[axis.key].swept:
+                raise replaced_sweep(axis.key, axis.key)
+            elif not axis.swept:
+                axes.pop(axis.key, None)  # it takes effect after whatever was typed between the two
+            axes[axis.key] = axis
     return list(axes.values())
+
+
+def _read(argument: str, multirun: bool, presets: Callable[[str], list[str]]) -> Axis:
+    key, text = key_of(argument), argument.partition("=")[2]
+    if key is None or ("/" in key and not key.startswith("hydra/") and not presets(key.partition("@")[0])):
+        return Axis("policy", [_bare_policy(argument, presets)])
+    if argument.startswith("~"):
+        return Axis(f"~{key}", [value_of(text) if text else None])
+    if key.startswith(f"{PARAMS}."):
+        return Axis(key, [value_of(text)])
+    return _axis(key, text, multirun and not key.startswith("hydra"), presets)
 
 
 def replaced_sweep(swept: str, by: str) -> InputError:
@@ -73,7 +100,7 @@ def _bare_policy(argument: str, presets: Callable[[str], list[str]]) -> str:
 def _axis(key: str, text: str, multirun: bool, presets: Callable[[str], list[str]]) -> Axis:
     if is_open(text) and key.startswith(("policy", "baseline", "env.id")) and not existing(text):
         raise InputError(f"{key} is still to be filled in", f"Put the training code's choice in place of {text}.")
-    if is_path(key) and not (key == "scenarios" and text.startswith("{")):
+    if (is_path(key) or key in FOLDERS) and not (key == "scenarios" and text.startswith("{")):
         return _path_axis(key, text, multirun, presets)
     override = _parse(text)
     if override is None:
@@ -132,8 +159,8 @@ def _path_axis(key: str, text: str, multirun: bool, presets: Callable[[str], lis
     if multirun and key != "out":
         if override is not None and override.is_sweep_override() and re.match(r"\w+\(|['\"]", text):
             return Axis(key, [str(value) for value in _sweep_values(key, override, presets)], swept=True)
-        if "," in text:
-            return Axis(key, text.split(","), swept=True)
+        if len(parts := re.split(r",(?![^{]*\})", text)) > 1:  # ${oc.env:CKPT,demo} is one
+            return Axis(key, parts, swept=True)
     elif "," in text and all(existing(part) or part in presets(key) for part in text.split(",")):
         raise InputError(f"{key}={text} is a sweep", "Add -m to run each value.")
     return Axis(key, [None if text == "null" else text])

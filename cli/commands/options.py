@@ -12,8 +12,31 @@ Config = Annotated[
 ]
 ConfigDirs = Annotated[
     list[str] | None,
-    typer.Option("--config-dir", metavar="DIR", help="Add your own presets, such as DIR/env/mine.yaml."),
+    typer.Option("--config-dir", "-cd", metavar="DIR", help="Add your own presets, such as DIR/env/mine.yaml."),
 ]
-ShowConfig = Annotated[bool, typer.Option("--cfg", help="Print the composed settings, and run nothing.")]
+ConfigPath = Annotated[
+    str | None, typer.Option("--config-path", "-cp", metavar="DIR", help="The same, and read DIR/config.yaml.")
+]
+ConfigName = Annotated[
+    str | None, typer.Option("--config-name", "-cn", metavar="NAME", help="Read NAME.yaml from those folders.")
+]
+Multirun = Annotated[bool, typer.Option("--multirun", "-m", help="Sweep over a,b and range(0,5).")]
+ShowConfig = Annotated[bool, typer.Option("--cfg", help="Print the settings in force and run nothing; also --cfg job.")]
+# What arguments.spelled_out makes of --cfg job.
+ShowJobConfig = Annotated[bool, typer.Option("--cfg-job", "--cfg-all", hidden=True)]
+
+
+def _only_with_cfg(context: typer.Context, given: bool) -> None:
+    if given and not any(argument.startswith("--cfg") for argument in context.obj.arguments):
+        raise typer.BadParameter("it goes with --cfg job, which always resolves.")
+
+
+def _refused(given: bool) -> None:
+    if given:
+        raise typer.BadParameter("evalkit has no Hydra config to show. Use --cfg job.", param_hint="--cfg hydra")
+
+
+Resolve = Annotated[bool, typer.Option("--resolve", hidden=True, callback=_only_with_cfg)]
+ShowHydraConfig = Annotated[bool, typer.Option("--cfg-hydra", hidden=True, callback=_refused)]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON in place of the table.")]
 Quiet = Annotated[bool, typer.Option("--quiet", "-q", help="Print no table and no progress; warnings remain.")]

@@ -1,11 +1,17 @@
 """``evalkit run``."""
 
-from typing import Annotated
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING
 
 import typer
 
-from evalkit_cli.commands.options import AsJson, Config, ConfigDirs, Quiet, Settings, ShowConfig
-from evalkit_cli.exits import Exit
+from evalkit_cli.arguments import for_part
+from evalkit_cli.commands import options
+from evalkit_cli.exits import Exit, worst
+
+if TYPE_CHECKING:
+    from evalkit.jobs.evaluator import Job
 
 EPILOG = """\b
 Common settings:
@@ -49,31 +55,61 @@ Exit codes:
 
 def run(
     context: typer.Context,
-    settings: Settings = None,
-    multirun: Annotated[bool, typer.Option("--multirun", "-m", help="Sweep over a,b and range(0,5).")] = False,
-    config: Config = None,
-    config_dirs: ConfigDirs = None,
-    show_config: ShowConfig = False,
-    as_json: AsJson = False,
-    quiet: Quiet = False,
+    settings: options.Settings = None,
+    multirun: options.Multirun = False,
+    config: options.Config = None,
+    config_dirs: options.ConfigDirs = None,
+    config_path: options.ConfigPath = None,
+    config_name: options.ConfigName = None,
+    show_config: options.ShowConfig = False,
+    show_job_config: options.ShowJobConfig = False,
+    show_hydra_config: options.ShowHydraConfig = False,
+    resolve: options.Resolve = False,
+    as_json: options.AsJson = False,
+    quiet: options.Quiet = False,
 ) -> int:
     """Evaluate a policy, or sweep over many."""
+    from evalkit._util.errors import InputError
     from evalkit.jobs.evaluator import Job
     from evalkit.jobs.expand import expand
-    from evalkit.settings.command import assignment
     from evalkit.settings.run import RunSettings
     from evalkit_cli.compose import Composer
-    from evalkit_cli.render.messages import show_settings, show_warnings
+    from evalkit_cli.config_files import ConfigFiles
+    from evalkit_cli.in_force import as_yaml, in_force
+    from evalkit_cli.render.messages import show_warnings
+
+    composer = Composer(ConfigFiles(config or [], config_dirs or [], config_path, config_name))
+    composed = [Job(*pair, typed=composer.typed) for pair in composer.expand(RunSettings, settings or [], multirun)]
+    show_warnings(composer.warnings)
+    if show_config or show_job_config:
+        shown = composed if show_job_config else expand(composed, composer.env_named)
+        print(as_yaml([in_force(job.settings, job.typed) for job in shown]), end="")
+        return Exit.OK
     from evalkit_cli.running import Output, run_many, run_one
 
-    composer = Composer(config or [], config_dirs or [])
-    composed = (Job(*pair, typed=composer.typed) for pair in composer.expand(RunSettings, settings or [], multirun))
-    jobs = expand(composed, lambda name: next(composer.expand(RunSettings, [assignment("env", name)]))[0].env)
-    if show_config:
-        show_settings([job.settings for job in jobs])
-        return Exit.OK
-    show_warnings(composer.warnings)
-    output = Output(context.obj.arguments, context.obj.verdicts, as_json, quiet)
-    if multirun or jobs[0].swept or jobs[0].settings.evaluator.is_study:
-        return run_many(jobs, output)
-    return run_one(jobs[0].settings, output)
+    parts = [(expand(jobs, composer.env_named), typed) for jobs, typed in _by_out(composed, context.obj.arguments)]
+    if as_json and parts[1:]:
+        hint = "Give one out for all, or read the result.json in each."
+        raise InputError(f"--json prints one result, and out comes to {len(parts)} folders", hint)
+    codes = []
+    for jobs, arguments in parts:
+        output = Output(arguments, context.obj.verdicts, as_json, quiet)
+        is_sweep = (composer.multirun and not parts[1:]) or jobs[0].swept or jobs[0].settings.evaluator.is_study
+        codes.append(run_many(jobs, output) if is_sweep else run_one(jobs[0].settings, output))
+        if codes[-1] == Exit.INTERRUPTED:
+            break
+    return worst(codes)
+
+
+def _by_out(jobs: list["Job"], arguments: Sequence[str]) -> Iterator[tuple[list["Job"], Sequence[str]]]:
+    """Where ``out`` differs between jobs, each folder gets what a command of its own would have put there."""
+    folders: dict[str | None, list[Job]] = {}
+    for job in jobs:
+        folders.setdefault(job.settings.out, []).append(job)
+    if len(folders) == 1:
+        yield jobs, arguments
+        return
+    for own in folders.values():
+        fixed = {key: value for key, value in own[0].swept.items() if all(job.swept[key] == value for job in own)}
+        rest = [replace(job, swept={key: job.swept[key] for key in job.swept if key not in fixed}) for job in own]
+        yield rest, for_part(arguments, fixed, is_sweep=bool(rest[0].swept))

@@ -204,10 +204,11 @@ def test_a_preset_in_the_arguments_replaces_the_config_files(cli, tmp_path):
     env = yaml.safe_load(cli("run", "--config", "run.yaml", "env=cartpole", "--cfg").out)["env"]
     assert (env["id"], env["kwargs"], env["wrappers"], env["max_steps"]) == ("CartPole-v1", {}, None, 7)
     (tmp_path / "run.yaml").write_text("defaults: [base]")
-    assert "may only choose presets" in cli("run", "--config", "run.yaml").err
+    assert "name base, and there is no such file" in cli("run", "--config", "run.yaml").err
 
 
 def test_the_printed_config_reads_back_as_itself(cli, tmp_path):
+    (tmp_path / "${x}.pt").touch()
     printed = cli("run", "env=atari", "policy=${x}.pt", "gate.max_drop=5%", "baseline=random", "--cfg").out
     (tmp_path / "run.yaml").write_text(printed)
     assert cli("run", "--config", "run.yaml", "--cfg").out == printed

@@ -1,0 +1,72 @@
+"""Reads a command line before Typer does, and however wrong it is."""
+
+import re
+from collections.abc import Mapping, Sequence
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+FILE_OPTIONS = ("--config", "--config-dir", "--config-path", "--config-name")
+
+_LONG = {"-cn": "--config-name", "-cp": "--config-path", "-cd": "--config-dir", "-c": "--cfg"}
+_TAKE_SETTINGS = ("run", "train")
+
+
+class Parts(NamedTuple):
+    """The values of the options that name files, and the arguments that are neither options nor their values."""
+
+    files: dict[str, list[str]]
+    settings: list[str]
+
+    def config_files(self, lenient: bool) -> Any:
+        from evalkit_cli.config_files import ConfigFiles
+
+        configs, folders, paths, names = (self.files.get(option, []) for option in FILE_OPTIONS)
+        return ConfigFiles(configs, folders, [None, *paths][-1], [None, *names][-1], lenient=lenient)
+
+
+def spelled_out(arguments: Sequence[str]) -> list[str]:
+    """With the long names of Hydra's options. No value is optional in Typer, so ``--cfg job`` becomes a flag."""
+    if not set(arguments[:1]) & set(_TAKE_SETTINGS):
+        return list(arguments)
+    words: list[str] = []
+    for argument in arguments:
+        name, equals, value = argument.partition("=")
+        if words[-1:] == ["--cfg"] and argument in ("job", "all", "hydra"):
+            words[-1] += f"-{argument}"
+        elif set(words[-1:]) & set(FILE_OPTIONS):
+            words.append(argument)
+        elif _LONG.get(name, name) == "--cfg" and value in ("job", "all", "hydra"):
+            words.append(f"--cfg-{value}")
+        else:
+            words.append(_LONG.get(name, name) + equals + value)
+    return words
+
+
+def parts_of(arguments: Sequence[str]) -> Parts:
+    """``arguments`` begin with the command."""
+    parts = Parts({}, [])
+    for before, argument in pairwise(spelled_out(["run", *arguments[1:]])):
+        name, equals, value = argument.partition("=")
+        if before in FILE_OPTIONS:
+            parts.files.setdefault(before, []).append(argument)
+        elif name in FILE_OPTIONS and equals:
+            parts.files.setdefault(name, []).append(value)
+        elif before == "--out" or re.match(r"--(out|gate[\w.]*)=", argument):  # no such option, but it is meant
+            parts.settings.append(f"out={argument}" if before == "--out" else argument[2:])
+        elif not argument.startswith("-"):
+            parts.settings.append(argument)
+    return parts
+
+
+def for_part(arguments: Sequence[str], fixed: Mapping[str, Any], is_sweep: bool) -> list[str]:
+    """The arguments of that part of a sweep in which some settings are ``fixed``."""
+    from evalkit.settings.command import assignment
+    from evalkit_cli.overrides import key_of
+
+    def stays(before: str, argument: str) -> bool:
+        if before in FILE_OPTIONS or argument.startswith("-"):
+            return is_sweep or before in FILE_OPTIONS or argument not in ("-m", "--multirun")
+        return (key_of(argument) or "policy") not in fixed
+
+    kept = [argument for before, argument in pairwise(arguments) if stays(before, argument)]
+    return [arguments[0], *kept, *(assignment(key, value) for key, value in fixed.items())]
