@@ -229,7 +229,7 @@ def _laid_over(data: dict[str, Any], own: Mapping[str, Any], skip_missing: bool 
             for name in (name for name, item in dotted({key: value}).items() if item == MISSING):
                 if (found := value_at(data, name)) is not ABSENT:
                     value = with_value({"_": value}, f"_{name.removeprefix(key)}", found)["_"]
-        data = with_value(data, key, assigned(key, value)[key] if key == "baseline" else value)
+        data = with_value(data, key, value_at(assigned(key, value), key))
     return data
 
 
