@@ -9,13 +9,14 @@ from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 from evalkit._util.errors import InputError
+from evalkit._util.imports import TARGET, with_colon
 from evalkit.jobs.limits import require_few_enough
 from evalkit.settings.command import is_path
 from evalkit.settings.gate import GateSettings, no_bar
 from evalkit.settings.parsing import dotted, parse
 from evalkit.settings.presets import assigned, preset_names
 from evalkit.settings.run import RunSettings
-from evalkit.settings.targets import TARGET, env_of_target, target_id
+from evalkit.settings.targets import env_of_target
 from evalkit_cli import hydra_keys
 from evalkit_cli.config_files import MISSING, Composition, ConfigFiles, Piece
 from evalkit_cli.editing import ABSENT, value_at, with_value, without
@@ -190,7 +191,7 @@ class Composer:
         """All that ``${...}`` may refer to."""
         context = _laid_over(_defaults(cls, data), {key: value for key, value in data.items() if value is not None})
         if isinstance(target := value_at(data, f"env.{TARGET}"), str) and "id" not in context["env"]:
-            context = with_value(context, "env.id", target_id(target))
+            context = with_value(context, "env.id", with_colon(target))
         section = data["hydra"] if isinstance(data.get("hydra"), dict) else {}
         return context | {"hydra": hydra_keys.context(section, base.choices, given, self.multirun, self.files.name)}
 

@@ -96,6 +96,10 @@ class ConfigFiles:
     def groups(self) -> list[str]:
         return sorted({path.parent.name for folder in self._own + self._others for path in folder.glob("*/*.yaml")})
 
+    def primary_names(self) -> list[str]:
+        """What --config-name may be."""
+        return sorted({path.stem for folder in self._own or [Path()] for path in folder.glob("*.yaml")})
+
     def find(self, name: str) -> Path | None:
         paths = (folder / f"{name.removesuffix('.yaml')}.yaml" for folder in self._own + self._others)
         return next(filter(os.path.isfile, paths), None)
@@ -156,11 +160,10 @@ class ConfigFiles:
         self._own = self._own or [Path()]
         if path := self.find(name):
             return path
-        near = [path.stem for folder in self._own for path in folder.glob("*.yaml")]
         elsewhere = [
             folder for folder in ("conf", "config", "configs") if Path(folder, f"{Path(name).stem}.yaml").exists()
         ]
-        hint = f"Add --config-path {elsewhere[0]}." if elsewhere else did_you_mean(name, near)
+        hint = f"Add --config-path {elsewhere[0]}." if elsewhere else did_you_mean(name, self.primary_names())
         places = " or ".join(str(folder) if folder != Path() else "the working directory" for folder in self._own)
         raise InputError(
             f"there is no {name.removesuffix('.yaml')}.yaml in {places}", hint or "Name its folder with --config-path."

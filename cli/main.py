@@ -1,5 +1,6 @@
 """The entry point: sets the process up, runs a command, and turns whatever happened into an exit code."""
 
+import os
 import sys
 from collections.abc import Sequence
 from typing import NoReturn
@@ -33,6 +34,11 @@ def run_cli(arguments: Sequence[str]) -> int:
 
 def main() -> None:
     """The ``evalkit`` command."""
+    if "_EVALKIT_COMPLETE" in os.environ:
+        from evalkit_cli.completion import complete
+
+        if (code := complete(os.environ)) is not None:
+            sys.exit(code)
     arguments = sys.argv[1:]
     if _RUN_USERS_CODE.isdisjoint(arguments[:1]):
         work(arguments)

@@ -1,7 +1,8 @@
 """Imports that may fail: optional extras, and modules that a user names in a setting."""
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from functools import partial
 from importlib import import_module, invalidate_caches
 from pathlib import Path
 from types import ModuleType
@@ -10,6 +11,9 @@ from typing import Any
 from evalkit._util import heartbeat
 from evalkit._util.errors import EvalkitError, InputError, describe_exception, did_you_mean
 from evalkit._util.import_folders import importable
+from evalkit._util.module_files import import_file, is_file_name
+
+TARGET = "_target_"
 
 
 def missing_extra(extra: str, purpose: str) -> InputError:
@@ -40,13 +44,16 @@ def on_use(target: str) -> Callable[..., Any]:
 
 
 def import_user_module(name: str) -> ModuleType:
-    """Import a module that a setting names, looking in the working directory too."""
+    """Import a module that a setting names, by its file or by its name, looking in the working directory too."""
     if name in sys.modules:
         return sys.modules[name]
     try:
         invalidate_caches()
-        with importable(Path.cwd(), named=True), heartbeat.inside(heartbeat.Call.LOADING):
-            return import_module(name)
+        with heartbeat.inside(heartbeat.Call.LOADING):
+            if is_file_name(name):
+                return import_file(name)
+            with importable(Path.cwd(), named=True):
+                return import_module(name)
     except EvalkitError:
         raise
     except SystemExit as error:
@@ -54,15 +61,23 @@ def import_user_module(name: str) -> ModuleType:
         raise InputError(f"importing {name} runs it as a script, which then exits", hint) from error
     except Exception as error:
         hint = "Modules are looked up among the installed packages and in the working directory."
-        if name.endswith(".py") or "/" in name:
-            hint = f"Name a module as import does: {name.removesuffix('.py').replace('/', '.')}."
+        if "/" in name and not is_file_name(name):
+            hint = f"Name it as {name.replace('/', '.')}, or by its file, as {name}.py."
         raise InputError(f"cannot import {name}: {describe_exception(error)}", hint) from error
 
 
+def with_colon(target: str) -> str:
+    """``module:name`` for ``module.name``, and ``module:Class.method`` for ``module.Class.method``."""
+    *modules, name = target.split(".")
+    if len(modules) > 1 and modules[-1][:1].isupper() and name[:1].islower() and not Path(*modules[:-1]).is_dir():
+        name = f"{modules.pop()}.{name}"
+    return target if ":" in target else f"{'.'.join(modules)}:{name}"
+
+
 def import_object(target: str) -> Any:
-    """The object that ``module:name`` or ``module.name`` refers to."""
-    module_name, _, path = target.partition(":") if ":" in target else target.rpartition(".")
-    if not module_name or not path:
+    """The object that ``module:name``, ``file.py:name`` or ``module.name`` refers to."""
+    module_name, _, path = with_colon(target).rpartition(":")
+    if not module_name or not path or path == "py":
         raise InputError(f"{target!r} does not name an object in a module", "Write it as module:name or module.Name.")
     found: Any = import_user_module(module_name)
     for name in path.split("."):
@@ -70,3 +85,23 @@ def import_object(target: str) -> Any:
             raise InputError(f"{module_name} has no {path!r}", did_you_mean(name, dir(found)))
         found = getattr(found, name)
     return found
+
+
+def instantiated(arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """Keyword arguments in which each mapping with a ``_target_`` has become what calling that gives.
+
+    The rules are those of Hydra's ``instantiate``: ``_args_``, ``_partial_`` and ``_recursive_`` count too.
+    """
+    own = {key: value for key, value in arguments.items() if key not in ("_recursive_", "_convert_")}
+    return {key: _built(value) for key, value in own.items()} if arguments.get("_recursive_", True) else own
+
+
+def _built(value: Any) -> Any:
+    if type(value) not in (dict, list) or TARGET not in repr(value):
+        return value
+    if type(value) is list or TARGET not in value:
+        return list(map(_built, value)) if type(value) is list else {key: _built(item) for key, item in value.items()}
+    arguments = instantiated(value)
+    target, is_partial = import_object(str(arguments.pop(TARGET))), arguments.pop("_partial_", False)
+    call = partial(target, *arguments.pop("_args_", ()), **arguments)
+    return call if is_partial else call()

@@ -15,7 +15,8 @@ from torch import Tensor, nn
 from evalkit._util.errors import EvalkitError, InputError, describe_exception, one_of
 from evalkit._util.files import require_exists
 from evalkit._util.import_folders import importable, is_installed
-from evalkit._util.imports import import_object
+from evalkit._util.imports import import_object, instantiated
+from evalkit._util.module_files import is_file_name, module_name
 from evalkit._util.wording import listed
 from evalkit.checkpoints.arguments import defaults_kept, other_bound, trials, worth_saying
 from evalkit.checkpoints.checkpoint import Checkpoint
@@ -113,10 +114,10 @@ def read(target: str, settings: PolicySettings) -> Checkpoint:
 
 def _import(target: str, weights: Path | None) -> tuple[Any, tuple[Path, ...]]:
     """The factory and its source files. A module that is not in the working directory may lie around the weights."""
-    name = target.partition(":")[0]
-    folder = module_folder(name, weights) if weights and name not in sys.modules else None
+    name = target.rpartition(":")[0]
+    folder = module_folder(name, weights) if weights and name not in sys.modules and not is_file_name(name) else None
     if folder in (None, Path.cwd()):
-        factory, source = import_object(target), getattr(sys.modules[name], "__file__", None)
+        factory, source = import_object(target), getattr(sys.modules[module_name(name)], "__file__", None)
         return factory, (Path(source),) if source and Path(source).is_file() else ()
     before = set(sys.modules)
     try:
@@ -186,7 +187,7 @@ def _call(factory: Any, target: str, arguments: dict[str, Any]) -> Any:
         wanted = list(inspect.signature(factory).parameters)
         if len(wanted) == 1 and wanted[0] in _OBSERVATION_ARGUMENTS and not arguments:
             return factory  # it is the policy itself
-        return factory(**arguments)
+        return factory(**instantiated(arguments))
 
 
 @contextmanager

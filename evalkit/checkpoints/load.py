@@ -23,7 +23,7 @@ from evalkit.tensors.default_dtype import float32_by_default
 _DEMOS = PRESETS / "policy" / "demo"
 _DEFAULT_DEMO = "CartPole-v1"
 _BUILT_IN_WRAPPERS = (zoo.ATARI, zoo.FRAME_STACK, zoo.TIME_FEATURE)
-_FACTORY = re.compile(r"[\w.]+:[\w.]+")
+_FACTORY = re.compile(r"([\w.]+|(?!hf://).+\.py):[\w.]+")
 
 
 def load_checkpoint(settings: PolicySettings, env_id: str | None = None, model: object = None) -> Checkpoint:
@@ -95,7 +95,8 @@ def _without_code(checkpoint: Checkpoint) -> Checkpoint:
     """Move to ``refused_env`` each recorded setting that would have a module imported or a ``${...}`` resolved."""
     refused = {}
     for key, value in checkpoint.env.items():
-        targets = [wrapper.get("_target_") for wrapper in value or []] if key == "wrappers" else []
+        wrappers = (value or []) if key == "wrappers" else []
+        targets = [wrapper.get("_target_") if isinstance(wrapper, dict) else None for wrapper in wrappers]
         named = [target for target in targets if target not in _BUILT_IN_WRAPPERS]
         text = repr(value)
         if named or (key == "id" and ":" in text) or "${" in text or text.count("_target_") > len(targets):

@@ -72,7 +72,8 @@ def _evaluate(evaluation: Evaluation, out: Path | None, recorder: Any) -> Result
             result = run_recorded(evaluation, evaluator.run, out, recorder)
         else:
             result = evaluator.run(evaluation)
-        result = replace(result, warnings=[*result.warnings, *_stale_steps(result, out)])
+        idle = _idle_info_keys(evaluation) if recorder is None else []
+        result = replace(result, warnings=[*result.warnings, *_stale_steps(result, out), *idle])
         _write(result, out)
     except BaseException as error:
         if evaluation.has_begun and not isinstance(error, InputError):
@@ -86,6 +87,14 @@ def _evaluate(evaluation: Evaluation, out: Path | None, recorder: Any) -> Result
                 _write(partial, out)
         raise
     return result
+
+
+def _idle_info_keys(evaluation: Evaluation) -> list[str]:
+    keys = evaluation.settings.env.info_keys
+    if not keys or evaluation.settings.record.steps:
+        return []
+    text = "env.info_keys has no effect, as no steps are recorded. record.steps=csv saves them"
+    return [Notice("no_effect", f"{text}, and metrics.{keys[0]}=sum measures an entry.")]
 
 
 def _stale_steps(result: Result, out: Path | None) -> list[str]:

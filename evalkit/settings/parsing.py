@@ -116,7 +116,7 @@ def _choices(hint: Any) -> list[Any]:
 def _describe(hint: Any) -> str:
     kinds = {**_NAMES, list: "a list, such as [1,2]", dict: "a mapping"}
     if list[dict[str, Any]] in _options(hint):
-        kinds[list] = "a list of mappings, such as [{_target_:module.Class}]"
+        kinds[list] = "a list, such as [module.Class,{_target_:module.Other,size:4}]"
     words = [kinds[kind] for option in _options(hint) if (kind := get_origin(option) or option) in kinds]
     return " or ".join([*map(str, _choices(hint)), *words]) or "a mapping"
 
@@ -148,6 +148,8 @@ def _convert_one(hint: Any, value: Any, name: str) -> Any:
         items = items if isinstance(items, list | tuple | range) else [items]
         return [_convert(get_args(hint)[0], item, name) for item in items]
     elif origin is dict:
+        if isinstance(value, str) and name.endswith(".wrappers"):  # one that takes no arguments
+            return {"_target_": value}
         if isinstance(value, Mapping):
             return {str(key): _convert(get_args(hint)[1], item, f"{name}.{key}") for key, item in value.items()}
     else:

@@ -9,9 +9,11 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from evalkit._util.errors import InputError, did_you_mean
+from evalkit._util.imports import TARGET
 from evalkit.core import plugins
 from evalkit.settings.files import read_settings
 from evalkit.settings.parsing import merge, nested, parse
+from evalkit.settings.targets import env_of_target
 
 T = TypeVar("T")
 
@@ -81,4 +83,6 @@ def from_keywords(cls: type[T], keywords: Mapping[str, Any]) -> T:
             layers.append(shorthand(key, fspath(value), presets))
         elif value is not None or not presets:
             layers.append(assigned(key.replace("__", "."), value))
-    return parse(cls, reduce(merge, layers))
+    data = reduce(merge, layers)
+    beside = (env for layer in layers if isinstance(env := layer.get("env"), Mapping) and TARGET in env)
+    return parse(cls, data | {"env": env_of_target(data["env"], next(beside, ()))} if "env" in data else data)

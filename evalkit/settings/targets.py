@@ -5,25 +5,14 @@ from dataclasses import fields
 from typing import Any
 
 from evalkit._util.errors import InputError
+from evalkit._util.imports import TARGET, with_colon
 from evalkit.settings.env import EnvSettings
 from evalkit.settings.parsing import require
-
-TARGET = "_target_"
 
 _MAKERS = ("gymnasium.make", "gym.make", "gymnasium.envs.make", "gymnasium.envs.registration.make")
 _SETTINGS = {each.name for each in fields(EnvSettings)}
 # Settings whose names a constructor may well have too.
 _COMMON_NAMES = {"id", "max_steps", "frame_skip", "options", "backend", "starts", "instances"}
-
-
-def target_id(target: str) -> str:
-    """``module:name`` for ``module.name``, or for ``module.Class.method``."""
-    if ":" in target:
-        return target
-    *modules, name = target.split(".")
-    if len(modules) > 1 and modules[-1][:1].isupper() and name[:1].islower():
-        name = f"{modules.pop()}.{name}"
-    return f"{'.'.join(modules)}:{name}"
 
 
 def env_of_target(env: Any, beside: Collection[str]) -> Any:
@@ -43,4 +32,4 @@ def env_of_target(env: Any, beside: Collection[str]) -> Any:
         raise InputError(f"env has both the id {env['id']} and the _target_ {target}", "Drop one: '~env._target_'.")
     arguments = {key: value for key, value in env.items() if key not in {*own, TARGET, "_partial_", "_convert_"}}
     require(isinstance(kwargs := settings.get("kwargs") or {}, Mapping), "env.kwargs", "a mapping", kwargs)
-    return settings | {"id": env.get("id") if makes else target_id(target), "kwargs": arguments | dict(kwargs)}
+    return settings | {"id": env.get("id") if makes else with_colon(target), "kwargs": arguments | dict(kwargs)}

@@ -121,7 +121,7 @@ def test_outputs_that_stay_within_one_under_wider_bounds_draw_a_warning(cli, tmp
         (["device=gpu"], "cpu, cuda, cuda:N, mps or auto"),
         (["gate=475"], "gate holds several settings"),
         (["env.kwargs.sutton_barto_reward=no"], "env.kwargs.sutton_barto_reward=false"),
-        (["env.wrappers=gymnasium.wrappers.ClipAction"], "[{_target_:module.Class}]"),
+        (["env.wrappers=[3]"], "{_target_:module.Other,size:4}"),
         (["acrobot"], "such as env=acrobot"),
         (["out="], "has no value"),
         (["out=/proc/none"], "cannot write results to /proc/none"),

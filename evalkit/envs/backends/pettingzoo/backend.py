@@ -12,6 +12,7 @@ import numpy as np
 from evalkit._util import heartbeat
 from evalkit._util.errors import EvalkitError, InputError, describe_exception
 from evalkit._util.import_folders import importable
+from evalkit._util.imports import instantiated
 from evalkit.core.spaces import supported_space
 from evalkit.envs.backend import Backend, Camera, Game, Traits, describe_env
 from evalkit.envs.backends.gymnasium.camera import as_frame, use_no_display
@@ -91,9 +92,10 @@ class _Maker:
 
     @heartbeat.inside(heartbeat.Call.CONSTRUCTOR)
     def _make(self, **more: Any) -> Any:
-        env = self._source if self._is_shared else self._source(**copy.deepcopy(self._settings.kwargs) | more)
+        kwargs = instantiated(copy.deepcopy(self._settings.kwargs)) | more
+        env = self._source if self._is_shared else self._source(**kwargs)
         for wrap in self._wrappers:
-            if not is_game(env := wrap.func(env, **copy.deepcopy(wrap.keywords))):
+            if not is_game(env := wrap.func(env, **instantiated(copy.deepcopy(wrap.keywords)))):
                 raise TypeError(f"the wrapper {wrap.func} gave a {type(env).__name__}, not a game")
         return env
 

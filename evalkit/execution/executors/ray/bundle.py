@@ -7,6 +7,7 @@ the copy of our working directory. So relative paths mean what they mean here.
 import io
 import os
 import pickle
+import re
 import shutil
 import sys
 import tempfile
@@ -19,7 +20,7 @@ from typing import Any, NamedTuple
 import cloudpickle
 
 from evalkit._util.errors import InputError, describe_exception
-from evalkit._util.files import existing, require_exists
+from evalkit._util.files import existing, expanded, require_exists
 from evalkit._util.import_folders import importable
 from evalkit.core.plugins import OwnAdditions
 from evalkit.execution.inputs import input_files
@@ -117,15 +118,19 @@ def _portable(run: Any) -> tuple[RunSettings, dict[str, str]]:
     files = input_files(settings) | {f"{name}.path": existing(own.path or "") for name, own in settings.players.items()}
     texts = dict(pair for name, value, _ in walk(settings) for pair in texts_in(name, value))
     outside = {name: path for name, path in files.items() if path and (path.is_absolute() or ".." in path.parts)}
+    # With file.py:name, the name travels as if it were the end of the path.
+    outside |= {name: Path(text) for name, text in texts.items() if re.fullmatch(r"[/~].*\.py:[\w./-]+", text)}
     # Side files lie beside a link, not beside its target.
-    return settings, {texts[name]: os.path.abspath(path) for name, path in outside.items() if name in texts}  # noqa: PTH100
+    return settings, {texts[name]: os.path.abspath(expanded(path)) for name, path in outside.items() if name in texts}  # noqa: PTH100
 
 
 def _landed_run(settings: RunSettings, outside: dict[str, str], model: Any, env: Any, others: Any) -> Any:
     def landed(text: str) -> str:
         return str(_landed(outside[text])) if text in outside else text
 
-    return load(RunSpec(with_texts(settings, Mark.PATH | Mark.ARGUMENTS, landed), model, env, others=others))
+    return load(
+        RunSpec(with_texts(settings, Mark.PATH | Mark.ARGUMENTS | Mark.CODE, landed), model, env, others=others)
+    )
 
 
 def _inputs(run: Any) -> Iterator[Path]:
