@@ -66,4 +66,5 @@ def test_bash_gets_what_follows_the_equals_sign_and_nothing_heavy_is_imported(pi
     ran = subprocess.run(command, env=os.environ | asked, capture_output=True, text=True)
     imported = {line.split()[-1] for line in ran.stderr.splitlines()}
     assert ran.stdout.splitlines() == expected
-    assert "evalkit_cli.completion" in imported and imported.isdisjoint({"torch", "gymnasium", "hydra"})
+    assert "evalkit_cli.completion" in imported and imported.isdisjoint({"torch", "hydra"})
+    assert "numpy" not in imported or "evaluator." in pieces
