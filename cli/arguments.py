@@ -1,7 +1,7 @@
 """Reads a command line before Typer does, and however wrong it is."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -58,15 +58,28 @@ def parts_of(arguments: Sequence[str]) -> Parts:
     return parts
 
 
+def edited(arguments: Sequence[str], add: Sequence[str], drop: Iterable[str] = ()) -> list[str]:
+    """With the settings ``add`` in place of those keys and of ``drop``.
+
+    A key in ``drop`` takes the settings beneath it along. Naming a policy also drops the bare paths.
+    """
+    from evalkit_cli.overrides import key_of
+
+    replaced, dropped = {setting.partition("=")[0] for setting in add}, set(drop)
+
+    def stays(previous: str, argument: str) -> bool:
+        if previous in FILE_OPTIONS:
+            return True
+        if argument.startswith("-"):
+            return argument not in dropped
+        key = key_of(argument) or "policy"
+        return key not in replaced and key not in dropped and key.partition(".")[0] not in dropped
+
+    return [arguments[0], *(argument for previous, argument in pairwise(arguments) if stays(previous, argument)), *add]
+
+
 def for_part(arguments: Sequence[str], fixed: Mapping[str, Any], is_sweep: bool) -> list[str]:
     """The arguments of that part of a sweep in which some settings are ``fixed``."""
     from evalkit.settings.command import assignment
-    from evalkit_cli.overrides import key_of
 
-    def stays(before: str, argument: str) -> bool:
-        if before in FILE_OPTIONS or argument.startswith("-"):
-            return is_sweep or before in FILE_OPTIONS or argument not in ("-m", "--multirun")
-        return (key_of(argument) or "policy") not in fixed
-
-    kept = [argument for before, argument in pairwise(arguments) if stays(before, argument)]
-    return [arguments[0], *kept, *(assignment(key, value) for key, value in fixed.items())]
+    return edited(arguments, [assignment(*each) for each in fixed.items()], () if is_sweep else ("-m", "--multirun"))

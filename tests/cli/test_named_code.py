@@ -53,6 +53,7 @@ def cost(reward):
 
 gymnasium.register("Battery-v0", entry_point=Battery)
 """
+TIME_FEATURE = "evalkit.envs.wrappers.TimeFeature"
 CLASS, POLICY = "plant/battery.py:Battery", "policy=plant/battery.py:charge"
 
 
@@ -158,7 +159,7 @@ def test_nested_targets_are_built_as_hydra_builds_them(value):
         "wrappers: ['trap.py:X']",
         "wrappers: trap.X",
         "kwargs: {a: {_target_: trap.X}}",
-        "wrappers: [evalkit.envs.wrappers.TimeFeature, {_target_: evalkit.envs.wrappers.TimeFeature, a: {_target_: trap.X}}]",
+        f"wrappers: [{TIME_FEATURE}, {{_target_: {TIME_FEATURE}, a: {{_target_: trap.X}}}}]",
         "id: 'trap.py:X'",
         "_target_: trap.X",
     ],
