@@ -80,7 +80,7 @@ def plant(cli, monkeypatch, recwarn):
 def mean(cli, *arguments):
     ran = cli("run", POLICY, "episodes=4", "--json", *arguments)
     assert ran.code == 0, ran.err
-    return ran.json["summary"]["return"]["mean"]["value"]
+    return ran.json["summary"]["return"]["mean"]
 
 
 @pytest.mark.parametrize("folder", ["plant", "./plant", "my plant-2/src", "json", "{cwd}/plant", "{cwd}/../outside"])
