@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 INSTALL := $(PIP) --editable
-EXTRAS := atari,box2d,dmc,flax,hub,keras,minigrid,mlflow,mujoco,onnx,pandas,parquet,pettingzoo,plots,ray,tensorboard,video,wandb,dev
+EXTRAS := atari,box2d,dmc,envpool,flax,hub,keras,minigrid,mlflow,mujoco,onnx,pandas,parquet,pettingzoo,plots,ray,tensorboard,video,wandb,dev
 
 .PHONY: demo test test-quick lint docs bench wheel-check demo-policies
 
@@ -30,7 +30,7 @@ docs: $(VENV)/.core
 	$(BIN)/python docs/all_settings.py
 
 # BENCH names the modules of tests/benchmarks to run.
-BENCH ?= speed acrobot commands metrics repeat race teams gpu
+BENCH ?= speed batches acrobot commands metrics repeat race teams gpu
 bench: $(VENV)/.bench
 	for name in $(BENCH); do $(BIN)/python -m tests.benchmarks.$$name || exit; done
 
@@ -57,4 +57,5 @@ $(VENV)/.dev: pyproject.toml constraints.txt | $(BIN)/python
 
 $(VENV)/.bench: $(VENV)/.dev
 	$(INSTALL) ".[bench]"
+	$(PIP) --no-deps gymnax
 	touch $@

@@ -12,7 +12,7 @@ __version__ = VERSION
 
 if TYPE_CHECKING:
     from evalkit._util.errors import EvalkitError as EvalkitError, InputError as InputError, RunError as RunError
-    from evalkit.api import evaluate as evaluate, sweep as sweep
+    from evalkit.api import evaluate as evaluate, sweep as sweep, to_torchrl as to_torchrl
     from evalkit.api_saved import compare as compare, report as report
     from evalkit.checkpoints.formats.native import save_policy as save_policy
     from evalkit.core.blocks import Table as Table
@@ -47,7 +47,7 @@ if TYPE_CHECKING:
 
 _NAMES = {
     "_util.errors": "EvalkitError InputError RunError",
-    "api": "evaluate sweep",
+    "api": "evaluate sweep to_torchrl",
     "api_saved": "compare report",
     "checkpoints.formats.native": "save_policy",
     "core.blocks": "Table",

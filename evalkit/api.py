@@ -94,6 +94,26 @@ def sweep(policy: Any, env: Any = None, **settings: Any) -> Sweep:
         return replace(run_sweep(jobs, out), folder=None)
 
 
+def to_torchrl(env: Any = None, policy: Any = None, **settings: Any) -> Any:
+    """Hand an environment, or a loaded policy for it, to TorchRL's own ``rollout`` and collectors.
+
+    Without ``policy`` it gives an ``EnvBase`` of ``num_envs`` rows, by default 1, whose resets take the seeds of the
+    run's episodes in order. With one it gives a module from TensorDict to TensorDict, whose ``make_env()`` gives that
+    environment with whatever the checkpoint records. If ``env`` is a TorchRL environment, the module uses its keys.
+
+    Args:
+        env, policy, **settings: As for ``evaluate``.
+
+    Raises:
+        InputError: They cannot be loaded or don't fit, or TensorDicts cannot carry them.
+    """
+    from evalkit.execution.for_torchrl import actor_for, env_for
+
+    model, source = (None if _is_named(value) else value for value in (policy, env))
+    parsed = _parse(settings | {"policy": policy if model is None else None, "env": env if source is None else None})
+    return (env_for if policy is None else actor_for)(RunSpec(parsed, model, source))
+
+
 def _parse(keywords: dict[str, Any]) -> RunSettings:
     """The caller's process is not forked unless they ask for it."""
     settings = from_keywords(RunSettings, keywords)

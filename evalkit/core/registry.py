@@ -21,11 +21,14 @@ class Registry:
         self.built_in = built_in
         self.reserved = built_in.keys() - yielding
 
-    def __getitem__(self, name: str) -> Any:
+    def require(self, name: str) -> None:
         if name not in self:
             names = [*self.built_in, *self.added()]
             hint = did_you_mean(name, names) or f"The {self.kind}s are: {', '.join(names)}."
             raise InputError(f"unknown {self.kind} {name!r}", hint)
+
+    def __getitem__(self, name: str) -> Any:
+        self.require(name)
         if added := self.addition(name):
             if added.rival:
                 problem = f"{added.module} and {added.rival} both add the {self.kind} {name}"
@@ -53,7 +56,10 @@ BACKENDS = Registry(
     {
         "auto": "envs.backends.auto:open_backend",
         "gymnasium": "envs.backends.gymnasium.backend:open_backend",
+        "envpool": "envs.backends.batches.envpool:open_backend",
+        "ale": "envs.backends.batches.ale:open_backend",
     },
+    yielding={"envpool", "ale"},
 )
 EVALUATORS = Registry(
     "evaluator",

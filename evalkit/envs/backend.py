@@ -2,11 +2,12 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from gymnasium.spaces import Space
 
+from evalkit._util.errors import InputError
 from evalkit._util.files import plain
 from evalkit.envs.batched import BatchedEnv
 from evalkit.envs.lineup import Agent, Lineup
@@ -25,6 +26,11 @@ class Traits(NamedTuple):
         flat_cost: A step costs about the same for few slots as for many.
         runs_on_device: ``batch`` takes a torch device to keep its arrays on.
         snapshots: The name, in state files, of what its batches' ``save`` gives. None if they cannot save.
+        is_simulator: One call steps many rows, so an episode cannot be paused or have wrappers of its own.
+        size: How many slots a batch has, if that is not evalkit's to choose.
+        best_slots: How many one process does best with, if not the usual number.
+        has_own_parallelism: Further workers would gain nothing.
+        survives_a_fork: A process that has made it may be forked.
     """
 
     one_instance: bool = False
@@ -32,6 +38,11 @@ class Traits(NamedTuple):
     flat_cost: bool = False
     runs_on_device: bool = False
     snapshots: str | None = None
+    is_simulator: bool = False
+    size: int | None = None
+    best_slots: int | None = None
+    has_own_parallelism: bool = False
+    survives_a_fork: bool = True
 
 
 class EnvNormalizer(NamedTuple):
@@ -74,6 +85,8 @@ class Backend:
         camera: Changes the process for good, so call it in one of its own. None if nothing can be drawn.
         modules: Those that define the environment and its wrappers.
         physics: Gives the usual parameters that change something at each of these factors.
+        diagnosis: What a trial would find, if the backend has found that out itself.
+        require_final_observations: Raises InputError, in the name of what needs them, if an ending may lack its own.
     """
 
     name: str
@@ -90,6 +103,22 @@ class Backend:
     modules: Sequence[str] = ()
     physics: Callable[[Sequence[float]], list[str]] = lambda factors: []
     game: Game | None = None
+    diagnosis: Literal["safe", "in_order", "unseeded"] | None = None
+    require_final_observations: Callable[[str], None] = lambda purpose: None
+
+    def require_single(self, purpose: str) -> None:
+        """For what pauses episodes, or takes them apart."""
+        if self.game or self.traits.is_simulator:
+            what = "a game of several agents" if self.game else "a batched simulator"
+            raise InputError(f"{purpose} takes a single environment of one agent, and {self.info['id']} is {what}")
+
+
+def refuse_unmet(who: str, settings: EnvSettings, asked: Mapping[str, Any], hint: str) -> None:
+    """Raise InputError for the first of ``asked`` that is set, or of what only a single environment can honour."""
+    usual = {"env.frame_skip": (settings.frame_skip or 1) > 1, "env.perturb.physics": settings.perturb.physics}
+    for name, is_set in {**asked, **usual, "env.starts": settings.starts}.items():
+        if is_set:
+            raise InputError(f"{who} cannot honour {name}", hint)
 
 
 def describe_env(
@@ -109,4 +138,5 @@ def describe_env(
         raw_rewards=settings.raw_rewards,
         perturb=settings.perturb.active(),
         reward_threshold=None if is_shortened else solved,
+        seeding="episode",
     )

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from gymnasium.spaces import Space
+from gymnasium.spaces import Space, flatdim
 from tensordict import TensorDict, TensorDictBase
-from torchrl.data import Categorical, Composite, Unbounded
+from torchrl.data import Binary, Categorical, Composite, Unbounded
 from torchrl.envs import EnvBase
 
 from evalkit.core.episodes import UNKNOWN_SUCCESS
@@ -67,12 +67,14 @@ class BatchedEnv(EnvBase):
         xp: The library of this env's arrays: NumPy, or torch when it runs on ``array_device``.
         flat_cost: A call costs about the same for few slots as for many.
         reuses: A slot's episodes are all played on one instance of the environment, if it has instances.
+        never_waits: On a device, no step reads anything back to the host.
         caps_itself: It applies ``env.max_steps``, as an episode of several games must to each.
         info_keys: Those of the episodes that lacked a metric.
         warnings: What it noticed about the environment so far.
     """
 
-    flat_cost = reuses = caps_itself = False
+    observation_spec: Any
+    flat_cost = reuses = caps_itself = never_waits = False
 
     def __init__(
         self, observation_space: Space, action_space: Space, slots: int, array_device: torch.device | None = None
@@ -87,7 +89,7 @@ class BatchedEnv(EnvBase):
         self._observation_places = observation_keys(observation_space)
         self._action_places = action_keys(action_space)
         self._queued_seeds: deque[int] = deque()
-        self._next_seed = 0
+        self._next_seed, self._shows_masks = 0, False
         self._set_specs()
 
     @property
@@ -159,6 +161,13 @@ class BatchedEnv(EnvBase):
         """Seeds for TorchRL's coming resets, slot by slot. Once they run out, seeds count up from ``set_seed``'s."""
         self._queued_seeds.extend(seeds)
 
+    def show_action_masks(self) -> None:
+        """Put them in the TensorDicts, under "action_mask"."""
+        self._shows_masks, shape = True, (self.slots, flatdim(self.action_space))
+        self.observation_spec = self.observation_spec.clone().update(
+            {"action_mask": Binary(shape=shape, dtype=torch.bool)}
+        )
+
     def _set_specs(self) -> None:
         observation_spec, action_spec = Composite(), Composite()
         write_tree(observation_spec, self._observation_places, map_tree(spec_of, self.observation_space))
@@ -203,6 +212,7 @@ class BatchedEnv(EnvBase):
             return torch.asarray(values, device=self.device, copy=True)
 
         entries = {name: copy(values)[:, None] for name, values in columns.items()}
+        entries |= {"action_mask": copy(self.action_masks(slice(None)))} if self._shows_masks else {}
         tensordict = TensorDict(entries, batch_size=self.batch_size, device=self.device)
         write_tree(tensordict, self._observation_places, map_tree(copy, observation))
         return tensordict

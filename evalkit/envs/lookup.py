@@ -14,7 +14,7 @@ from gymnasium.envs.registration import EnvSpec
 from evalkit._util.errors import InputError, did_you_mean
 from evalkit._util.imports import import_extra, import_object, import_user_module, missing_extra
 from evalkit.core.registry import BACKENDS
-from evalkit.settings.env import EnvSettings
+from evalkit.settings.env import OWN_CODE_BACKENDS, EnvSettings
 from evalkit.settings.presets import preset_names
 
 # Packages that register their environments when imported: the ids that they own, and the extra that installs them.
@@ -40,8 +40,8 @@ _SUCCESSORS = {
 
 def require_known(settings: EnvSettings) -> None:
     """Refuse a name that is wrong, as far as that shows without running the user's code."""
-    if settings.backend not in BACKENDS.built_in:
-        BACKENDS[settings.backend]
+    if settings.backend not in OWN_CODE_BACKENDS:
+        BACKENDS.require(settings.backend)
     elif settings.id is not None and ":" not in settings.id:
         find_env(settings.id)
 

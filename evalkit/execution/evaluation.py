@@ -115,8 +115,11 @@ class Evaluation:
         """The episodes that the settings ask for, or the first ``episodes`` of the run's seed."""
         settings = self.settings
         if settings.env_seeds is not None:
-            return Plan.of_seeds(settings.env_seeds[:episodes])
-        return Plan.of_run(settings.seed or 0, episodes or settings.planned_episodes)
+            plan = Plan.of_seeds(settings.env_seeds[:episodes])
+        else:
+            plan = Plan.of_run(settings.seed or 0, episodes or settings.planned_episodes)
+        env = self.provenance["env"]
+        return plan.once_in_each_row(env["num_envs"]) if env.get("fixed_starts") else plan
 
     def variant(self, name: str, spec: RunSpec) -> "Evaluation":
         """An evaluation under other settings, such as the baseline's, that is stored with this one."""
@@ -218,7 +221,10 @@ class Evaluation:
 
         run = self.load()  # bad input surfaces before anything is stored
         notes = self.provenance.setdefault("notes", {})
-        diagnosis: Diagnosis = self._try_out(plan) if self.settings.env.instances == "auto" else "safe"
+        for purpose in filter(None, (observer.reads_final_observations for observer in observers)):
+            run.backend.require_final_observations(purpose)
+        is_tried = self.settings.env.instances == "auto" or run.backend.diagnosis
+        diagnosis: Diagnosis = self._try_out(plan) if is_tried else "safe"
         # Known episodes are of no use if they were played another way, or if the next ones follow from them.
         starts_over = diagnosis == "in_order" or diagnosis not in ("safe", notes.get("trial"))
         if len(self._stored) and not self._played and not starts_over:
@@ -232,7 +238,10 @@ class Evaluation:
             missing = plan
         notes["trial"], reuses = diagnosis, run.spec.settings.env.instances in ("reused", "alone")
         said = [NOTICES[diagnosis]] if diagnosis != "safe" else []
+        reuses |= run.backend.traits.is_simulator
         self.provenance["warnings"] += [*said, *running_statistics(run.backend.normalizers, reuses)]
+        if diagnosis in ("in_order", "unseeded") and self.provenance["env"].get("seeding") != "batch":
+            self.provenance["env"] = self.provenance["env"] | {"seeding": "none"}
         self._save()
         self._plan, self._finished, self._stats = plan, len(plan) - len(missing), []
         self.progress(self._finished, len(plan))
@@ -247,7 +256,7 @@ class Evaluation:
             self._rollout_s += perf_counter() - started
         self._workers, self._num_envs = parallelism.workers, parallelism.workers * parallelism.slots
         last = self._known(missing).select(slice(-1, None))
-        if run.backend.traits.one_instance and not starts.plays_again(run, last):
+        if run.backend.traits.one_instance and not run.backend.diagnosis and not starts.plays_again(run, last):
             self.provenance["warnings"].append(LIVE_CARRIES_STATE)
         self._note_stats(is_first)
 
@@ -255,8 +264,8 @@ class Evaluation:
         from evalkit.execution.executors.local.play import try_out
 
         run = self.load()
-        if run.backend.traits.is_known_safe or run.backend.traits.one_instance:
-            return "safe"
+        if run.backend.diagnosis or run.backend.traits.is_known_safe or run.backend.traits.one_instance:
+            return run.backend.diagnosis or "safe"
         key = repr((run.backend.settings, id(self.spec.env)))
         diagnosis, enough_for = self.trials.get(key, ("safe", 0))
         if diagnosis == "safe" and len(plan) > enough_for:

@@ -78,7 +78,8 @@ def build(spec: RunSpec, is_copy: bool = False) -> LoadedRun:
             env, assumptions = _with_recorded(settings, checkpoint, name)
         elif env.frame_skip is None and (skip := checkpoint.env.get("frame_skip")):
             env, assumptions = replace(env, frame_skip=skip), [f"as the checkpoint records: env.frame_skip={skip}"]
-        backend = open_env(env, spec.env, settings.policy.wrappers, settings.metrics)
+        num_envs = None if settings.num_envs == "auto" else settings.num_envs
+        backend = open_env(env, spec.env, settings.policy.wrappers, settings.metrics, num_envs)
         if backend.game:
             backend, policy, others, players = teams.seat(spec, checkpoint, backend, device)
         else:
@@ -124,9 +125,14 @@ def _prepared(
     try:
         policy = checkpoint.build(task)
         _normalise_once(policy, backend, settings.policy, name)
-        policy = policy.prepare(device, settings.planned_episodes)
+        policy = policy.prepare(device, backend.info.get("num_envs") or settings.planned_episodes)
     except MisfitError as error:
         raise _misfit(error, name, task, checkpoint) from error
+    if policy.one_at_a_time and backend.info.get("num_envs", 1) > 1:
+        raise InputError(
+            f"{name} keeps a state that cannot be set aside, and the rows of {task.env_id} must play side by side",
+            retry_with=["num_envs=1"],
+        )
     if policy.needs_mask:
         _require_masks(backend, name)
     return policy

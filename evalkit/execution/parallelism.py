@@ -33,11 +33,9 @@ class Parallelism(NamedTuple):
 def choose_parallelism(run: LoadedRun, episodes: int, observed: bool) -> Parallelism:
     """The parallelism for ``episodes`` episodes: what ``num_envs`` and ``workers`` ask for, as far as there is work."""
     settings = run.spec.settings
-    if run.backend.traits.one_instance:
-        return Parallelism(1, 1)
     workers = _workers_that_pay(run, episodes) if settings.workers == "auto" else settings.workers
-    if has_one_slot(run):
-        return Parallelism(min(workers, episodes), 1)
+    if slots := fixed_slots(run):
+        return Parallelism(1 if run.backend.traits.one_instance else min(workers, -(-episodes // slots)), slots)
     if settings.num_envs == "auto":
         # Episodes of one length end together, and a last round that is part full would leave workers idle.
         rounds = max(1, round(episodes / (workers * auto_slots(run, observed))))
@@ -48,15 +46,22 @@ def choose_parallelism(run: LoadedRun, episodes: int, observed: bool) -> Paralle
     return Parallelism(workers, -(-side_by_side // workers))
 
 
-def has_one_slot(run: LoadedRun) -> bool:
-    """Whether a process can play only one episode at a time, whatever ``num_envs`` says."""
-    return run.spec.settings.env.instances == "alone" or run.policy.one_at_a_time
+def fixed_slots(run: LoadedRun) -> int | None:
+    """How many episodes a process plays side by side, if ``num_envs`` has no say in that."""
+    traits = run.backend.traits
+    if run.backend.info["seeding"] == "batch":
+        return traits.size
+    if run.spec.settings.env.instances == "alone" or run.policy.one_at_a_time:
+        return 1
+    return traits.size or (1 if traits.one_instance else None)
 
 
 def auto_slots(run: LoadedRun, observed: bool) -> int:
     """How many slots one process does best with."""
     if array_device_for(run, observed) is not None:
         return device_slots(run.policy)
+    if run.backend.traits.best_slots:
+        return run.backend.traits.best_slots
     if run.backend.traits.flat_cost:
         return _CLASSIC_SLOTS
     return _IMAGE_SLOTS if spaces.flatdim(run.backend.observation_space) > _IMAGE_SIZE else _OTHER_SLOTS
@@ -68,7 +73,7 @@ def device_slots(policy: Policy) -> int:
 
 
 def _workers_that_pay(run: LoadedRun, episodes: int) -> int:
-    if run.device.type != "cpu":
+    if run.device.type != "cpu" or run.backend.traits.has_own_parallelism:
         return 1
     env = run.backend.info
     longest = min(limit for limit in (env["time_limit"], env["max_steps"], _LONG_EPISODE) if limit)

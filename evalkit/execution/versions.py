@@ -27,6 +27,7 @@ _ON_USE = {
     "mujoco": "mujoco",
     "Box2D": "Box2D",
     "ale_py": "ale-py",
+    "envpool": "envpool",
     "minigrid": "minigrid",
     "dm_control": "dm-control",
     "onnxruntime": "onnxruntime",

@@ -20,6 +20,7 @@ from evalkit.rollout.observers import Observer, Transition
 from evalkit.rollout.plan import Plan
 from evalkit.rollout.schedules import EpisodeList
 from evalkit.rollout.slots import Slots
+from evalkit.rollout.waves import Waves
 
 
 class Observed(NamedTuple):
@@ -66,6 +67,9 @@ class WorkerTask:
         constants = constant_inputs(run.policy)
         observers: list[Observer] = [*sending, *ranges, *constants]
         schedule = EpisodeList(claim, send)
+        if wave := run.backend.info.get("num_envs"):
+            schedule = waves = Waves(claim, send, wave)
+            observers = [*map(waves.only_wanted, sending), *ranges, *constants]
         with isolated(run.device.type):
             env = run.backend.batch(self.slots, array_device) if array_device else run.backend.batch(self.slots)
             env.reuses = env.reuses or run.spec.settings.env.instances == "alone"

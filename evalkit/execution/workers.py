@@ -26,12 +26,12 @@ POLL_S = 0.1
 _GRACE_S = 2.0
 
 
-def process_context(device: str = "cpu") -> Any:
+def process_context(device: str = "cpu", may_fork: bool = True) -> Any:
     """Multiprocessing's fork context where forking is safe, else its spawn context, which costs seconds of imports.
 
     macOS's system libraries and GPU drivers don't survive a fork, and another thread's locks would stay locked.
     """
-    safe = sys.platform == "linux" and device == "cpu" and not processes.other_threads()
+    safe = may_fork and sys.platform == "linux" and device == "cpu" and not processes.other_threads()
     return multiprocessing.get_context("fork" if safe else "spawn")
 
 

@@ -35,7 +35,8 @@ def identity_of(settings: RunSettings) -> Identity:
         values["env.backend"] = added.origin
     paths = files.keys() & values_of(settings, Mark.PATH)
     values = {name: value for name, value in values.items() if name not in paths}
-    return {"settings": values, "files": files, "folders": folder_hashes(settings)}
+    sizes = {"num_envs": settings.num_envs}
+    return {"settings": values, "files": files, "folders": folder_hashes(settings), "batch": sizes}
 
 
 def with_written_folders(identity: Identity, settings: RunSettings) -> Identity:
@@ -52,6 +53,14 @@ def setting_changes(stored: Identity, current: Identity) -> list[str]:
         for name in dict.fromkeys([*before, *now])
         if before.get(name) != now.get(name)
     ]
+
+
+def batch_changes(stored: Identity, current: Identity, provenance: Provenance) -> list[str]:
+    """Under ``env.seeding`` "batch" the episodes follow from the number of rows, which only loading could tell."""
+    rows, now = provenance["env"].get("num_envs"), current["batch"]["num_envs"]
+    if rows is None or now in (rows, stored["batch"]["num_envs"]):
+        return []
+    return [f"num_envs was {rows} and is now {now}, and this simulator's episodes depend on it"]
 
 
 @cache

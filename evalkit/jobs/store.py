@@ -11,6 +11,7 @@ from evalkit.core.episodes import Episodes
 from evalkit.execution.spec import RunSpec
 from evalkit.jobs.identity import (
     WRITTEN,
+    batch_changes,
     code_changes,
     file_changes,
     identity_of,
@@ -116,6 +117,7 @@ class FolderStore:
                 stored["identity"]["files"] = _upgraded(stored["identity"]["files"], self._identity["files"])
             _adopt_release(provenance)
             changes = setting_changes(stored["identity"], self._identity) + code_changes(provenance)
+            changes += batch_changes(stored["identity"], self._identity, provenance)
             changed_files = file_changes(stored["identity"], self._identity, provenance)
         except (KeyError, TypeError, AttributeError) as error:
             raise self._refusal(f"has a damaged {run_file.name} ({describe_exception(error)})") from error

@@ -6,7 +6,7 @@ import math
 import re
 import struct
 from array import array
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from operator import itemgetter
 from typing import Any
 
@@ -26,6 +26,10 @@ _DEEPEST_KEY = 3
 class Step(dict[str, Any]):
     """What a metric's function gets: each of ``_PARTS``, as an attribute or by name."""
 
+    @classmethod
+    def of(cls, *parts: Any) -> "Step":
+        return cls(zip(_PARTS, parts, strict=True))
+
     def __getattr__(self, name: str) -> Any:
         if _ALIASES.get(name, name) not in self:
             raise AttributeError(f"a step has no {name}; it has {', '.join(self)}")
@@ -39,7 +43,9 @@ class Readers:
         self.reducers = {name: metric.reduce for name, metric in metrics.items()}
         self.keys = {name: metric.key for name, metric in metrics.items() if metric.key}
         self.paths = {name: re.findall(r"[^.\[\]]+", key) for name, key in self.keys.items()}
-        self.functions = {name: _caller(name, metric.fn) for name, metric in metrics.items() if metric.fn}
+        callers = {name: _caller(name, metric.fn) for name, metric in metrics.items() if metric.fn}
+        self.functions = {name: function for name, (function, _) in callers.items()}
+        self.may_read_next_observation = [name for name, (_, parts) in callers.items() if "next_observation" in parts]
         self.reads_reward_parts = any(path[:1] == ["reward"] and path[1:] for path in self.paths.values())
         # The usual step has each plain key, with a plain number. It then takes two calls for all of them.
         self.plain = [name for name, key in self.keys.items() if self.paths[name] == [key]]
@@ -47,6 +53,13 @@ class Readers:
         keys = [self.keys[name] for name in self.plain]
         self.pick = itemgetter(*keys) if len(keys) > 1 else lambda info: [info[key] for key in keys]
         self.pack = struct.Struct(f"{len(keys)}d").pack
+
+    def call(self, name: str, step: Step) -> Any:
+        """What a metric's function gives."""
+        try:
+            return self.functions[name](step)
+        except (Exception, SystemExit) as error:
+            raise MetricError(f"the function of the metric {name} raised {describe_exception(error)}") from error
 
     def entry(self, name: str, info: Mapping[str, Any], reward: Any) -> Any:
         """None where the step has none."""
@@ -134,14 +147,9 @@ class Gauge:
 
     def call_functions(self, action: Any, result: tuple[Any, ...], env: Any) -> None:
         observation, reward, terminated, truncated, info = result
-        parts = self._observation, action, reward, observation, terminated, truncated, info, env
-        step = Step(zip(_PARTS, parts, strict=True))
-        for name, function in self._readers.functions.items():
-            try:
-                value = function(step)
-            except (Exception, SystemExit) as error:
-                raise MetricError(f"the function of the metric {name} raised {describe_exception(error)}") from error
-            if value is not None:
+        step = Step.of(self._observation, action, reward, observation, terminated, truncated, info, env)
+        for name in self._readers.functions:
+            if (value := self._readers.call(name, step)) is not None:
                 self._own[name].add(value)
         self._observation = copy.deepcopy(observation)  # the environment may write the next one into it
 
@@ -167,20 +175,20 @@ class Gauge:
 
     def keys_seen(self, last_info: Mapping[str, Any]) -> set[str]:
         """The keys that would have reached something."""
-        return {*_keys_in(last_info), *(str(key) for key in self._outer.top_keys if key not in last_info)}
+        return {*keys_in(last_info), *(str(key) for key in self._outer.top_keys if key not in last_info)}
 
 
-def _keys_in(info: Mapping[Any, Any], prefix: str = "") -> Iterator[str]:
+def keys_in(info: Mapping[Any, Any], prefix: str = "") -> Iterator[str]:
     """The keys that would reach something in an info."""
     for key, value in info.items():
         if isinstance(value, Mapping) and prefix.count(".") < _DEEPEST_KEY:
-            yield from _keys_in(value, f"{prefix}{key}.")
+            yield from keys_in(value, f"{prefix}{key}.")
         else:
             yield f"{prefix}{key}"
 
 
-def _caller(name: str, given: Any) -> Callable[[Step], Any]:
-    """A function gets the parts of a step that it names, or if its one argument names none, the whole."""
+def _caller(name: str, given: Any) -> tuple[Callable[[Step], Any], Collection[str]]:
+    """How to call a function, and the parts of a step that it gets: those that it names, or else the whole."""
     function = import_object(given) if isinstance(given, str) else given
     try:
         parameters = list(inspect.signature(function).parameters.values())
@@ -193,10 +201,10 @@ def _caller(name: str, given: Any) -> Callable[[Step], Any]:
         p.name for p in parameters if p.name not in named and p.default is p.empty and p.kind is not p.VAR_KEYWORD
     ]
     if len(others) == 1 and not named:
-        return function
+        return function, _PARTS
     if others or not named:
         raise InputError(
             f"the function of metrics.{name} takes {', '.join(others) or 'nothing'}, which a step does not have",
             f"Let it take one argument, the step, or any of these by name: {', '.join(_PARTS)}.",
         )
-    return lambda step: function(**{argument: step[part] for argument, part in named.items()})
+    return lambda step: function(**{argument: step[part] for argument, part in named.items()}), named.values()

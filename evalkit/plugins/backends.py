@@ -11,7 +11,7 @@ import numpy as np
 from evalkit._util import heartbeat
 from evalkit._util.errors import EvalkitError, InputError, describe_exception
 from evalkit.core.spaces import Tree, empty_batch, map_tree, supported_space
-from evalkit.envs.backend import Backend, Traits, describe_env
+from evalkit.envs.backend import Backend, Traits, describe_env, refuse_unmet
 from evalkit.envs.batched import BatchedEnv, Rows, SlotError, Step
 from evalkit.settings.env import EnvSettings
 
@@ -68,11 +68,8 @@ class _PluginEnv(BatchedEnv):
 def open_backend(name: str, make: Callable[..., Any], settings: EnvSettings, source: Any) -> Backend:
     if source is not None:
         raise InputError(f"env.backend={name} makes its own environments", "Name one, in place of passing it.")
-    unmet = {key: getattr(settings, key) for key in ("wrappers", "info_keys", "success_key")}
-    unmet |= {"frame_skip": (settings.frame_skip or 1) > 1, "perturb.physics": settings.perturb.physics}
-    for key in (key for key, value in unmet.items() if value):
-        raise InputError(f"env.backend={name} cannot honour env.{key}", "Leave it out, or use another backend.")
-
+    unmet = {f"env.{key}": getattr(settings, key) for key in ("wrappers", "info_keys", "success_key")}
+    refuse_unmet(f"env.backend={name}", settings, unmet, "Leave it out, or use another backend.")
     batch = partial(_PluginEnv, lambda slots: make(settings.id, slots, **copy.deepcopy(settings.kwargs)))
     try:
         with closing(batch(1)) as first:

@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -16,6 +16,7 @@ from evalkit.policies.network.models import require_bounds
 from evalkit.policies.network.policy import NetworkPolicy, UserPolicy
 from evalkit.policies.task import Task
 from evalkit.settings.policy import Squash
+from evalkit.tensors.global_rng import CPU
 
 
 def protocol_of(predict: Callable[..., Any]) -> list[str]:
@@ -59,7 +60,7 @@ class _Function(nn.Module):
 
     def forward(self, observation: Tree) -> Tensor:
         numbers = self.numbers(map_tree(lambda values: values.cpu().numpy()[0], observation))
-        return torch.from_numpy(numbers)[None].to(next(leaves(observation)).device)
+        return torch.from_numpy(numbers)[None]
 
     def numbers(self, observation: Any) -> np.ndarray:
         parts = map_tree(lambda _, part: _numbers(part), self.action_space, self.caller(observation))
@@ -69,6 +70,10 @@ class _Function(nn.Module):
 class _FunctionPolicy(NetworkPolicy):
     is_function = True
     network: _Function
+
+    def prepare(self, device: torch.device = CPU, most_rows: int = 2048) -> Self:
+        """The function takes and gives NumPy's arrays, so all around it stays on the CPU, at full precision."""
+        return super().prepare(CPU, most_rows)
 
     def _run_rows(self, inputs: dict[str, Tree]) -> tuple[Tensor, ...]:
         """While the function keeps nothing and draws nothing, its rows need no tensors and no setting aside."""

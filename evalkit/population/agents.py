@@ -151,10 +151,7 @@ class Agents:
         return RunSpec(replace(self._settings, policy=policy), None, self._env)
 
     def _begin(self, run: LoadedRun) -> None:
-        if run.backend.game:
-            raise InputError(
-                "a population takes no game of several agents", "Sweep its policies with evaluator=reward."
-            )
+        run.backend.require_single("a population, as of evaluator=fitness,")
         if run.backend.traits.one_instance:
             raise InputError(
                 "a population cannot share one live environment", "Pass its name, or a function that makes one."

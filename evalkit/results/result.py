@@ -37,12 +37,17 @@ class EnvInfo(TypedDict):
     return_range: NotRequired[list[float] | None]  # the least and the most that an episode can return, if known
     game: NotRequired[dict[str, Any]]  # with several agents: who played which, and the metrics that this brings
     draws: NotRequired[bool]  # it says that it renders images
+    # What a seed fixes: an "episode"; a "batch" of num_envs rows, each of which plays one; or as a trial found, "none".
+    seeding: NotRequired[str]
+    num_envs: NotRequired[int]
+    fixed_starts: NotRequired[bool]  # each of those rows has one start, whatever the seed
     backend: NotRequired[str]  # if a seed may name another episode there than in Gymnasium's own code
 
 
 def env_conditions(env: Mapping[str, Any]) -> dict[str, Any]:
     """What makes an episode what it is, of as much of an ``EnvInfo`` as is known."""
-    return {name: value for name, value in env.items() if name not in ("reward_threshold", "return_range", "draws")}
+    found = "reward_threshold", "return_range", "draws", "seeding"
+    return {name: value for name, value in env.items() if name not in found}
 
 
 class PolicyInfo(TypedDict):

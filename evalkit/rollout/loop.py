@@ -29,23 +29,25 @@ class Schedule(Protocol):
 def run_loop(slots: Slots, schedule: Schedule, observers: Sequence[Observer] = ()) -> None:
     """Step the playing slots until the schedule has nothing more for them.
 
-    An environment on a torch device takes several steps between two looks at its slots, and takes no observers.
+    An environment on a torch device steps all its slots and takes no observers. One that never waits for the host
+    takes several steps between two looks at them.
 
     Raises:
         RunError: The environment or the policy failed, or gave a NaN. The message names the episode.
     """
     try:
-        on_device = None if slots.env.array_device is None else device_steps(slots)
-        assert not (on_device and observers)
+        is_on_device = slots.env.array_device is not None
+        several_steps = device_steps(slots) if is_on_device and slots.env.never_waits else None
+        assert not (is_on_device and observers)
         while True:
             schedule.refill(slots)
             rows = slots.playing.nonzero()[0]
             if not len(rows):
                 return
-            if on_device:
-                on_device()
+            if several_steps:
+                several_steps()
             else:
-                slots.step(slice(None) if len(rows) == slots.count else rows, observers)
+                slots.step(slice(None) if is_on_device or len(rows) == slots.count else rows, observers)
             schedule.after_step(slots, slots.take_ended())
     except SlotError as error:
         raise _failure(slots, error.slot, str(error)) from error.__cause__

@@ -49,7 +49,9 @@ class WorkerObserver(NamedTuple):
     Attributes:
         make: Called in each worker as ``make(loaded_run, send)``. It must pickle, as must whatever is sent.
         receive: Called in the caller's process with each thing sent, in each worker's order.
+        reads_final_observations: What messages call it, if it needs the observation on which an episode ends.
     """
 
     make: Callable[[Any, Callable[[Any], None]], ClosingObserver]
     receive: Callable[[Any], None]
+    reads_final_observations: str = ""

@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 
 from evalkit.settings.run import SEED_LIMIT
-from evalkit.settings.starts import SEEDS_PER_RUN
+from evalkit.settings.starts import SEEDS_PER_RUN, row_of_seed
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,6 +31,10 @@ class Plan:
     def select(self, which: np.ndarray | slice) -> Self:
         """The episodes that a mask or a slice picks."""
         return type(self)(self.index[which], self.env_seed[which])
+
+    def once_in_each_row(self, size: int) -> Self:
+        """Without the episodes that a simulator of this size would play in a row that has had one."""
+        return self.select(np.sort(np.unique(row_of_seed(self.env_seed, size), return_index=True)[1]))
 
     def name_episode(self, env_seed: int) -> str:
         """The episode with this seed, as messages call it."""

@@ -37,7 +37,8 @@ def assignment(key: str, value: Any) -> str:
 
 def command_for(config: Mapping[str, Any], effects: Mark, *more: str) -> str:
     """The command that gives those settings of a result's ``config`` that have these effects, and ``more``."""
-    given = {key: config[key] for key in marked(RunSettings, effects) if key in config}
+    # On a GPU, and on a simulator with one seed for all its rows, the episodes depend on num_envs.
+    given = {key: config[key] for key in (*marked(RunSettings, effects), "num_envs") if key in config}
     defaults = asdict(_DEFAULTS)
     defaults |= {key: defaults["policy"] for key in ("baseline", "opponent") if given.get(key)}
     defaults["team"] = dict.fromkeys(given.get("team", ()), defaults["policy"])

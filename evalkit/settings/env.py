@@ -8,6 +8,8 @@ from evalkit.settings.marks import Alike, Mark
 from evalkit.settings.parsing import require
 
 MAX_ACTION_DELAY = 1000
+OWN_CODE_BACKENDS = frozenset({"auto", "gymnasium"})
+"""Those that give the episodes of whatever ``env.id`` makes."""
 
 
 @dataclass(frozen=True)
@@ -58,8 +60,9 @@ class EnvSettings:
     # {_target_: dotted.Class, ...kwargs} each, innermost first; [] drops the recorded ones. They are part of the task:
     # a policy's own go in policy.wrappers. None: those that the checkpoint records.
     wrappers: Annotated[list[dict[str, Any]] | None, Mark.ARGUMENTS | Mark.CODE | Mark.RECORDABLE] = None
-    # "auto" steps classic control as arrays; "gymnasium" always steps Gymnasium's own code. Or a plugin's.
-    backend: Annotated[Literal["auto", "gymnasium"] | str, Alike({"auto", "gymnasium"})] = "auto"
+    # "auto" steps classic control as arrays; "gymnasium" always steps Gymnasium's own code. envpool and ale
+    # are those libraries' C++ simulators, where a seed names another episode. Or a plugin's.
+    backend: Annotated[Literal["auto", "gymnasium"] | str, Alike(OWN_CODE_BACKENDS)] = "auto"
     # fresh: an instance for each episode; reused: for each slot; alone: one in a process. auto: as a trial finds safe.
     instances: Literal["auto", "fresh", "reused", "alone"] = "auto"
     # evalkit's own step limit, which never extends the environment's. Episodes that reach it are "capped". None: 10,000

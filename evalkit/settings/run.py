@@ -63,7 +63,8 @@ class RunSettings:
     env_seeds: Annotated[list[int] | None, Mark.VERDICT] = None
     # Take the most likely action; false samples one.
     deterministic: bool = True
-    # How many episodes play side by side, over all workers; on Ray, within each task. It changes no number.
+    # How many episodes play side by side, over all workers; on Ray, within each task. It changes no number, except on a
+    # simulator with one seed for all its rows. A factory of batches is given it, if it has a parameter of this name.
     num_envs: Annotated[int | Literal["auto"], Mark.NO_NUMBER] = "auto"
     # How many processes play, or Ray tasks of one CPU each. It changes no number. auto uses up to one a core, within a
     # container's CPU quota, where the work pays for starting them. From Python the default is 1.

@@ -112,8 +112,7 @@ class _Trainer:
         if loop.logger == "tensorboard":
             import_extra("tensorboard", "tensorboard", "train.logger=tensorboard")
         backend = open_env(settings.env, source)
-        if backend.game:
-            raise InputError(f"{backend.info['id']} is a game of several agents, and the trainer takes one agent")
+        backend.require_single("the trainer")
         if backend.traits.one_instance:
             raise InputError("training needs many environments, and got one", "Pass a function that makes one.")
         require_fits_memory(loop, backend.observation_space)

@@ -47,6 +47,10 @@ class Agent:
         """The function that somebody would write by hand: a batch of observations to a batch of actions."""
         policy, space = self.model.policy, self.model.action_space
         network = torch.nn.Sequential(*policy.mlp_extractor.policy_net, policy.action_net)
+        if self.env_id == PONG:
+            return torch.inference_mode()(
+                lambda frames: network(policy.features_extractor(torch.from_numpy(frames) / 255)).argmax(1).numpy()
+            )
 
         @torch.inference_mode()
         def act(observations):

@@ -38,7 +38,8 @@ def envpool(agent, envs, threads, overlap=False):
     import envpool
 
     torch.set_num_threads(threads)
-    env = envpool.make_gymnasium(agent.env_id, num_envs=envs, batch_size=envs // (1 + overlap), num_threads=2)
+    task = agent.env_id.replace("NoFrameskip-v4", "-v5")
+    env = envpool.make_gymnasium(task, num_envs=envs, batch_size=envs // (1 + overlap), num_threads=2)
     act = agent.plain_actor()
     env.async_reset()
 
@@ -47,21 +48,23 @@ def envpool(agent, envs, threads, overlap=False):
         env.send(act(observations), info["env_id"])
         return len(observations)
 
-    return _rate(step)
+    return rate(step)
 
 
 def gymnasium_vector(agent, envs, threads):
     torch.set_num_threads(threads)
-    env = gymnasium.make_vec(agent.env_id, envs, vectorization_mode="vector_entry_point")
-    act = agent.plain_actor()
+    return vector_loop(gymnasium.make_vec(agent.env_id, envs, "vector_entry_point"), agent.plain_actor())
+
+
+def vector_loop(env, act):
     observations, _ = env.reset(seed=0)
 
     def step():
         nonlocal observations
         observations = env.step(act(observations))[0]
-        return envs
+        return len(observations)
 
-    return _rate(step)
+    return rate(step)
 
 
 def bare_steps(agent, processes):
@@ -82,7 +85,7 @@ def bare_steps(agent, processes):
 
     context = multiprocessing.get_context("fork")
     rates = context.SimpleQueue()
-    children = [context.Process(target=lambda: rates.put(_rate(replay))) for _ in range(processes)]
+    children = [context.Process(target=lambda: rates.put(rate(replay))) for _ in range(processes)]
     for child in children:
         child.start()
     for child in children:
@@ -90,7 +93,7 @@ def bare_steps(agent, processes):
     return sum(rates.get() for _ in children)
 
 
-def _rate(step):
+def rate(step):
     step()
     steps, started = 0, perf_counter()
     while perf_counter() - started < SAMPLE_S:

@@ -17,6 +17,7 @@ import mujoco
 import evalkit
 from tests.benchmarks import peers
 from tests.benchmarks.agents import PONG, load_agent
+from tests.benchmarks.gymnax_peer import gymnax
 
 OURS, OURS_ALONE = "evalkit", "evalkit, workers=1"
 
@@ -35,6 +36,11 @@ def either_vector_env(episodes, in_one_process):
     return measure, settings + grid(threads=(1,), envs=(2, 8), processes=(True,))
 
 
+def with_gymnax(episodes):
+    kinds = {"gymnax, cold": False, "gymnax, compiled": True}
+    return {name: (partial(gymnax, episodes=episodes, compiled=is_so), [{}], None) for name, is_so in kinds.items()}
+
+
 BIG_ENVPOOL = peers.envpool, grid(envs=(1024, 4096), threads=(1, 2), overlap=(False, True))
 # Each case's environment and episodes, and for each peer how to measure it, its settings, and the target ratio.
 CASES = {
@@ -45,12 +51,13 @@ CASES = {
             "SB3": (*sb3_grid(256, envs=(256,)), 30),
             "EnvPool + torch": (*BIG_ENVPOOL, 3),
             "Gymnasium vector + torch": (peers.gymnasium_vector, grid(envs=(1024, 4096), threads=(1, 2)), 1.2),
+            **with_gymnax(4096),
         },
     ),
     "Acrobot": (
         "Acrobot-v1",
         10_000,
-        {"SB3": (*sb3_grid(256, envs=(256,)), 100), "EnvPool + torch": (*BIG_ENVPOOL, 2)},
+        {"SB3": (*sb3_grid(256, envs=(256,)), 100), "EnvPool + torch": (*BIG_ENVPOOL, 2), **with_gymnax(10_000)},
     ),
     "HalfCheetah": (
         "HalfCheetah-v4",
@@ -120,7 +127,9 @@ def main():
             speeds[case], best, timings = measure(load_agent(env_id, scratch), episodes, rivals, options.runs)
         for name, speed in speeds[case].items():
             ratio, target = speeds[case][OURS] / speed, rivals[name][2] if name in rivals else None
-            settings = f" ({', '.join(f'{key}={value}' for key, value in best[name].items())})" if name in best else ""
+            settings = (
+                f" ({', '.join(f'{key}={value}' for key, value in best[name].items())})" if best.get(name) else ""
+            )
             verdict = f"{target:g}, {'met' if ratio >= target else 'missed'}" if target else ""
             work = f"{case}, {episodes:,} episodes" if name == OURS else ""
             shown = f"{ratio:.2f}" if name in rivals else ""

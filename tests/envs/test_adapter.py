@@ -1,10 +1,10 @@
 import copy
 
-import gymnasium
 import numpy as np
 import pytest
 import torch
 from gymnasium import spaces
+from stable_baselines3.common.vec_env import DummyVecEnv
 from torchrl.data import Bounded
 from torchrl.envs import StepCounter
 from torchrl.envs.utils import check_env_specs
@@ -183,7 +183,7 @@ def test_a_failure_to_close_is_only_a_warning():
 @pytest.mark.parametrize(
     ("env", "settings", "cause"),
     [
-        (lambda: gymnasium.make_vec("CartPole-v1", 2), {}, "several environments in one"),
+        (lambda: DummyVecEnv([Counting]), {}, "several environments in one"),
         (Counting(), {"env__kwargs": {"reward": 2}}, "already made"),
         (Counting, {"env__wrappers": [{"_target_": "math.pi"}]}, "a class or a function"),
         (Counting, {"env__wrappers": [{"_target_": "builtins.str"}]}, "not an environment"),

@@ -1,5 +1,4 @@
 import gymnasium
-import pytest
 from gymnasium.wrappers import ClipReward
 from torchrl.envs import GymEnv, GymWrapper, PendulumEnv, RewardScaling, SerialEnv, StepCounter
 
@@ -26,6 +25,6 @@ def test_a_native_torchrl_env_is_seeded_for_each_episode():
     assert alone.episodes.truncated.all()
 
 
-def test_a_batched_torchrl_env_is_refused_with_the_fix():
-    with pytest.raises(evalkit.InputError, match="one unbatched environment"):
-        evalkit.evaluate("random", SerialEnv(2, lambda: GymEnv("CartPole-v1")))
+def test_a_live_batched_torchrl_env_plays_in_waves():
+    result = evalkit.evaluate("random", SerialEnv(2, lambda: GymEnv("CartPole-v1")), episodes=4)
+    assert result.env["num_envs"] == 2 and len(set(result.episodes.first_obs_hash)) == 4

@@ -4,6 +4,8 @@ from operator import attrgetter
 import numpy as np
 import pytest
 import torch
+from gymnasium import spaces
+from torch._subclasses import FakeTensorMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
@@ -12,7 +14,10 @@ from evalkit.envs.batched import BatchedEnv
 from evalkit.execution import parallelism, worker_task
 from evalkit.execution.load import load
 from evalkit.execution.spec import RunSpec
+from evalkit.policies.function import function_policy
 from evalkit.policies.network.batching import treats_rows_apart
+from evalkit.policies.network.heads import Direct
+from evalkit.policies.task import Task
 from evalkit.rollout.isolation import isolated
 from evalkit.rollout.slots import Slots
 from evalkit.settings.presets import from_keywords
@@ -85,6 +90,22 @@ class Fussy(torch.nn.Linear):
 def test_a_device_warms_up_on_real_observations(arrays_on_torch):
     arrays_on_torch()
     assert len(evalkit.evaluate(Fussy(4, 2), "cartpole", episodes=3).episodes) == 3
+
+
+def test_a_function_acts_whatever_the_device():
+    """The meta device has no values, so whatever went there would be lost."""
+    task = Task("toy", spaces.Box(-1, 1, (2,), np.float64), spaces.Box(-1, 1, (2,), np.float64))
+    policy = function_policy(lambda observation: -observation, task, None).prepare(torch.device("meta"))
+    observations = np.array([[0.1, 1e-60], [-0.3, 0.4]])
+    assert np.array_equal(policy.act(observations, policy.initial_memory(2)).action, -observations)
+
+
+@pytest.mark.parametrize(("dtype", "device"), [(np.float64, "cpu"), (np.float32, "mps")])
+def test_a_float64_action_leaves_metal_before_it_is_widened(dtype, device):
+    head = Direct(spaces.Box(-1, 1, (2,), dtype))
+    with FakeTensorMode():
+        action = head(torch.empty(3, 2, device="mps"), None, None)
+    assert (action.device.type, action.dtype) == (device, head.action_dtype)
 
 
 @pytest.mark.parametrize("chosen", ["", "torch.backends", "torch.backends.cudnn.conv"])

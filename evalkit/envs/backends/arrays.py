@@ -12,6 +12,7 @@ class ArrayEnv(BatchedEnv):
     """A subclass sets ``variables``: an array for each number of the state, with an element for each slot."""
 
     variables: list[Array]
+    never_waits = True
 
     def __init__(
         self, spaces: tuple[Space, Space], time_limit: int | None, slots: int, array_device: torch.device | None = None

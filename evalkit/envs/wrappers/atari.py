@@ -11,9 +11,9 @@ from evalkit._util.imports import import_extra
 from evalkit.envs.wrappers.frame_stack import NEW_LIFE
 from evalkit.settings.parsing import require
 
-_NOOP = 0
+NOOP = 0
 # FIRE, then the action after it: between them they start every game that waits for the player.
-_START_ACTIONS = (1, 2)
+START_ACTIONS = (1, 2)
 _MAX_SETTING = 1000
 
 
@@ -62,18 +62,18 @@ class Atari(gymnasium.Wrapper):
         self._size = (screen_size, screen_size)
         self._stickiness = action_repeat_probability
         self._restarts = restart_on_life_loss
-        self._start_actions = _START_ACTIONS if press_fire and "FIRE" in game.get_action_meanings() else ()
+        self._start_actions = START_ACTIONS if press_fire and "FIRE" in game.get_action_meanings() else ()
         self._ale = game.ale
         self._blank = np.zeros(shape, np.uint8)
         self._screens = [self._blank] * 2
-        self._held_action = _NOOP
+        self._held_action = NOOP
         self._lives = 0
 
     def reset(self, **arguments: Any) -> tuple[np.ndarray, dict[str, Any]]:
         screen, info = self.env.reset(**arguments)
-        self._held_action = _NOOP
+        self._held_action = NOOP
         for _ in range(self.np_random.integers(1, self._noop_max + 1) if self._noop_max else 0):
-            screen, *_, info = self._play_frame(_NOOP)
+            screen, *_, info = self._play_frame(NOOP)
         self._screens = [self._blank, screen]
         self._lives = self._ale.lives()
         if self._start_actions:
@@ -83,7 +83,7 @@ class Atari(gymnasium.Wrapper):
     def step(self, action: Any) -> Any:
         reward, terminated, truncated, info = self._play((action,))
         if self._restarts and 0 < self._ale.lives() < self._lives and not (terminated or truncated):
-            more, terminated, truncated, info = self._play((_NOOP, *self._start_actions))
+            more, terminated, truncated, info = self._play((NOOP, *self._start_actions))
             reward, info = reward + more, {**info, NEW_LIFE: True}
         self._lives = self._ale.lives()
         return self._observation(), reward, terminated, truncated, info

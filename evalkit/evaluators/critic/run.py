@@ -43,7 +43,7 @@ def run(evaluation: Evaluation) -> Result:
 def _measure(evaluation: Evaluation, plan: Plan, bins: int) -> dict[str, Any]:
     critic = _critic_of(evaluation.load())
     chunks: list[np.ndarray] = []
-    lengths = evaluation.play(plan, [WorkerObserver(_ValueObserver, chunks.append)]).length
+    lengths = evaluation.play(plan, [WorkerObserver(_ValueObserver, chunks.append, "evaluator=critic")]).length
     steps = np.concatenate(chunks)
     steps = steps[np.argsort(steps["index"], kind="stable")]
     unsound = ~np.isfinite(steps["value"] + steps["tail"])

@@ -68,6 +68,8 @@ class _LeafHead(Head):
         self.action_shape = space.shape or ()
 
     def _as_action(self, values: Tensor) -> Tensor:
+        if self.action_dtype == torch.float64 and values.device.type == "mps":  # Metal has no float64
+            values = values.cpu()
         typed = values if values.dtype == self.action_dtype else values.to(self.action_dtype)
         return typed if typed.shape[1:] == self.action_shape else typed.reshape(-1, *self.action_shape)
 

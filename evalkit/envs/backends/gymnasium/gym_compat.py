@@ -84,7 +84,7 @@ def as_gymnasium(env: Any) -> gymnasium.Env:
             f"a {type(env).__name__} is not an environment: it has no {' or '.join(lacking)}",
             "Give a Gymnasium, Gym-like or TorchRL environment.",
         )
-    if isinstance(env, gymnasium.vector.VectorEnv) or hasattr(env, "step_wait"):
+    if hasattr(env, "step_wait"):  # Stable-Baselines3's
         raise InputError(
             f"a {type(env).__name__} is several environments in one, so its episodes cannot be seeded",
             "Give a factory for a single environment; num_envs sets how many play side by side.",

@@ -22,10 +22,11 @@ from evalkit.envs.backends.gymnasium.equivalence import TRIAL_STEPS, changes_wha
 from evalkit.envs.backends.gymnasium.gym_compat import Modernised, as_gymnasium
 from evalkit.envs.backends.gymnasium.layers import PLAIN_WRAPPERS, layers_of
 from evalkit.envs.backends.gymnasium.mujoco_warnings import quiet_construction
-from evalkit.envs.backends.gymnasium.normalizers import hold, normalizers_in
+from evalkit.envs.backends.gymnasium.normalizers import hold, normalizers_in, parts_of
 from evalkit.envs.backends.gymnasium.physics import scale_physics
 from evalkit.envs.backends.gymnasium.return_ranges import return_range
-from evalkit.envs.backends.gymnasium.single_env import SlotEnv
+from evalkit.envs.backends.gymnasium.several import IsBatch, holds_rows, is_batch_by_class
+from evalkit.envs.backends.gymnasium.single_env import WHOLE_GAMES, SlotEnv
 from evalkit.envs.backends.gymnasium.stock import known_way
 from evalkit.envs.backends.gymnasium.torchrl_env import TorchRLBridge
 from evalkit.envs.lineup import SeveralAgentsError, is_game
@@ -35,12 +36,6 @@ from evalkit.envs.wrapping import wrapped, wrapper_named
 from evalkit.results.result import EnvInfo
 from evalkit.settings.env import EnvSettings
 from evalkit.tensors.global_rng import GeneratorStates, generators_kept, seed_generators
-
-WHOLE_GAMES = Notice(
-    "raw_rewards",
-    "AtariPreprocessing was told to end an episode at a lost life, but whole games were played. "
-    "env.raw_rewards=false scores one life.",
-)
 
 
 class EnvMaker:
@@ -74,14 +69,18 @@ class EnvMaker:
         self.close_failures: set[str] = set()
         self.known_way: str | None = None
         self._callers_generators = GeneratorStates.now() if self.shared else None
+        if spec and spec.entry_point is None:  # it is registered for make_vec alone
+            raise IsBatch
         first = self._make_first()
         # It is not kept for playing: forked workers would share its files and connections.
         try:
+            if holds_rows(first.env):
+                raise IsBatch
             self.observation_space = supported_space(first.env.observation_space)
             self.action_space = supported_space(first.env.action_space)
             self.info = self._describe(first.env, spec)
             self.known_way = known_way(self._source, first.env, self.info["kwargs"])
-            self.normalizers = normalizers_in(first.env)
+            self.normalizers = normalizers_in(parts_of(first.env))
             *wrappers, self.kind = map(type, layers_of(first.env))
             creator = spec.entry_point if spec else self._source
             makers = [creator, *(base for kind in (*wrappers, self.kind) for base in kind.__mro__)]
@@ -153,6 +152,8 @@ class EnvMaker:
         modernised: list[Modernised] = []
 
         def made(base: Any, is_wrapped: bool) -> gymnasium.Env:
+            if is_batch_by_class(base):
+                raise IsBatch(base)
             if is_game(base):
                 with suppress(Exception), heartbeat.inside(heartbeat.Call.CLOSE):
                     if not self.shared:
@@ -180,9 +181,9 @@ class EnvMaker:
             slot.start_generators = self._callers_generators.restore
         if self.shared:  # its running statistics stay as they are
             if isinstance(self._source, EnvBase):
-                hold(slot.env, "frozen", True, slot.changes)
-            hold(slot.env, "_update_running_mean", False, slot.changes)
-        if self.settings.raw_rewards and hold(slot.env, "terminal_on_life_loss", False, slot.changes):
+                hold(parts_of(slot.env), "frozen", True, slot.changes)
+            hold(parts_of(slot.env), "_update_running_mean", False, slot.changes)
+        if self.settings.raw_rewards and hold(parts_of(slot.env), "terminal_on_life_loss", False, slot.changes):
             self.warnings += [WHOLE_GAMES] * (WHOLE_GAMES not in self.warnings)
         return slot
 

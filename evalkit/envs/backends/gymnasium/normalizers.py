@@ -11,7 +11,7 @@ from evalkit.envs.backends.gymnasium.layers import layers_of
 from evalkit.envs.backends.gymnasium.torchrl_env import TorchRLBridge
 
 
-def parts_of(env: gymnasium.Env) -> list[Any]:
+def parts_of(env: gymnasium.Env | EnvBase) -> list[Any]:
     """Its layers, and of a TorchRL environment among them, its transforms and whatever that wraps."""
     *layers, innermost = layers_of(env)
     own: Any = innermost.env if isinstance(innermost, TorchRLBridge) else innermost
@@ -21,9 +21,9 @@ def parts_of(env: gymnasium.Env) -> list[Any]:
     )
 
 
-def normalizers_in(env: gymnasium.Env) -> list[EnvNormalizer]:
+def normalizers_in(parts: list[Any]) -> list[EnvNormalizer]:
     found = []
-    for part in parts_of(env):
+    for part in parts:
         name, own = type(part).__name__, getattr(part, "__dict__", {})
         if isinstance(part, ObservationNorm):
             moments = (part.loc, part.scale) if part.standard_normal else (-part.loc / part.scale, 1 / part.scale)
@@ -35,9 +35,9 @@ def normalizers_in(env: gymnasium.Env) -> list[EnvNormalizer]:
     return found
 
 
-def hold(env: gymnasium.Env, switch: str, value: bool, undo: ExitStack) -> bool:
+def hold(parts: list[Any], switch: str, value: bool, undo: ExitStack) -> bool:
     """Set this attribute of each part that has it, until ``undo`` closes. Gives whether that changed any."""
-    parts = [part for part in parts_of(env) if getattr(part, "__dict__", {}).get(switch, value) != value]
+    parts = [part for part in parts if getattr(part, "__dict__", {}).get(switch, value) != value]
     for part in parts:
         undo.callback(setattr, part, switch, getattr(part, switch))
         setattr(part, switch, value)

@@ -24,6 +24,11 @@ REWARDS_DIFFER = Notice(
     "A wrapper changes the rewards. Returns are sums of the raw rewards beneath it; "
     "env.raw_rewards=false scores the wrapper's instead.",
 )
+WHOLE_GAMES = Notice(
+    "raw_rewards",
+    "AtariPreprocessing was told to end an episode at a lost life, but whole games were played. "
+    "env.raw_rewards=false scores one life.",
+)
 PARTS_ADDED = Notice(
     "raw_rewards", "The reward has several parts, and no wrapper weighs them. Returns add them all up."
 )

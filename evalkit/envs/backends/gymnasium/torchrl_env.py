@@ -8,10 +8,10 @@ import gymnasium
 import torch
 from gymnasium import spaces
 from tensordict import TensorDictBase
-from torchrl.data import Composite, OneHot, TensorSpec
+from torchrl.data import Categorical, Composite, OneHot, TensorSpec
 from torchrl.envs import EnvBase, GymWrapper, TensorDictPrimer, TransformedEnv
 
-from evalkit._util.errors import InputError
+from evalkit.core.spaces import map_tree
 from evalkit.envs.backends.gymnasium.gym_compat import StepResult, as_score, step_parts
 from evalkit.envs.backends.gymnasium.layers import Intercept
 from evalkit.envs.specs import space_of
@@ -20,24 +20,44 @@ from evalkit.envs.specs import space_of
 _BOOKKEEPING = {"step_count", "is_init", "episode_reward", "action_mask", "success", "is_success"}
 
 
+class Entries:
+    """Where an environment's observations and actions stand in its TensorDicts, and the spaces of one row of them."""
+
+    def __init__(self, env: EnvBase) -> None:
+        own = env.observation_spec_unbatched
+        left_out = {*_BOOKKEEPING, *_primed_keys(env)}
+        if "observation" in own:  # JAX's simulators carry their whole state beside it
+            left_out |= {key for key, part in env.state_spec.items() if isinstance(part, Composite)}
+        spec = Composite({key: part for key, part in own.items() if key not in left_out})
+        self._observation_key, self._observation_spec = _sole_entry(spec, "observation")
+        self._action_key, self._action_spec = _sole_entry(env.full_action_spec_unbatched, "action")
+        self.observation_space = space_of(self._observation_spec)
+        self.action_space = space_of(self._action_spec)
+
+    def keys(self) -> tuple[list[Any], list[Any]]:
+        """Those of the observation, and those of the action."""
+        parts = (self._observation_key, self._observation_spec), (self._action_key, self._action_spec)
+        observation, action = ([key] if key else list(spec.keys(True, True)) for key, spec in parts)
+        return observation, action
+
+    def observation(self, tensordict: TensorDictBase) -> Any:
+        """As tensors, with a one-hot value as its index."""
+        values = tensordict.get(self._observation_key) if self._observation_key else tensordict
+        return _decode(self._observation_spec, values, tensordict.batch_size)
+
+    def write_action(self, tensordict: TensorDictBase, action: Any) -> None:
+        encoded = _encode(self._action_spec, action, tensordict.batch_size)
+        tensordict.set(self._action_key, encoded) if self._action_key else tensordict.update(encoded)
+
+
 class TorchRLBridge(gymnasium.Env):
     """An unbatched ``EnvBase`` with Gymnasium's interface. With ``raw_rewards``, reward transforms are bypassed."""
 
     def __init__(self, env: EnvBase, raw_rewards: bool) -> None:
-        if env.batch_size:
-            raise InputError(
-                f"the TorchRL environment has batch size {list(env.batch_size)}, so its episodes cannot be seeded",
-                "Give a factory for one unbatched environment; num_envs sets how many play side by side.",
-            )
-        self.env = env
+        self.env, self._entries = env, Entries(env)
         self._base = env.base_env if isinstance(env, TransformedEnv) else env
         self._raw_rewards, self.takes_options = raw_rewards, isinstance(self._base, GymWrapper)
-        left_out = {*_BOOKKEEPING, *_primed_keys(env)}
-        spec = Composite({key: part for key, part in env.observation_spec.items() if key not in left_out})
-        self._observation_key, self._observation_spec = _sole_entry(spec, "observation")
-        self._action_key, self._action_spec = _sole_entry(env.full_action_spec, "action")
-        self.observation_space = space_of(self._observation_spec)
-        self.action_space = space_of(self._action_spec)
+        self.observation_space, self.action_space = self._entries.observation_space, self._entries.action_space
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         if seed is not None and isinstance(self._base, GymWrapper):
@@ -51,8 +71,7 @@ class TorchRLBridge(gymnasium.Env):
         return self._read(self._current)
 
     def step(self, action: Any) -> StepResult:
-        encoded = _encode(self._action_spec, action)
-        self._current.update({self._action_key: encoded} if self._action_key else encoded)
+        self._entries.write_action(self._current, action)
         with self._base_rewards() as rewards:
             stepped = self.env.step(self._current)
         after = stepped["next"]
@@ -67,9 +86,11 @@ class TorchRLBridge(gymnasium.Env):
         self.env.close(raise_if_closed=False)
 
     def _read(self, tensordict: TensorDictBase) -> tuple[Any, dict[str, Any]]:
-        values = tensordict[self._observation_key] if self._observation_key else tensordict
+        def plain(leaf: spaces.Space, values: torch.Tensor) -> Any:
+            return values.item() if isinstance(leaf, spaces.Discrete) else values.detach().cpu().numpy()
+
         info = {key: value.cpu().numpy() for key, value in tensordict.items() if isinstance(value, torch.Tensor)}
-        return _decode(self._observation_spec, values), info
+        return map_tree(plain, self.observation_space, self._entries.observation(tensordict)), info
 
     @contextmanager
     def _base_rewards(self) -> Iterator[list[float]]:
@@ -100,19 +121,18 @@ def _sole_entry(spec: Composite, usual: str) -> tuple[str | None, TensorSpec]:
     return (usual, spec[usual]) if list(spec.keys()) == [usual] else (None, spec)
 
 
-def _decode(spec: TensorSpec, values: Any) -> Any:
+def _decode(spec: TensorSpec, values: Any, rows: torch.Size) -> Any:
     if isinstance(spec, Composite):
-        return {key: _decode(part, values[key]) for key, part in spec.items()}
-    array = values.detach().cpu().numpy()
-    if isinstance(space_of(spec), spaces.Discrete):
-        return array.argmax() if type(spec) is OneHot else array.item()
-    return array
+        return {key: _decode(part, values[key], rows) for key, part in spec.items()}
+    if type(spec) is OneHot:
+        return values.long().argmax(-1).reshape(rows)
+    return values.reshape(rows) if type(spec) is Categorical and spec.shape.numel() == 1 else values
 
 
-def _encode(spec: TensorSpec, action: Any) -> Any:
+def _encode(spec: TensorSpec, action: Any, rows: torch.Size) -> Any:
     if isinstance(spec, Composite):
-        return {key: _encode(part, action[key]) for key, part in spec.items()}
+        return {key: _encode(part, action[key], rows) for key, part in spec.items()}
     values = torch.as_tensor(action)
     if type(spec) is OneHot:
         values = torch.nn.functional.one_hot(values, spec.space.n)
-    return values.reshape(spec.shape).to(spec.device, spec.dtype)
+    return values.reshape((*rows, *spec.shape)).to(spec.device, spec.dtype)

@@ -32,7 +32,7 @@ def play(
 ) -> Parallelism:
     parallelism = choose_parallelism(run, len(plan), bool(observers))
     tasks = [WorkerTask(run, parallelism.slots, observers)] * parallelism.workers
-    context = process_context(run.device.type)
+    context = process_context(run.device.type, run.backend.traits.survives_a_fork)
     is_apart = run.spec.apart and context.get_start_method() == "fork"
     # A call that hangs can only be ended from another process.
     if parallelism.workers == 1 and run.spec.settings.timeout_s is None and not is_apart:
@@ -57,7 +57,7 @@ def play(
 
 def try_out(run: LoadedRun, plan: Plan) -> tuple[Diagnosis, bool]:
     """What a ``Trial`` gives. Where it may, it has a process of its own, and leaves no trace in this one."""
-    settings, context = run.spec.settings, process_context(run.device.type)
+    settings, context = run.spec.settings, process_context(run.device.type, run.backend.traits.survives_a_fork)
     seeds = [*plan.env_seed.tolist(), *(int(plan.env_seed.max()) + np.arange(1, 3)).tolist()][: max(3, len(plan))]
     trial = Trial(run, seeds, len(plan), cpu_count() if settings.workers == "auto" else settings.workers)
     if settings.timeout_s is None and (settings.workers == 1 or context.get_start_method() != "fork"):

@@ -11,7 +11,7 @@ from evalkit._util.errors import InputError, RunError
 from evalkit.execution.executors.ray.bundle import pack
 from evalkit.execution.executors.ray.chunks import messages_of, play_chunk
 from evalkit.execution.loaded import LoadedRun
-from evalkit.execution.parallelism import Parallelism, auto_slots, device_slots, has_one_slot
+from evalkit.execution.parallelism import Parallelism, auto_slots, device_slots, fixed_slots
 from evalkit.execution.worker_task import Message, WorkerStats
 from evalkit.results.result import Provenance
 from evalkit.rollout.plan import Plan
@@ -34,7 +34,7 @@ class RemotePlay:
         self._slots = device_slots(run.policy) if on_gpu else auto_slots(run, bool(observers))
         if settings.num_envs != "auto":
             self._slots = settings.num_envs
-        self._slots = 1 if has_one_slot(run) else self._slots
+        self._slots = fixed_slots(run) or self._slots
         there = replace(settings, device=replace(settings.device, name=self._device), workers=1, num_envs=self._slots)
         bundle = cluster.ray.put(pack((replace(run, spec=replace(run.spec, settings=there)), list(observers))))
         # By default Ray gives each GPU task a new process, which would import torch anew.
@@ -80,6 +80,8 @@ class RemotePlay:
         if self._run.spec.settings.env.instances == "alone" and self._run.spec.settings.workers == 1:
             return left  # each chunk has an instance of its own
         # Classic control costs nearly the same for one slot as for all, so a small plan is not worth splitting.
+        if self._run.backend.info["seeding"] == "batch":  # a chunk plays whole waves
+            return self._slots * min(-(-left // (tasks * self._slots)), _MOST_FILLS)
         least = self._slots if self._run.backend.traits.flat_cost else min(-(-self._slots // 2), -(-planned // tasks))
         return max(least, min(-(-left // tasks), _MOST_FILLS * self._slots))
 
