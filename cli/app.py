@@ -14,7 +14,7 @@ from evalkit_cli.commands import compare, inspect, presets, report, run, show, t
 from evalkit_cli.exits import Exit
 
 app = typer.Typer(
-    help="Evaluate reinforcement-learning policies. Start with: evalkit run env=cartpole policy=demo",
+    help="Evaluate reinforcement-learning policies. Start with:\n\n\b\n  evalkit run env=cartpole policy=demo",
     no_args_is_help=True,
     rich_markup_mode=None,
     pretty_exceptions_enable=False,

@@ -18,7 +18,7 @@ from evalkit_cli.arguments import parts_of
 STEP_SUMMARY_BYTES = 2**20  # GitHub drops a larger one whole
 
 _UNFINISHED = "The command did not finish."
-_WITHOUT_VERDICTS = ("report", "train", "inspect", "list")
+_WITHOUT_VERDICTS = ("show", "report", "train", "inspect", "list")
 _ONLY_PRINT = {"--cfg", "--cfg-job", "--cfg-all", "--cfg-hydra", "--help", "-h", "--version"}
 
 

@@ -19,8 +19,8 @@ Settings:
   gate.max_rise.NAME=X    the same for a metric; also gate.max_fall.NAME,
                           gate.min.NAME, gate.max.NAME and gate.never=NAME
   rank_by=-NAME           the metric that decides; a minus: lower is better
-  gate.statistic=mean     judge the plain mean, not its interval; or guaranteed,
-                          with gate.floor and gate.ceiling if they aren't known
+  gate.statistic=mean     judge the plain mean, not its interval; or
+                          guaranteed, perhaps with gate.floor and gate.ceiling
   gate.inconclusive=pass  or fail: exit 0 or 1 when it is too close to call
   out=DIR                 write comparison.json and a gate's junit.xml
   by=method               compare methods across tasks and training runs, with
@@ -56,7 +56,7 @@ def compare(
     ] = None,
     as_json: AsJson = False,
 ) -> int:
-    """Compare saved results with the first of them, or the methods in them."""
+    """Compare saved results with the first, or the methods in them."""
     from evalkit.jobs.folders import save_comparison
     from evalkit.results.compare_files import compare_saved, comparison_json
     from evalkit_cli.render.comparison import show_comparison, show_doubts

@@ -17,11 +17,11 @@ def inspect(
     file: Annotated[str, typer.Argument(metavar="FILE", help="The checkpoint.", show_default=False)],
     settings: Annotated[
         list[str] | None,
-        typer.Argument(metavar="[KEY=VALUE]...", help="env and policy.* settings, as for run.", show_default=False),
+        typer.Argument(metavar="KEY=VALUE", help="env and policy.* settings, as for run.", show_default=False),
     ] = None,
     as_json: AsJson = False,
 ) -> int:
-    """Show what a checkpoint holds, what it leaves unknown, and the command that runs it."""
+    """Show what a checkpoint holds, and the command that runs it."""
     from evalkit._util.files import existing
     from evalkit.settings.run import RunSettings
     from evalkit_cli.compose import Composer

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 Settings = Annotated[
-    list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="Settings; see below.", show_default=False)
+    list[str] | None, typer.Argument(metavar="KEY=VALUE", help="Settings; see below.", show_default=False)
 ]
 Config = Annotated[
     list[str] | None, typer.Option("--config", metavar="FILE", help="Read settings from a YAML file. May be repeated.")

@@ -43,7 +43,7 @@ def report(
         ),
     ],
 ) -> int:
-    """Turn saved results into one HTML page, Markdown, or a paper's table and figures."""
+    """Turn saved results into HTML, Markdown or a paper's table."""
     from evalkit._util.wording import counted
     from evalkit.reports.output import write_report
     from evalkit_cli.render.console import show

@@ -15,8 +15,8 @@ if TYPE_CHECKING:
 
 EPILOG = """\b
 Common settings:
-  policy=FILE          a checkpoint, folder or glob; random; demo; module:factory
-  env=NAME             a preset (see `evalkit list`), a Gymnasium id or module:Id
+  policy=FILE          a file, folder or glob; random; demo; module:factory
+  env=NAME             a preset (`evalkit list`), Gymnasium id or module:Id
   episodes=100         how many, or auto to play until the answer is clear
   seed=0               which episodes; different seeds share none
   deterministic=true   the most likely action, or false to sample
@@ -26,12 +26,12 @@ Common settings:
   policy.activation=X  what a bare state dict can't tell: relu, tanh, ...
   gate.min_return=X    fail unless the mean return is shown to reach X
   baseline=FILE        with gate.max_drop=X: fail if worse than this one
-  metrics.NAME=sum     also measure info[NAME]: sum, mean, min, max, last or any
-  gate.max.NAME=X      also gate.min, .max_rise, .max_fall, and gate.never=NAME
+  metrics.NAME=sum     measure info[NAME]: sum, mean, min, max, last or any
+  gate.max.NAME=X      also gate.min, .max_rise, .max_fall, gate.never=NAME
   rank_by=-NAME        what "best" means; with the minus, lower is better
   scenarios=FILE       named variants of env.options and env.kwargs
   record.video=worst   save a video of the worst episode
-  suite=NAME           a benchmark (see `evalkit list`) or a YAML file of tasks
+  suite=NAME           a benchmark (`evalkit list`) or a YAML file of tasks
   logger=tensorboard   also log the scores there, or to mlflow, wandb or csv
   executor=ray         play on a Ray cluster, at executor.address=HOST:PORT
   out=DIR              where results go; repeat the command to resume

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 EPILOG = """\b
 Common settings (--cfg prints them all):
-  env=NAME                a preset (see `evalkit list`), a Gymnasium id or module:Id
+  env=NAME                a preset (`evalkit list`), Gymnasium id or module:Id
   algo=ppo                reinforce, ppo or trpo
   critic=learned          learned or reward_to_go
   network=mlp             mlp, or gru for tasks that need memory

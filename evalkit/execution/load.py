@@ -13,6 +13,11 @@ if TYPE_CHECKING:
     from evalkit.execution.loaded import LoadedRun
 
 
+def no_policy(spec: RunSpec) -> InputError:
+    env = ["env=cartpole"] * (spec.env is None and spec.settings.env.id is None)
+    return InputError("no policy was given", "Name a checkpoint with policy=FILE, or try:", [*env, "policy=random"])
+
+
 def load(spec: RunSpec) -> "LoadedRun":
     """Raises InputError if the checkpoint, the environment or the device is unusable, or they don't fit together."""
     from evalkit.envs.lookup import require_known
@@ -20,7 +25,7 @@ def load(spec: RunSpec) -> "LoadedRun":
     if spec.env is None:
         require_known(spec.settings.env)
     if spec.settings.policy.path is None and spec.model is None and not spec.settings.team:
-        raise InputError("no policy was given", "Name a checkpoint with policy=FILE, or try:", ["policy=random"])
+        raise no_policy(spec)
     live = {"policy": spec.model, **spec.others}
     for path in (own.path for name, own in spec.settings.players.items() if live.get(name) is None):
         if path is None or ":" in path or path in preset_names("policy"):

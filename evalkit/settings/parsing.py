@@ -51,7 +51,7 @@ def parse(cls: type[T], data: Any, prefix: str = "") -> T:
 def require(condition: object, setting: str, rule: str, value: object) -> None:
     """Refuse a setting's value unless ``condition`` holds; ``rule`` completes "<setting> must be ..."."""
     if not condition:
-        raise InputError(f"{setting} must be {rule}, but got {value!r}")
+        raise InputError(f"{setting} must be {rule}, but {'is not set' if value is None else f'got {value!r}'}")
 
 
 def setting_names(cls: type, prefix: str = "") -> Iterator[str]:

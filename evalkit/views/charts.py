@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from evalkit._util.wording import elided, printable
+from evalkit._util.wording import elided, printable, wrapped
 from evalkit.core.blocks import Figure
 
 if TYPE_CHECKING:
@@ -19,7 +19,7 @@ MARKERS = "os^Dv<"
 DASHES = ("-", "--", "-.", ":", (0, (5, 1)), (0, (3, 1, 1, 1, 1, 1)))
 _MOST_MARKERS = 30
 _MOST_BINS = 40
-_LONGEST_NAME = 26
+_LONGEST_LINE = 26
 
 Estimates = Sequence[Sequence[float | None]]
 """A value, and its interval's low and high ends, for each of several things."""
@@ -64,7 +64,7 @@ def boxes(title: str, caption: str, labels: tuple[str, str], samples: Sequence[t
         axes.use_sticky_edges = False
         _label_rows(axes, [name for name, _ in samples], *labels)
 
-    return Figure(title, caption, draw, _height_in(len(samples)))
+    return Figure(title, caption, draw, _height_in([name for name, _ in samples]))
 
 
 def intervals(
@@ -81,7 +81,7 @@ def intervals(
             axes.axvline(0, color=INK, lw=1)
         _label_rows(axes, names, *labels)
 
-    return Figure(title, caption, draw, _height_in(len(names)))
+    return Figure(title, caption, draw, _height_in(names))
 
 
 def curves(
@@ -143,8 +143,9 @@ def _bin_edges(values: np.ndarray) -> np.ndarray:
     return np.linspace(low, high, count + 1)
 
 
-def _height_in(rows: int) -> float:
-    return max(1.6, 0.8 + 0.27 * rows)
+def _height_in(names: Sequence[str]) -> float:
+    breaks = max((name.count("\n") for name in _short_names(names)), default=0)
+    return max(1.6, 0.8 + (0.27 + 0.13 * breaks) * len(names))
 
 
 def _label_rows(axes: "Axes", names: Sequence[str], x_label: str, y_label: str) -> None:
@@ -162,5 +163,6 @@ def legend(axes: "Axes", lines: Sequence[Any], names: Sequence[str], side: str =
 
 
 def _short_names(names: Sequence[str]) -> list[str]:
-    """Names that fit an axis."""
-    return elided([printable(" ".join(name.split())).rstrip("/ ") for name in names], _LONGEST_NAME)
+    """Names that fit an axis, in about two lines at most."""
+    short = elided([printable(" ".join(name.split())).rstrip("/ ") for name in names], 2 * _LONGEST_LINE - 6)
+    return ["\n".join(wrapped(name, _LONGEST_LINE)) for name in short]

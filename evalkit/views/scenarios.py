@@ -132,7 +132,7 @@ def _figures(rows: Sequence[Row], names: Mapping[str, str], against: Mapping[str
         if all(changes):
             title, caption = (
                 f"Change in {subject_of(metric)}",
-                f"Less {_baseline_name(against)}, paired, with its interval.",
+                f"Against {_baseline_name(against)}, paired, with its interval.",
             )
             estimates = [charts.estimate(each, "difference") for each in changes]
         else:

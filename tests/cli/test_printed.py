@@ -82,6 +82,7 @@ def test_every_printed_command_runs_and_show_prints_the_same(cli, files, kind):
     printed = commands_in(ran.out)
     assert printed or kind == "experiment"
     report = cli("report", "out", "out=-")
+    assert commands_in(report.out) or kind == "experiment"
     for command in dict.fromkeys([*printed, *commands_in(report.out)]):
         pasted = cli(*shlex.split(command)[1:], "workers=1", "--json")
         assert pasted.code in ((0, 1) if "gate." in command else (0,)), f"{command}\n{pasted.err}"
@@ -94,7 +95,7 @@ def test_every_printed_command_runs_and_show_prints_the_same(cli, files, kind):
 @pytest.mark.parametrize(
     "arguments",
     [
-        ["run", "env=cartpole", "episodes=3"],
+        ["run", "episodes=3"],
         ["run", "policy=bare/*.pt", "policy.activation=tanh", "episodes=3"],
         [*TOY, "a/step_100.pt", "out=taken"],
         [*TOY, "policy=a/*.pt", "out=taken"],
@@ -114,6 +115,14 @@ def test_the_commands_of_hints_run(cli, files, arguments):
     for command in commands:
         pasted = cli(*shlex.split(command)[1:])
         assert pasted.code == 0, f"{command}\n{pasted.err}"
+
+
+@pytest.mark.parametrize("command", ["", "run", "show", "inspect", "compare", "report", "train", "list"])
+def test_help_fits_80_columns_and_cuts_no_sentence(cli, monkeypatch, command):
+    monkeypatch.setenv("COLUMNS", "80")
+    lines = cli(*command.split(), "--help").out.splitlines()
+    assert lines[0].startswith("Usage")
+    assert [line for line in lines if len(line) > 80 or re.search(r"\w\.\.\.$", line)] == []
 
 
 def test_a_sweep_says_whose_episode_it_replays_and_a_failed_gate_picks_the_job(cli, files):
@@ -168,7 +177,7 @@ def test_an_error_that_every_job_has_is_bad_input_and_said_once(cli, files):
     tree.save("bare/whole.pt", 1)
     ran = cli("run", "policy=bare", "workers=1", "out=out")
     assert (ran.code, ran.err.count("error:"), len(commands_in(ran.err))) == (3, 1, 1)
-    assert "Likewise bare/step_1.pt, bare/step_2.pt, bare/step_3.pt, bare/step_4.pt." in ran.err
+    assert "Likewise bare/step_1.pt, bare/step_2.pt, bare/step_3.pt and 1 more." in ran.err
 
 
 def test_warnings_that_differ_only_in_their_numbers_are_one(cli, files):
@@ -194,7 +203,7 @@ def test_show_prints_a_comparison_again_and_gives_no_verdict(cli, files, sources
     ran = cli("compare", *sources, "out=compared")
     assert ran.code == ("old" in sources)
     before = {path: path.read_bytes() for path in Path("compared").glob("*.*")}
-    for name in ("compared", "compared/comparison.json"):
+    for name in ("compared", "out=compared", "compared/comparison.json"):
         again = cli("show", name)
         assert (again.code, again.out, again.err) == (0, ran.out, ran.err)
     assert {path: path.read_bytes() for path in before} == before

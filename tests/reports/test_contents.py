@@ -181,7 +181,7 @@ def test_figures_past_the_limit_give_way_to_a_note():
     ("pattern", "label"),
     [
         ("runs/a-long-search/{}/best_model.zip", "{}"),
-        ("a_long_search_for_rates_seed_{}.zip", "a_\u2026for_rates_seed_{}.zip"),
+        ("a_long_search_for_rates_seed_{}.zip", "a_long_search_for_rates_\nseed_{}.zip"),
     ],
 )
 def test_long_names_on_an_axis_keep_what_tells_them_apart(tmp_path, pattern, label):

@@ -34,11 +34,16 @@ def view(details: Data, open_job: OpenJob) -> Iterator[Block]:
     for run, (mean, _), held_out in zip(runs, written[::2], written[1::2], strict=True):
         best, fresh = run["best"], run["best"]["held_out"]
         yield from one_curve(run, "best", lambda point: "tied" * point["tied_with_best"], _finding(run), open_job)
-        yield Closer(f"Best checkpoint of {run['name']}", (fresh or best)["folder"])
+        yield Closer(f"Best checkpoint of {name_of(run)}", (fresh or best)["folder"])
         order = run["env_id"], run.get("scenario", ""), -ranking.merit(fresh or best)
-        rows.append((order, [run["name"], whole(best["step"]), mean, *held_out]))
+        rows.append((order, [name_of(run), whole(best["step"]), mean, *held_out]))
     headings = ["Run", "Best step", mean_heading(ranking), "On fresh seeds", "95% interval"]
     yield from all_curves(runs, "best", "best checkpoint", headings, [row for _, row in sorted(rows)])
+
+
+def name_of(run: Data) -> str:
+    """A run whose checkpoints lie in the working directory is stored as "."."""
+    return "This folder" if run["name"] == "." else run["name"].removesuffix(" .")
 
 
 def ranking_of(run: Data) -> Ranking:
@@ -50,7 +55,7 @@ def one_curve(run: Data, key: str, note: Callable[[Data], str], finding: str, op
     points, chosen = run["points"], _position(run, key)
     result = open_job(points[chosen or 0]["folder"])
     sample = f"{counted(len(points), 'checkpoints')}, {counted(run['episodes'], 'episodes')} each"
-    yield Heading(f"{run['name']} on {run['env_id']}", f"{sample}, {actions_of(result)}" if result else sample, True)
+    yield Heading(f"{name_of(run)} on {run['env_id']}", f"{sample}, {actions_of(result)}" if result else sample, True)
     ranking = ranking_of(run)
     line = _series(run, key, ranking.metric)
     yield sketch_curve(line.x, [mean for mean, *_ in line.y], line.starred, run.get("reward_threshold"))  # type: ignore[arg-type, misc]
@@ -100,7 +105,7 @@ def _series(run: Data, key: str, metric: str) -> charts.Series:
         [point["step"] for point in points],
         [charts.estimate(estimate_of(point, metric), "mean") for point in points],
     )
-    return charts.Series(run["name"], steps, means, chosen if chosen is not None and chosen < len(points) else None)
+    return charts.Series(name_of(run), steps, means, chosen if chosen is not None and chosen < len(points) else None)
 
 
 def _finding(run: Data) -> str:

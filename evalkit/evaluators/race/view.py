@@ -16,7 +16,7 @@ _MOST_ROWS = 20
 
 def view(details: Data, open_job: OpenJob) -> Iterator[Block]:
     for race in details["races"]:
-        yield from _race(race, open_job)
+        yield from _race(race, open_job, len(details["races"]) > 1)
 
 
 def _short(paths: list[str]) -> list[str]:
@@ -26,14 +26,15 @@ def _short(paths: list[str]) -> list[str]:
     return bare if len(set(bare)) == len(set(names)) else names
 
 
-def _race(race: Data, open_job: OpenJob) -> Iterator[Block]:
+def _race(race: Data, open_job: OpenJob, has_others: bool) -> Iterator[Block]:
     standings, best, ranking = race["standings"], race["best"], Ranking.of(race["rank_by"])
     paths = [each["path"] for each in standings]
     names = _short(paths) if len(set(paths)) > 1 else paths
     played = sum(each["episodes"] for each in standings) + (best["held_out"] or {}).get("episodes", 0)
     sample = f"{counted(len(standings), 'checkpoints')}, {counted(played, 'episodes')}"
     place = race["env"] + f" ({race['scenario']})" * bool(race["scenario"])
-    yield Heading(f"Race on {place}", f"{sample} ({played / len(standings) / best['episodes']:.0%} of a full sweep)")
+    cost = played / len(standings) / best["episodes"]
+    yield Heading(f"Race on {place}", sample + f" ({cost:.0%} of a full sweep)" * (cost < 1))
     marks = ["best", *({True: "tied", False: "", None: "dropped"}[each["tied_with_best"]] for each in standings[1:])]
     rows = [
         [name, whole(each["episodes"]), *cells, mark]
@@ -49,7 +50,8 @@ def _race(race: Data, open_job: OpenJob) -> Iterator[Block]:
         yield Only("terminal", [f"Out after {counted(each['episodes'], 'episodes')}: {dropped}."])
     yield assumed(open_job(best["folder"]), f" for {best['path']}")
     ties = [name for name, mark in zip(names, marks, strict=True) if mark == "tied"]
-    said = f"Best{by_what(ranking)}: {best['path']}." + f" Too close to call: {listed(ties)}." * bool(ties)
+    said = f"Best{f' on {place}' * has_others}{by_what(ranking)}: {best['path']}."
+    said += f" Too close to call: {listed(ties)}." * bool(ties)
     if fresh := best["held_out"]:
         said += f" On fresh seeds it scores {in_words(fresh, ranking.metric)}. Report that: its own score chose it."
     yield Finding(said)

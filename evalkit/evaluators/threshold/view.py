@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from functools import partial
 
 from evalkit.core.blocks import Block, Closer
-from evalkit.evaluators.curve.view import all_curves, one_curve, ranking_of
+from evalkit.evaluators.curve.view import all_curves, name_of, one_curve, ranking_of
 from evalkit.results.numbers import Data, whole
 from evalkit.settings.metrics import subject_of
 from evalkit.views.metrics import in_words
@@ -16,9 +16,9 @@ def view(details: Data, open_job: OpenJob) -> Iterator[Block]:
     for run in details["runs"]:
         yield from one_curve(run, "first", partial(_note, run), " ".join(_findings(run)), open_job)
         if run["first"]:
-            yield Closer(f"First of {run['name']} at the threshold", run["first"]["folder"])
+            yield Closer(f"First of {name_of(run)} at the threshold", run["first"]["folder"])
         step = "not reached" if run["step"] is None else whole(run["step"])
-        rows.append([run["name"], whole(run["rank"]), step, whole(run["step_low"]), whole(run["step_high"])])
+        rows.append([name_of(run), whole(run["rank"]), step, whole(run["step_low"]), whole(run["step_high"])])
     headings = ["Run", "Rank", "First step", "Possibly by", "Surely by"]
     yield from all_curves(details["runs"], "first", "first checkpoint at the threshold", headings, rows)
 

@@ -21,6 +21,7 @@ from evalkit.results.experiments.experiment import (
     references_of,
     with_references,
 )
+from evalkit.results.names import label
 from evalkit.results.numbers import Data
 from evalkit.results.result import Result
 from evalkit.results.saved import Saved
@@ -30,7 +31,6 @@ from evalkit.results.sweep import (
     Sweep,
     checkpoint_of,
     result_row,
-    settings_name,
     without_held_out,
 )
 from evalkit.settings.metrics import Ranking, agreed
@@ -124,7 +124,7 @@ def _labelled(rows: list[Row], methods: Mapping[str, str], runs: Mapping[str, st
 def method_of(row: Row) -> str:
     """With whatever else was swept, and is neither the checkpoint nor the task."""
     others = {k: v for k, v in row["settings"].items() if k not in CHECKPOINT_KEYS and not is_of_the_env(k)}
-    return f"{row['method']} {settings_name(others)}".strip()
+    return f"{row['method']} {label(others)}".strip()
 
 
 def _of_rows(
@@ -208,6 +208,6 @@ def _labels(table: CsvTable, names: Sequence[str]) -> list[str]:
 
 def _require_one_spelling(path: Path, labels: Sequence[str]) -> None:
     first: dict[str, str] = {}
-    for label in labels:
-        if (other := first.setdefault(label.casefold(), label)) != label:
-            raise InputError(f"{path} has both {other} and {label}", "Spell them alike, or give one another name.")
+    for name in labels:
+        if (other := first.setdefault(name.casefold(), name)) != name:
+            raise InputError(f"{path} has both {other} and {name}", "Spell them alike, or give one another name.")
