@@ -69,21 +69,22 @@ def test_a_game_is_whole_and_unclipped_as_in_the_simulators_own_loop(backend):
 
 def test_with_nothing_left_to_chance_ale_plays_as_the_wrappers_do_through_lost_lives():
     """The policy never serves, and it reads the whole stack, which is emptied with each life."""
-    seen = {}
 
     def play(backend):
-        def never_serves(stack):
-            seen.setdefault(backend, set()).add((stack.shape, tuple(stack.any(axis=(0, 1)))))
-            return 2 + int(stack.any(axis=(0, 1)).sum()) % 2
-
         wrappers = [{"_target_": f"evalkit.envs.wrappers.{name}"} for name in ("Atari", "FrameStack")]
-        wrappers[0]["noop_max"] = 0
+        wrappers[0]["noop_max"], recorder = 0, evalkit.MemoryRecorder()
         env = {"id": "BreakoutNoFrameskip-v4", "wrappers": wrappers, "backend": backend}
-        return evalkit.evaluate(never_serves, env, episodes=1).episodes
+        episodes = evalkit.evaluate(never_serves, env, episodes=1, recorder=recorder).episodes
+        return episodes, np.array([step["observation"] for step in recorder.records], int)
 
-    ours, theirs = play("ale"), play("gymnasium")
+    def never_serves(stack):
+        return 2 + int(stack.any(axis=(0, 1)).sum()) % 2
+
+    (ours, seen), (theirs, expected) = play("ale"), play("gymnasium")
     assert ours.terminated.all() and np.array_equal(ours.columns()[2:6], theirs.columns()[2:6])
-    assert seen["ale"] == seen["gymnasium"]
+    assert (~seen[:, :, :, 2].any(axis=(1, 2))).sum() == 5
+    assert np.array_equal(seen.any(axis=(1, 2)), expected.any(axis=(1, 2)))
+    assert np.abs(seen - expected).mean() < 0.5  # one takes the maximum of grey frames, the other of coloured ones
 
 
 @pytest.mark.parametrize(
