@@ -17,8 +17,8 @@ _CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 # Without a terminal there is no edge to wrap at, but a table should still fit a CI log.
 _PIPED_WIDTH = 120
 _INDENT = 2
-# An interval stays on one line, as a word does.
-_WORD = re.compile(r"(?:\[[^][]{,40}\]|\S)+")
+# An interval stays on one line, as a word does, and so does a time with its unit.
+_WORD = re.compile(r"(?:\[[^][]{,40}\]|\d s\b|\S)+")
 
 
 def console(stderr: bool = False) -> Console:

@@ -79,7 +79,8 @@ def job_names(rows: Sequence[Row]) -> dict[str, str]:
 
     def name(settings: Mapping[str, Any]) -> str:
         places = {key: value for key, value in settings.items() if key in ("scenario", "env")}
-        return " on ".join(filter(None, (label({k: v for k, v in settings.items() if k not in places}), label(places))))
+        rest = {key: settings[key] for key in ("policy", *settings) if key in settings and key not in places}
+        return " on ".join(filter(None, (label(rest), label(places))))
 
     shown, _ = with_short_paths(rows)
     return {
