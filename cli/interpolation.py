@@ -11,6 +11,7 @@ from omegaconf.errors import OmegaConfBaseException
 
 from evalkit._util.errors import InputError
 from evalkit._util.files import existing
+from evalkit.settings.command import escaped_text
 from evalkit.settings.parsing import merge
 from evalkit_cli.overrides import value_of
 
@@ -25,7 +26,7 @@ def as_typed(path: str) -> str:
 
 def escaped(value: Any) -> Any:
     """What resolves to ``value``."""
-    return _changed(value, lambda place, text: re.sub(r"(\\*)\$\{", r"\1\1\\${", text))
+    return _changed(value, lambda place, text: escaped_text(text))
 
 
 def without_interpolations(data: Mapping[str, Any]) -> dict[str, Any]:

@@ -99,8 +99,10 @@ def instantiated(arguments: Mapping[str, Any]) -> dict[str, Any]:
 def _built(value: Any) -> Any:
     if type(value) not in (dict, list) or TARGET not in repr(value):
         return value
-    if type(value) is list or TARGET not in value:
-        return list(map(_built, value)) if type(value) is list else {key: _built(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return list(map(_built, value))
+    if TARGET not in value:
+        return {key: _built(item) for key, item in value.items()}
     arguments = instantiated(value)
     target, is_partial = import_object(str(arguments.pop(TARGET))), arguments.pop("_partial_", False)
     call = partial(target, *arguments.pop("_args_", ()), **arguments)

@@ -14,6 +14,7 @@ from gymnasium.envs.registration import EnvSpec
 from evalkit._util.errors import InputError, did_you_mean
 from evalkit._util.imports import import_extra, import_object, import_user_module, missing_extra
 from evalkit.core.registry import BACKENDS
+from evalkit.envs.packages import unimported
 from evalkit.settings.env import OWN_CODE_BACKENDS, EnvSettings
 from evalkit.settings.presets import preset_names
 
@@ -111,6 +112,10 @@ def _unknown_env(env_id: str, prefix: str) -> InputError:
     family = re.sub(r"-v\d+$", "", env_id)
     usable = [spec for spec in gymnasium.registry.values() if not _is_retired(spec)]
     versions = [spec for spec in usable if re.sub(r"-v\d+$", "", spec.id) == family]
+    if not versions and not prefix and (error := unimported(env_id)):
+        return error
+    if not versions and env_id.endswith(".py"):
+        return InputError(f"{env_id} is a module, not an environment", f"Name a class in it, as in env={env_id}:MyEnv.")
     if not versions:
         names = [spec.id for spec in usable] + ([] if prefix else preset_names("env"))
         same_but_for_case = [name for name in names if name.lower() == env_id.lower()]

@@ -18,13 +18,14 @@ _WELL_KNOWN = {
     "miniworld": (r"MiniWorld-.*", "miniworld"),
     "shimmy": (r"dm_control/.*", "shimmy"),
 }
+_REGISTERS = re.compile(rb"\bgym[\w.]*\.register\(|\bfrom gymnasium[\w.]* import [\w\s,(]*\bregister\b")
 _MOST_FILES, _MOST_BYTES = 2000, 2**20
 
 
 def unimported(env_id: str) -> InputError | None:
     """The error for an id that some package registers when it is imported, if one seems to."""
     known = next((name for name, (ids, _) in _WELL_KNOWN.items() if re.fullmatch(ids, env_id)), None)
-    module = known if known and find_spec(known) else next(_modules_naming(env_id), known)
+    module = known or next(_modules_naming(env_id), None)
     if module is None:
         return None
     is_there = find_spec(module.partition(".")[0])
@@ -33,13 +34,13 @@ def unimported(env_id: str) -> InputError | None:
 
 
 def _modules_naming(env_id: str) -> Iterator[str]:
-    """Those that call register, and have text that begins as the id does. Its version may be added by a format."""
+    """Those that use Gymnasium's register, and quote the id up to its version, which a format may add."""
     family = re.sub(r"-v\d+$", "", env_id)
     quoted = re.compile(rf"""["']{re.escape(family)}(-v|\{{)""".encode())
     for package, folder in _packages_on_gymnasium() if family != env_id else ():
         for file in islice(folder.rglob("*.py") if folder.is_dir() else [folder], _MOST_FILES):
             with suppress(OSError), file.open("rb") as source:
-                if quoted.search(text := source.read(_MOST_BYTES)) and re.search(rb"\bregister\(", text):
+                if quoted.search(text := source.read(_MOST_BYTES)) and _REGISTERS.search(text):
                     parts = file.relative_to(folder).with_suffix("").parts if folder.is_dir() else ()
                     yield ".".join((package, *parts)).removesuffix(".__init__")
 

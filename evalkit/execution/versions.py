@@ -15,6 +15,8 @@ from typing import Any
 from evalkit._util import VERSION
 from evalkit._util.files import sha256_of
 from evalkit._util.import_folders import is_installed
+from evalkit._util.imports import with_colon
+from evalkit._util.module_files import module_name
 from evalkit.core import plugins
 from evalkit.core.registry import BACKENDS, EVALUATORS
 from evalkit.settings.env import EnvSettings
@@ -143,9 +145,18 @@ def _imports(path: Path, package: str, sha: str) -> list[str]:
 
 
 def _named_modules(settings: RunSettings | EnvSettings) -> set[str]:
-    texts = (pair for name, value, marks in walk(settings) if marks & Mark.CODE for pair in texts_in(name, value))
-    return {_module_of(text) for name, text in texts if ":" in text or name.endswith(("._target_", ".fn"))}
+    texts = (
+        (marks, *pair)
+        for name, value, marks in walk(settings)
+        if marks & (Mark.CODE | Mark.ARGUMENTS)
+        for pair in texts_in(name, value)
+    )
+    return {
+        _module_of(text)
+        for marks, name, text in texts
+        if name.endswith("._target_") or (marks & Mark.CODE and (":" in text or name.endswith(".fn")))
+    }
 
 
 def _module_of(reference: str) -> str:
-    return reference.partition(":")[0] if ":" in reference else reference.rpartition(".")[0]
+    return module_name(with_colon(reference).partition(":")[0])

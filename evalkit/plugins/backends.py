@@ -10,6 +10,7 @@ import numpy as np
 
 from evalkit._util import heartbeat
 from evalkit._util.errors import EvalkitError, InputError, describe_exception
+from evalkit._util.imports import instantiated
 from evalkit.core.spaces import Tree, empty_batch, map_tree, supported_space
 from evalkit.envs.backend import Backend, Traits, describe_env, refuse_unmet
 from evalkit.envs.batched import BatchedEnv, Rows, SlotError, Step
@@ -70,7 +71,7 @@ def open_backend(name: str, make: Callable[..., Any], settings: EnvSettings, sou
         raise InputError(f"env.backend={name} makes its own environments", "Name one, in place of passing it.")
     unmet = {f"env.{key}": getattr(settings, key) for key in ("wrappers", "info_keys", "success_key")}
     refuse_unmet(f"env.backend={name}", settings, unmet, "Leave it out, or use another backend.")
-    batch = partial(_PluginEnv, lambda slots: make(settings.id, slots, **copy.deepcopy(settings.kwargs)))
+    batch = partial(_PluginEnv, lambda slots: make(settings.id, slots, **instantiated(copy.deepcopy(settings.kwargs))))
     try:
         with closing(batch(1)) as first:
             limit, threshold = first.limit, first.solved

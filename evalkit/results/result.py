@@ -36,6 +36,7 @@ class EnvInfo(TypedDict):
     starts: NotRequired[dict[str, Any]]  # how many "rows", and the "sha256" of their values
     return_range: NotRequired[list[float] | None]  # the least and the most that an episode can return, if known
     game: NotRequired[dict[str, Any]]  # with several agents: who played which, and the metrics that this brings
+    entry_point: NotRequired[str]  # where the class or function that made it is defined
     draws: NotRequired[bool]  # it says that it renders images
     # What a seed fixes: an "episode"; a "batch" of num_envs rows, each of which plays one; or as a trial found, "none".
     seeding: NotRequired[str]
@@ -46,7 +47,7 @@ class EnvInfo(TypedDict):
 
 def env_conditions(env: Mapping[str, Any]) -> dict[str, Any]:
     """What makes an episode what it is, of as much of an ``EnvInfo`` as is known."""
-    found = "reward_threshold", "return_range", "draws", "seeding"
+    found = "reward_threshold", "return_range", "draws", "seeding", "entry_point"
     return {name: value for name, value in env.items() if name not in found}
 
 

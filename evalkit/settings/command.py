@@ -32,7 +32,12 @@ def is_path(key: str) -> bool:
 
 def assignment(key: str, value: Any) -> str:
     """``key=value``, not yet quoted for a shell."""
-    return f"{key}={value if isinstance(value, str) and is_path(key) else _typed(key, value)}"
+    return f"{key}={escaped_text(value) if isinstance(value, str) and is_path(key) else _typed(key, value)}"
+
+
+def escaped_text(text: str) -> str:
+    """What an interpolation resolves to ``text``. Backslashes are doubled only where they would escape a ``${``."""
+    return re.sub(r"(\\*)\$\{", r"\1\1\\${", text)
 
 
 def command_for(config: Mapping[str, Any], effects: Mark, *more: str) -> str:
@@ -84,5 +89,5 @@ def _typed(key: str, value: Any) -> str:
     if _BARE.fullmatch(value) and not value_meant(key, value):
         return value
     # Backslashes are doubled only where they would escape something: an interpolation, a quote or the closing quote.
-    literal = re.sub(r"(\\*)\$\{", r"\1\1\\${", value)
+    literal = escaped_text(value)
     return '"' + re.sub(r'(\\*)("|\Z)', lambda match: 2 * match[1] + (match[2] and '\\"'), literal) + '"'

@@ -1,14 +1,13 @@
 """``env.starts``: a table with a row of reset options for each episode."""
 
-import csv
-import io
 import json
 import re
-from collections.abc import Callable
 from functools import lru_cache
+from itertools import islice, pairwise
 from pathlib import Path
 from typing import Any
 
+from evalkit._util.csv_text import DELIMITERS, HEADER_WITHIN_ROWS, Row, filled, is_number, numerals, plain_cell, rows_in
 from evalkit._util.errors import InputError
 from evalkit._util.files import read_text, require_exists, version_of_file
 from evalkit.settings.gate import MAX_EPISODES
@@ -19,14 +18,7 @@ SEEDS_PER_RUN = 1_000_000
 
 _MOST_TEXTS = 20_000
 _HINT = "Give a CSV file with a header, or JSON Lines with a mapping on each line."
-_NUMBER = r"[-+]?(?!0\d)(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?"
-# What a column's cells may all be, in the order of trying. A leading zero makes a cell a label.
-_TYPES: dict[str, Callable[[str], Any]] = {
-    r"[-+]?(0|[1-9]\d*)": int,
-    _NUMBER: float,
-    r"(?i)true|false": lambda cell: cell.lower() == "true",
-    r"(?s)\[.*\]|\{.*\}": json.loads,
-}
+_TOTAL = re.compile(r"((grand )?totals?|sum|average):?", re.IGNORECASE)
 
 
 def read_starts(name: str) -> list[dict[str, Any]]:
@@ -56,8 +48,8 @@ def _rows(path: Path, version: object) -> list[dict[str, Any]]:
     too_large = InputError(f"{path} is past the limit of {MAX_STARTS_BYTES:,} bytes", "Let its rows name data files.")
     text = read_text(path, MAX_STARTS_BYTES, too_large)
     try:
-        rows = _json_rows(text) if text.lstrip().startswith(("{", "[")) else _csv_rows(text)
-    except (ValueError, csv.Error, RecursionError) as error:
+        rows = _json_rows(text) if text.lstrip().startswith(("{", "[")) else _csv_rows(path, text)
+    except (ValueError, RecursionError) as error:
         raise InputError(f"{path}: {error}", _HINT) from error
     if not 1 <= len(rows) <= MAX_EPISODES:
         raise InputError(f"{path} has {len(rows):,} rows, and env.starts takes from 1 to {MAX_EPISODES:,}", _HINT)
@@ -82,17 +74,27 @@ def _once_each(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return dict(pairs)
 
 
-def _csv_rows(text: str) -> list[dict[str, Any]]:
-    header = re.split("[\r\n]", text.lstrip(), maxsplit=1)[0]
-    delimiter = max(",;\t", key=re.sub('"[^"]*"', "", header).count)
-    reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True, strict=True)
-    numbered = ((reader.line_num, row) for row in reader)
-    lines = {line: [cell.strip() for cell in row] for line, row in numbered if "".join(row).strip()}
-    if not lines:
-        return []
-    names = lines.pop(next(iter(lines)))
-    if any(re.fullmatch(_NUMBER, name) for name in names):
+def _header(path: Path, text: str, delimiter: str) -> Row:
+    """The first row, unless a title stands above: comments, or narrower rows that a blank line sets off."""
+    top = list(islice(rows_in(path, text, delimiter), HEADER_WITHIN_ROWS))
+    while len(top) > 1 and re.match(r"sep=.?$|# ", top[0][1][0]) and len(filled(top[0][1])) < max(2, len(top[1][1])):
+        del top[0]
+    for position, (above, row) in enumerate(pairwise(top), 1):
+        if row[0] > above[0] + 1 and len(filled(row[1])) > max(len(filled(cells)) for _, cells in top[:position]):
+            return row if not any(map(is_number, row[1])) else top[0]
+    return top[0] if top else (0, [])
+
+
+def _csv_rows(path: Path, text: str) -> list[dict[str, Any]]:
+    headers = {delimiter: _header(path, text, delimiter) for delimiter in sorted(DELIMITERS, key=",".__ne__)}
+    delimiter = max(headers, key=lambda delimiter: len(headers[delimiter][1]))
+    first, names = headers[delimiter]
+    lines = {line: cells for line, cells in rows_in(path, text, delimiter, strict=True) if line > first}
+    if any(map(is_number, names)):
         raise ValueError("its first row holds numbers, and not the names of the options")
+    labels = [next(filter(None, cells)) for cells in lines.values()]
+    if names[1:] and labels[1:] and _TOTAL.fullmatch(labels[-1]) and labels.count(labels[-1]) == 1:
+        raise ValueError(f"line {max(lines)} is a row of totals, and would be played as an episode")
     for line, cells in lines.items():
         if any(cells[len(names) :]) or any(names[len(cells) :]):
             raise ValueError(f"line {line} has {len(cells)} cells, and the header has {len(names)}")
@@ -103,23 +105,28 @@ def _csv_rows(text: str) -> list[dict[str, Any]]:
         raise ValueError(f"column {at + 1} has no name")
     columns = _once_each([(name, at) for at, name in enumerate(names) if name])
     values = {
-        name: _typed(name, {n: c[at] for n, c in lines.items() if c[at]}, delimiter) for name, at in columns.items()
+        name: _typed(path, name, {n: c[at] for n, c in lines.items() if c[at]}, delimiter, len(names))
+        for name, at in columns.items()
     }
     return [{name: column[line] for name, column in values.items() if line in column} for line in lines]
 
 
-def _typed(name: str, cells: dict[int, str], delimiter: str) -> dict[int, Any]:
+def _typed(path: Path, name: str, cells: dict[int, str], delimiter: str, columns: int) -> dict[int, Any]:
     """A column's cells by their lines, all of one type."""
-    plain = {line: cell.replace("\u2212", "-") for line, cell in cells.items()}
-    if delimiter != ",":
-        plain = {line: re.sub(r"^([-+]?\d+),(?=\d+([eE][-+]?\d+)?$)", r"\1.", cell) for line, cell in plain.items()}
-    for pattern, convert in _TYPES.items():
-        if all(re.fullmatch(pattern, cell) for cell in plain.values()):
-            try:
-                return {line: convert(cell) for line, cell in plain.items()}
-            except ValueError as error:
-                raise ValueError(f"a list or mapping in the column {name} is not JSON ({error})") from error
-    words = [line for line, cell in plain.items() if not re.fullmatch(_NUMBER, cell) and not cell.isdigit()]
-    if words and (2 * len(words) <= len(cells) or all(re.fullmatch(r"[-+]?\d+,\d+", plain[line]) for line in words)):
-        raise ValueError(f"line {words[0]}: {name} is {cells[words[0]]!r}, which is not plainly a number")
+    plain = {line: plain_cell(cell) for line, cell in cells.items()}
+    words = [line for line, cell in plain.items() if not is_number(cell)]
+    if not words and any(re.match(r"[-+]?0\d", cell) for cell in plain.values()):  # labels, as 007 is
+        return cells
+    if 2 * len(words) <= len(cells):  # one stray word is refused, and does not make text of them all
+        for line in (line for line, cell in plain.items() if delimiter == "," and re.fullmatch(r"\d+,\d\d?", cell)):
+            raise ValueError(f"line {line}: {name} is {cells[line]!r}, which could be a number or a pair")
+        texts = numerals(path, name, plain, delimiter, columns)
+        return dict(zip(cells, map(float if re.search("[.eE]", "".join(texts)) else int, texts), strict=True))
+    if all(cell.lower() in ("true", "false") for cell in plain.values()):
+        return {line: cell.lower() == "true" for line, cell in plain.items()}
+    if all(re.fullmatch(r"(?s)\[.*\]|\{.*\}", cell) for cell in cells.values()):
+        try:
+            return {line: json.loads(cell.replace("\u2212", "-")) for line, cell in cells.items()}
+        except ValueError as error:
+            raise ValueError(f"a list or mapping in the column {name} is not JSON ({error})") from error
     return cells

@@ -37,6 +37,10 @@ def test_a_table_as_it_is_really_saved_gives_typed_rows(tmp_path, text):
         ("day,day\n1,2\n", "day is given twice"),
         ("day,price\n1,2\n3\n", "line 3 has 1 cells"),
         ("price\n1\n2\nN/A\n", "line 4: price is 'N/A'"),
+        ("day;load\na;1.500\nb;800\n", "could be a decimal one or group thousands"),
+        ('day,goal\na,"1,2"\n', "a number or a pair"),
+        ("day,load\na,1\nb,2\nTotal,3\n", "line 4 is a row of totals"),
+        ("goal\nleft,up\nright,up\n", "line 2 has 2 cells"),
         ('{"day": 1}\n[2]\n', "row 2 is not a mapping"),
         ('{"day": 1}\n{"day":', "line 2"),
     ],
@@ -44,3 +48,15 @@ def test_a_table_as_it_is_really_saved_gives_typed_rows(tmp_path, text):
 def test_what_is_unclear_is_refused_with_its_place(tmp_path, text, message):
     with pytest.raises(InputError, match=message):
         rows_of(tmp_path, text)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "sep=;\nday;load\na;1.500,5\nb;2\n",
+        'Starts for 2024,\n,\nday,load\na,"1,500.5"\nb,2\n',
+        "# measured at the plant\nday\tload\na\t1\u202f500,5\n\nb\t\uff12\n",
+    ],
+)
+def test_titles_and_grouped_digits_are_read_as_in_a_table_of_scores(tmp_path, text):
+    assert repr(rows_of(tmp_path, text)) == repr([{"day": "a", "load": 1500.5}, {"day": "b", "load": 2.0}])

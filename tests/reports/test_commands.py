@@ -30,7 +30,6 @@ def pasted(line):
     return subprocess.run(["sh", "-c", script], capture_output=True, text=True, check=True).stdout.split("\0")[:-1]
 
 
-@pytest.mark.xfail(reason="a printed path does not yet escape its ${")
 @given(VALUES, TEXT)
 @example(["a\\", 'b\\"', "${seed}", "\\${a}", "5%", ""], "${HOME}")
 def test_a_command_composes_to_the_settings_that_it_was_built_from(value, name):

@@ -1,6 +1,7 @@
 """Observation statistics for any format: those in a checkpoint, and those that ``policy.normalizer`` names."""
 
 import math
+import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -20,7 +21,7 @@ from evalkit.checkpoints.normalizers.files import partner_of, read_contents
 from evalkit.checkpoints.normalizers.vecnormalize import read_vecnormalize
 from evalkit.checkpoints.questions import OPEN
 from evalkit.checkpoints.safe_io import archives
-from evalkit.checkpoints.safe_io.detection import is_vecnormalize
+from evalkit.checkpoints.safe_io.detection import Glimpse, is_vecnormalize
 from evalkit.checkpoints.weights import Weights
 from evalkit.core.spaces import describe_space
 from evalkit.policies.network.normalizers import Standardize, StandardizeKeys
@@ -29,6 +30,7 @@ from evalkit.policies.network.running_moments import ONLINE_CLIP, OnlineStandard
 from evalkit.policies.policy import Policy
 from evalkit.settings.policy import PolicySettings
 
+_AS_JSON = 'Save them as JSON, like {"mean": [0.1, 2.5], "std": [1.0, 0.3]}, with a number for each observation.'
 _OTHER_CHOICES = "Give the right statistics as policy.normalizer=FILE. Only if training used none, say none:"
 _OPEN = (f"policy.normalizer={OPEN['policy.normalizer']}",)
 
@@ -75,6 +77,8 @@ def chosen_statistics(choice: str, trust: bool, settings: PolicySettings = UNSET
         assumption = assumption.format(settings.normalizer_clip or ONLINE_CLIP)
         return Statistics("online", _online, (assumption,), (warning,))
     path = require_exists(choice, ["none", "online"])
+    if path.suffix.lower() in (".csv", ".tsv", ".txt", ".yaml", ".yml") and not Glimpse(path).starts(rb"\s*[{\[]"):
+        raise InputError(f"{path} is text, and statistics are read from text only as JSON", _AS_JSON)
     if is_vecnormalize(path):
         return Statistics(path.name, read_vecnormalize(path, trust).normalizer, files=(path,))
     contents = read_contents(path, trust)
@@ -84,6 +88,11 @@ def chosen_statistics(choice: str, trust: bool, settings: PolicySettings = UNSET
         found = find_moments(contents, set(), settings, vouched=True)
         found = found or find_moments(held_by(list(contents.models.values()), path), set(), settings)
         found = found or lone_moments(contents, settings)
+    for moments in (moments for moments in found if 1 != moments.mean.numel() != moments.scale.numel() != 1):
+        sizes = f"{moments.mean.numel()} numbers in {moments.names[0]}, and {moments.scale.numel()} in its spread"
+        raise InputError(f"{path} has {sizes}", _AS_JSON)
+    for name in (name for name in contents.values if not found and re.fullmatch(r"(mean|var|std)\.\d+", name)):
+        raise InputError(f"{name.partition('.')[0]} in {path} is not a plain list of numbers", _AS_JSON)
     if not found:
         held = listed([*contents.tensors, *contents.values]) or "no numbers"
         raise InputError(

@@ -13,6 +13,7 @@ from evalkit._util.files import plain
 from evalkit._util.wording import counted, listed
 from evalkit.metrics.summary import unseen_failures
 from evalkit.results.compare.scores import Scores
+from evalkit.results.env_names import in_one_spelling, is_same_env
 from evalkit.results.result import env_conditions
 from evalkit.results.wording import what_would_settle, with_interval
 from evalkit.settings.games import metrics_in
@@ -190,7 +191,7 @@ def compare_with_best(best: Scores, other: Scores, ranked: int, ranking: Ranking
 def require_comparable(baseline: Scores, candidate: Scores) -> None:
     """Refuse two sides whose difference would mean nothing."""
     ids = baseline.env.get("id"), candidate.env.get("id")
-    if all(ids) and ids[0] != ids[1]:
+    if all(ids) and not is_same_env(baseline.env, candidate.env):
         raise InputError(
             f"{baseline.name} and {candidate.name} are of different environments: {ids[0]} and {ids[1]}",
             "Returns of different environments cannot be compared. Evaluate both policies on one.",
@@ -245,7 +246,11 @@ def env_differences(baseline: Mapping[str, Any], candidate: Mapping[str, Any]) -
         for env in (baseline, candidate)
     )
     both = [name for name in env_conditions(baseline) if name in candidate]
-    ours, theirs = (dotted({name: plain(env[name]) for name in both}, "env.") for env in (baseline, candidate))
+    if "id" in both and is_same_env(baseline, candidate):
+        both.remove("id")
+    ours, theirs = (
+        dotted({name: in_one_spelling(plain(env[name])) for name in both}, "env.") for env in (baseline, candidate)
+    )
     return "; ".join(
         f"{name} differs ({ours.get(name, 'unset')} in the baseline, {theirs.get(name, 'unset')} in the other)"
         for name in sorted(ours | theirs)

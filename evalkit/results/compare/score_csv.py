@@ -10,7 +10,15 @@ from evalkit._util.errors import InputError
 from evalkit._util.files import read_text
 from evalkit.core.episodes import COLUMNS
 from evalkit.metrics.summary import return_warnings
-from evalkit.results.compare.csv_table import RUN_COLUMNS, CsvTable, column_name, numbers, read_table, return_column
+from evalkit.results.compare.csv_table import (
+    RUN_COLUMNS,
+    CsvTable,
+    column_name,
+    numbers,
+    read_table,
+    return_column,
+    whole_numbers,
+)
 from evalkit.results.compare.scores import Scores
 from evalkit.results.files import PARTIAL_COLUMN, load_result
 from evalkit.results.own_files import EPISODES_FILE, RESULT_FILE, is_own
@@ -53,7 +61,15 @@ def read_score_csv(path: Path, name: str, column: str | None = None, wanted: Col
     intact = hashes and all(re.fullmatch("[0-9a-f]{16}", cell) for cell in hashes)
     first_obs_hash = np.array(hashes, "S16") if intact else None
     warnings += return_warnings(returns)
-    return Scores(name, measured, env, _seeds(seeds), first_obs_hash, complete=complete, warnings=warnings)
+    return Scores(
+        name,
+        measured,
+        env,
+        _seeds(seeds and whole_numbers(table, seeds)),
+        first_obs_hash,
+        complete=complete,
+        warnings=warnings,
+    )
 
 
 def _metrics(table: CsvTable, wanted: Collection[str]) -> dict[str, np.ndarray]:
@@ -72,7 +88,7 @@ def _metrics(table: CsvTable, wanted: Collection[str]) -> dict[str, np.ndarray]:
             flags = [_FLAGS.get(cell.lower()) for cell in cells]
             try:
                 is_flag = None not in flags and (metric == "success" or all(cells))
-                values = np.array(flags, float) if is_flag else numbers(table, name)
+                values = np.array(flags, float) if is_flag else numbers(table, name, are_whole=metric == "length")
                 if metric == "success" and not np.isin(values, (0, 1)).all():
                     raise InputError(f"{table.path}: {name} holds other values than true, false, 1 and 0")
                 measured[metric] = values

@@ -167,7 +167,9 @@ def of_csv(path: Path, name: str, metric: str, column: str | None = None) -> Exp
     tasks, methods = (_labels(table, names) for names in (_TASK_COLUMNS, _METHOD_COLUMNS))
     runs = _labels(table, _RUN_COLUMNS) if table.cells(*_RUN_COLUMNS) else ["1"] * len(tasks)
     step_column = next((each for each in _STEP_COLUMNS if each in table.names), None)
-    steps: Any = numbers(table, step_column).round().astype(int).tolist() if step_column else [None] * len(tasks)
+    steps: Any = (
+        numbers(table, step_column, are_whole=True).round().astype(int).tolist() if step_column else [None] * len(tasks)
+    )
     episodes, values = table.cells("episode") or [""] * len(tasks), numbers(table, return_column(table, column))
     scores: dict[tuple[str, str, str], dict[Any, dict[str, float]]] = defaultdict(lambda: defaultdict(dict))
     for at, (line, _) in enumerate(table.rows):
@@ -209,5 +211,5 @@ def _labels(table: CsvTable, names: Sequence[str]) -> list[str]:
 def _require_one_spelling(path: Path, labels: Sequence[str]) -> None:
     first: dict[str, str] = {}
     for name in labels:
-        if (other := first.setdefault(name.casefold(), name)) != name:
+        if (other := first.setdefault(name.casefold().rstrip("."), name)) != name:
             raise InputError(f"{path} has both {other} and {name}", "Spell them alike, or give one another name.")

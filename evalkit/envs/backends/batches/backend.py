@@ -18,6 +18,7 @@ from evalkit._util import heartbeat
 from evalkit._util.errors import EvalkitError, InputError, Notice, describe_exception
 from evalkit._util.files import plain
 from evalkit._util.import_folders import importable
+from evalkit._util.imports import instantiated
 from evalkit._util.processes import cpu_count
 from evalkit.envs.backend import DEFAULT_MAX_STEPS, Backend, Traits, describe_env, refuse_unmet
 from evalkit.envs.backends.batches.env import SimulatorEnv
@@ -62,14 +63,14 @@ class BatchMaker:
             return self.source
         with heartbeat.inside(heartbeat.Call.CONSTRUCTOR):
             return self._factory(
-                **copy.deepcopy(self.settings.kwargs) | ({"num_envs": size} if self.takes_size else {})
+                **instantiated(copy.deepcopy(self.settings.kwargs)) | ({"num_envs": size} if self.takes_size else {})
             )
 
     def simulator(self, size: int, made: Any = None) -> Simulator:
         env = made = self.make(size) if made is None else made
         try:
             for wrap in map(wrapper_named, self.settings.wrappers or []):
-                env = wrap.func(env, **copy.deepcopy(wrap.keywords))
+                env = wrap.func(env, **instantiated(copy.deepcopy(wrap.keywords)))
             simulator = (TorchRLSimulator if isinstance(env, EnvBase) else VectorSimulator)(env, self.settings)
         except BaseException:
             self._close(made)

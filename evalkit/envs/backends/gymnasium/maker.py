@@ -15,7 +15,7 @@ from torchrl.envs import EnvBase
 from evalkit._util import heartbeat
 from evalkit._util.errors import EvalkitError, InputError, Notice, RunError, describe_exception
 from evalkit._util.import_folders import importable
-from evalkit._util.imports import import_object
+from evalkit._util.imports import import_object, instantiated
 from evalkit.core.spaces import supported_space
 from evalkit.envs.backend import describe_env
 from evalkit.envs.backends.gymnasium.equivalence import TRIAL_STEPS, changes_what_passes, wander
@@ -85,6 +85,8 @@ class EnvMaker:
             creator = spec.entry_point if spec else self._source
             makers = [creator, *(base for kind in (*wrappers, self.kind) for base in kind.__mro__)]
             self.modules = [str(getattr(each, "__module__", each)).partition(":")[0] for each in makers]
+            if entry_point := _entry_point(creator, self.kind):
+                self.info["entry_point"] = entry_point
             self.info["return_range"] = return_range(first.env.unwrapped, self.info) if self.known_way else None
         finally:
             self.dispose(first)
@@ -169,7 +171,7 @@ class EnvMaker:
         if isinstance(self._source, EnvSpec):
             env = self._registered(self._source, partial(made, is_wrapped=True))
         else:
-            base = self._source if self.shared else self._source(**copy.deepcopy(self.settings.kwargs))
+            base = self._source if self.shared else self._source(**instantiated(copy.deepcopy(self.settings.kwargs)))
             env = made(base, bool(self._wrappers))
         slot = SlotEnv(wrapped(env, self._wrappers), next(iter(modernised), None), self.settings)
         if self._options:
@@ -194,7 +196,7 @@ class EnvMaker:
             return made(entry_point(**kwargs))
 
         vars(create).update({"metadata": entry_point.metadata} if hasattr(entry_point, "metadata") else {})
-        kwargs = {"disable_env_checker": True} | copy.deepcopy(self.settings.kwargs)
+        kwargs = {"disable_env_checker": True} | instantiated(copy.deepcopy(self.settings.kwargs))
         if kwargs.get("max_episode_steps", 0) is None:
             kwargs["max_episode_steps"] = -1
         with quiet_construction(spec):
@@ -238,3 +240,11 @@ class EnvMaker:
         info = describe_env(settings, name, {**(spec.kwargs if spec else {}), **own}, limit, usual, solved)
         info["draws"] = "rgb_array" in str(getattr(env.unwrapped, "metadata", ""))  # whatever form that has
         return info | self._options.describe()
+
+
+def _entry_point(creator: Any, kind: type) -> str | None:
+    """Where the class or function was defined, whatever it was imported as. A lambda or a script's has no such name."""
+    if isinstance(creator, str):
+        creator = kind if creator.endswith(f":{kind.__name__}") else import_object(creator)
+    name = f"{getattr(creator, '__module__', '')}:{getattr(creator, '__qualname__', '<')}"
+    return None if "<" in name or name.startswith("__") else name
