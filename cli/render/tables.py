@@ -1,6 +1,7 @@
 """Fits a table to the terminal, with one line to a row."""
 
 from collections.abc import Iterator, Sequence
+from itertools import product
 
 from rich.cells import cell_len
 from rich.text import Text
@@ -28,17 +29,20 @@ def table_lines(table: Table, width: int) -> Iterator[Text]:
     first, last = table.text_columns, len(columns) - table.spare_columns
     names = columns[:first]
     core, spare = ([c for c in part if {*c[1:]} - {"", MISSING}] for part in (columns[first:last], columns[last:]))
-    room, most_room = (
-        width - sum(min(_width(column), int(share * width) + _GAP) for column in names)
-        for share in (_FAIR_SHARE, _LEAST_SHARE)
+    # What the numbers may take, as the names give way more and more.
+    room, more_room, most_room = (
+        width - sum(min(_width(column), longest + _GAP) for column in names)
+        for longest in (int(_FAIR_SHARE * width), int(_LEAST_SHARE * width), _SHORTEST_NAME)
     )
     intervals = [column for column in core if column[0] == _INTERVAL]
     if len(intervals) > 1 and _width(*core) > room:  # the later is of what the table is about
         core.remove(intervals[0])
-    for minor, limit in [*((table.minor[:count], room) for count in range(len(table.minor))), (table.minor, most_room)]:
-        if _width(*(kept := [column for column in (*core, *spare) if column[0] not in minor])) <= limit:
+    for limit, count in product((room, more_room), range(len(table.minor) + 1)):
+        if _width(*(kept := _without(table.minor[:count], [*core, *spare]))) <= limit:
             core, spare = kept, []
             break
+    if _width(*core) > more_room:
+        core, spare = _without(table.minor, core), _without(table.minor, spare)
     while len(core) > 2 and _width(*core) > most_room:
         spare.insert(0, core.pop())
     parts = [core]
@@ -50,6 +54,10 @@ def table_lines(table: Table, width: int) -> Iterator[Text]:
     for at, part in enumerate(parts):
         yield from [Text()] * bool(at)
         yield from _lines(names, part, table.bold_row)
+
+
+def _without(headings: Sequence[str], columns: list[_Column]) -> list[_Column]:
+    return [column for column in columns if column[0] not in headings]
 
 
 def _width(*columns: _Column) -> int:

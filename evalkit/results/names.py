@@ -35,10 +35,11 @@ def as_typed(value: Any) -> str:
 
 
 def label(settings: Mapping[str, Any]) -> str:
-    """As in "moon demo g=1.6 deterministic=false"."""
+    """As in "demo g=1.6 deterministic=false"."""
     flat = dotted(settings) or settings
     names = short_keys(flat)
-    return " ".join(f"{names[key]}=" * (key not in _BARE) + as_typed(value) for key, value in flat.items())
+    keys = sorted(flat, key="policy".__ne__)
+    return " ".join(f"{names[key]}=" * (key not in _BARE) + as_typed(flat[key]) for key in keys)
 
 
 def short_paths(paths: Iterable[str]) -> tuple[dict[str, str], str]:
@@ -79,7 +80,7 @@ def job_names(rows: Sequence[Row]) -> dict[str, str]:
 
     def name(settings: Mapping[str, Any]) -> str:
         places = {key: value for key, value in settings.items() if key in ("scenario", "env")}
-        rest = {key: settings[key] for key in ("policy", *settings) if key in settings and key not in places}
+        rest = {key: value for key, value in settings.items() if key not in places}
         return " on ".join(filter(None, (label(rest), label(places))))
 
     shown, _ = with_short_paths(rows)

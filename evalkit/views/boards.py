@@ -89,7 +89,7 @@ def _table(board: Sequence[Row], ranking: Ranking) -> Table:
         columns["Gate"] = lambda row: row["gate"]["verdict"] if row["gate"] else ""
     (headings, names), numbers = _who_played(board), table_of(columns, board)
     rows = [[*own, *cells] for own, cells in zip(names, numbers.rows, strict=True)]
-    table = Table([*headings, *columns], rows, len(headings), sortable=True, minor=("Truncated", "Length"))
+    table = Table([*headings, *columns], rows, len(headings), sortable=True, minor=("Truncated", "Length", "Gap"))
     table = with_other_metrics(table, board, [ranking.metric])
     truncated = [row["truncation_rate"] for row in board]
     return with_columns(table, [("Truncated", list(map(share, truncated)))] * any(truncated))
@@ -103,7 +103,7 @@ def _some_are_tied(board: Sequence[Row]) -> bool:
 def _who_played(board: Sequence[Row]) -> tuple[list[str], list[list[str]]]:
     """The headings and the cells of a column for each setting that differs."""
     settings = telling([{k: v for k, v in row["settings"].items() if not is_of_the_env(k)} for row in board])
-    keys = short_keys(dict.fromkeys(key for own in settings for key in own))
+    keys = short_keys(sorted(dict.fromkeys(key for own in settings for key in own), key="policy".__ne__))
     if keys.keys() <= {"policy"}:
         return ["Job"], [[own.get("policy") or player_name(row)] for row, own in zip(board, settings, strict=True)]
     cells = [[as_typed(own.get(key, MISSING)) for key in keys] for own in settings]

@@ -137,10 +137,15 @@ def test_a_gated_leaderboard_of_long_paths_has_one_line_a_row(cli, files):
         save_run(f"{DEEP}/learning_rate_{rate}_discount_0.99_entropy_bonus_0.01/checkpoints", {5: 10 * position})
     ran = cli(*TOY, f"policy={DEEP}/*/checkpoints/*.pt", "gate.min_return=10", "env.success_return=15")
     heading, *rows = table_rows(ran.out)
-    assert heading.split() == ["Job", "Mean", "95%", "interval", "Gap", "Gate", "Success"]
+    assert heading.split() == ["Job", "Mean", "95%", "interval", "Gate", "Success"]
     assert [re.search(r"0\.000?\d", row)[0] for row in rows] == ["0.0001", "0.0003", "0.001"]
     assert max(map(len, rows)) <= 80
     assert f"Names are short for {DEEP}/*/checkpoints/step_5.pt" in ran.out
+
+    swept = ["-m", "deterministic=true,false", "seed=0,1", "gate.min_return=10", "episodes=5"]
+    heading, *rows = table_rows(cli(*TOY, f"policy={DEEP}/*/checkpoints/*.pt", *swept).out)
+    assert heading.split()[:3] + heading.split()[-1:] == ["policy", "deterministic", "seed", "Gate"]
+    assert (len({tuple(row.split()[:3]) for row in rows}), len(rows), max(map(len, rows)) <= 80) == (12, 12, True)
 
 
 def test_each_swept_setting_is_a_column_and_one_that_never_differs_is_not(cli, files):
