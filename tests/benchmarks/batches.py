@@ -16,8 +16,10 @@ from statistics import median
 import gymnasium
 import torch
 from ale_py.vector_env import AtariVectorEnv
+from tensordict import TensorDict
 from tensordict.nn import TensorDictModule
-from torchrl.envs import PendulumEnv, StepCounter, TransformedEnv
+from torchrl.data import Bounded, Composite, Unbounded
+from torchrl.envs import EnvBase, StepCounter, TransformedEnv
 
 import evalkit
 from tests.benchmarks import peers
@@ -28,16 +30,27 @@ from tests.toys import mlp
 ROWS = 1024
 
 
-class Pendulums(PendulumEnv):
-    """TorchRL's own, as a batch of a fixed size."""
-
-    batch_locked = True
+class Pendulums(EnvBase):
+    """Next to nothing to simulate, so that all that is added to a step shows."""
 
     def __init__(self, num_envs):
-        super().__init__(seed=0)
-        self.batch_size = torch.Size([num_envs])
-        for name in ("input_spec", "output_spec"):
-            self.__dict__[f"_{name}"] = self.__dict__[f"_{name}"].expand(num_envs)
+        super().__init__(batch_size=[num_envs])
+        self.observation_spec = Composite(observation=Unbounded((num_envs, 2)), shape=[num_envs])
+        self.action_spec, self.reward_spec = Bounded(-2, 2, (num_envs, 1)), Unbounded((num_envs, 1))
+
+    def _set_seed(self, seed):
+        torch.manual_seed(seed)
+
+    def _reset(self, tensordict):
+        self.state = 2 * torch.rand(*self.batch_size, 2) - 1
+        return TensorDict(observation=self.state, batch_size=self.batch_size)
+
+    def _step(self, tensordict):
+        angle, speed = self.state.split(1, 1)
+        speed = (speed + 0.75 * angle.sin() + 0.15 * tensordict["action"].clamp(-2, 2)).clamp(-8, 8)
+        self.state = torch.cat([angle + 0.05 * speed, speed], 1)
+        entries = {"observation": self.state, "reward": angle.cos(), "done": torch.zeros_like(angle, dtype=torch.bool)}
+        return TensorDict(entries, batch_size=self.batch_size)
 
 
 def pendulums(num_envs):
@@ -67,7 +80,7 @@ def torchrl_loop(actor, threads):
     @torch.no_grad()
     def step():
         nonlocal current
-        current = env.step_and_maybe_reset(actor(current))[1]
+        current = env.step_mdp(env.step(actor(current)))
         return ROWS
 
     return peers.rate(step)
@@ -76,8 +89,7 @@ def torchrl_loop(actor, threads):
 def cases(scratch):
     """For each: evalkit's ways to play it, and the loops with their settings."""
     lander, pong, cartpole = (load_agent(name, scratch) for name in ("LunarLander-v3", PONG, "CartPole-v1"))
-    network = mlp(2, 64, 64, 1)
-    actor = TensorDictModule(lambda *parts: network(torch.stack(parts, -1)), ["th", "thdot"], ["action"])
+    actor = TensorDictModule(mlp(2, 64, 64, 1), ["observation"], ["action"])
     both = {"threads": (1, 2)}
 
     def vector(agent, mode, **settings):
