@@ -18,7 +18,8 @@ from evalkit.settings.presets import assigned, preset_names
 from evalkit.settings.run import RunSettings
 from evalkit.settings.targets import env_of_target
 from evalkit_cli import hydra_keys
-from evalkit_cli.config_files import MISSING, Composition, ConfigFiles, Piece
+from evalkit_cli.config_files import MISSING, ConfigFiles
+from evalkit_cli.defaults_lists import Composition, Piece
 from evalkit_cli.editing import ABSENT, value_at, with_value, without
 from evalkit_cli.in_force import in_force
 from evalkit_cli.interpolation import Interpolator, as_typed, referred_to, without_interpolations
@@ -33,7 +34,7 @@ class _Base(NamedTuple):
 
     data: dict[str, Any]
     choices: dict[str, Any]
-    listed: dict[str, Any]
+    listed: set[str]
     beside_target: frozenset[str]
 
 
@@ -106,7 +107,9 @@ class Composer:
 
     def _data(self, cls: type, given: Mapping[str, Any], only_env: bool = False) -> dict[str, Any]:
         data, base = self._unresolved(cls, given)
-        self._warn(hydra_keys.check(data.get("hydra") or {}, base.choices))
+        hydra_keys.check(data.get("hydra") or {}, base.choices)
+        if self.multirun and value_at(data, "hydra.sweep.subdir") not in (ABSENT, None):
+            self._warn(["hydra.sweep.subdir has no effect. To name each job's folder, give an out like 'o/s${seed}'."])
         context = self._context(cls, data, base, given) if "${" in repr(data) else {}
         # A key of the user's own may be there for others to refer to.
         variables = {"hydra", *referred_to(data)} - _names(cls)
@@ -122,7 +125,7 @@ class Composer:
 
     def _unresolved(self, cls: type, given: Mapping[str, Any]) -> tuple[dict[str, Any], _Base]:
         """Presets come first, then ids and paths in their place, then values and removals in the order typed."""
-        choices, shorthands, values = {}, [], {}
+        choices, shorthands, values = dict[str, Any](), [], {}
         for key, value in given.items():
             with self.files.attempt():
                 group, name = key.lstrip("~").partition("@")[0], self._interpolator.alone(value)
@@ -181,7 +184,7 @@ class Composer:
         for position, preset in enumerate(pieces):
             for file in (each for each in pieces[position:] if each.path in named and choices.get(preset.group)):
                 own, later = dotted(preset.data), dotted(file.data)
-                if keys := ", ".join(key for key in own if later.get(key, own[key]) != own[key]):
+                if keys := ", ".join(key for key in own if later.get(key, MISSING) not in (own[key], MISSING)):
                     typed = f"{preset.group}={choices[preset.group]}"
                     self._warn(
                         [f"{file.path} replaces the {keys} of {typed}. With _self_ first in its defaults, it wouldn't."]

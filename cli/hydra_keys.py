@@ -27,8 +27,8 @@ _INSTEAD = {
 }
 
 
-def check(section: Any, choices: Mapping[str, Any]) -> list[str]:
-    """Refuse what evalkit would not do. Gives warnings."""
+def check(section: Any, choices: Mapping[str, Any]) -> None:
+    """Refuse what evalkit would not do."""
     require(isinstance(section, Mapping), "hydra", "a mapping, as in hydra.run.dir=DIR", section)
     groups = {key: name for key, name in choices.items() if key.startswith("hydra/") and name != "basic"}
     given = dotted(section, "hydra.")
@@ -41,9 +41,6 @@ def check(section: Any, choices: Mapping[str, Any]) -> list[str]:
         raise InputError(f"evalkit does not take {typed}={value}", hint)
     mode = given.get("hydra.mode")
     require(str(mode).upper() in ("NONE", "RUN", "MULTIRUN"), "hydra.mode", "RUN or MULTIRUN", mode)
-    if given.get("hydra.sweep.subdir") is not None:
-        return ["hydra.sweep.subdir has no effect. To name each job's folder, give an out such as 'o/s${seed}'."]
-    return []
 
 
 def is_multirun(section: Mapping[str, Any]) -> bool:

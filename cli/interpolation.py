@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Iterator, Mapping
 from datetime import datetime
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 from omegaconf import OmegaConf
@@ -64,26 +64,21 @@ class Interpolator:
 
         OmegaConf.register_new_resolver("now", self._now.strftime, replace=True)
         OmegaConf.register_new_resolver("hydra", of_hydra, replace=True)
-        wanted = referred_to([data, context])
+        referred = {name: context[name] for name in referred_to([data, context]) & set(context)}
 
-        def value_at(place: _Place, text: str) -> Any:
-            nonlocal root, key
-            key = ".".join(map(str, place))
-            if root is None:
-                root = OmegaConf.create(merge(data, {name: context[name] for name in wanted & set(context)}))
+        def value_at(root: Any, place: _Place, text: str) -> Any:
             value = reduce(lambda node, name: node[name], place, root)
             if OmegaConf.is_config(value):
                 return OmegaConf.to_container(value, resolve=True)
             # An environment variable is text, which a typed setting takes as it would take the argument.
-            return value_of(value) if isinstance(value, str) and not is_text(key) else value
+            return value_of(value) if isinstance(value, str) and not is_text(".".join(map(str, place))) else value
 
-        root, key = None, ""
         try:
-            return _changed(data, value_at)
+            return _changed(data, partial(value_at, OmegaConf.create(merge(data, referred))))
         except OmegaConfBaseException as error:
             cause = str(error).splitlines()[0].split("resolving interpolation: ")[-1].strip('"')
             hint = "${...} takes a setting that has a value, ${oc.env:NAME,default} or ${now:%Y-%m-%d}. \\${ is text."
-            raise InputError(f"cannot resolve {error.full_key or key}: {cause}", hint) from error
+            raise InputError(f"cannot resolve {error.full_key or 'a setting'}: {cause}", hint) from error
 
 
 def _texts(value: Any) -> Iterator[str]:

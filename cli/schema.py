@@ -18,7 +18,7 @@ def types_of(cls: Any) -> dict[str, tuple[Any, ...]]:
         for name, hint in ((each.name, hints[each.name]) for each in fields(kind)):
             options = get_args(hint) if get_origin(hint) in (Union, types.UnionType) else (hint,)
             found[name] = (*found.get(name, ()), *options)
-            for group in filter(is_dataclass, options):
+            for group in (each for each in options if isinstance(each, type) and is_dataclass(each)):
                 found |= {f"{name}.{inner}": each for inner, each in types_of(group).items()}
     return found
 

@@ -155,6 +155,7 @@ def test_an_experiment_needs_no_config_file_to_override(cli):
         ("hydra.job.chdir=true", "hydra.job.chdir"),
         ("hydra.run.dri=o", "Did you mean hydra.run.dir"),
         ("hydra.mode=both", "RUN or MULTIRUN"),
+        ("env=[cartpole,acrobot]", "env holds several settings"),
         ("hydra=3", "hydra must be a mapping"),
         ("~env.kwargs.g", "nothing to remove"),
         ("seed=1 ~seed=2", "as seed is 1"),
@@ -296,3 +297,9 @@ def test_train_sweeps_into_a_folder_for_each_run(cli):
     assert cli("train", "-m", "env=cartpole", "seed=0,1", "train.steps=200", "out=runs", "-q").code == 0
     weights = [Path(f"runs/seed={seed}/last.pt").read_bytes() for seed in (0, 1)]
     assert weights[0] != weights[1]
+
+
+def test_null_in_a_file_switches_a_tuning_off(cli):
+    Path("c.yaml").write_text("env: cartpole\ntuning: null")
+    untuned = shown(cli, "env=cartpole", "tuning=none", command="train")
+    assert shown(cli, "--config", "c.yaml", command="train") == untuned != shown(cli, "env=cartpole", command="train")
