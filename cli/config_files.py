@@ -13,7 +13,7 @@ from evalkit._util.files import existing, read_text, require_exists
 from evalkit.core.registry import EVALUATORS
 from evalkit.settings.command import is_path
 from evalkit.settings.files import read_settings
-from evalkit.settings.presets import PRESETS, preset_folders, preset_names, shorthand
+from evalkit.settings.presets import PRESETS, SHORTHANDS, preset_folders, preset_names, shorthand
 from evalkit.settings.run import RunSettings
 
 MISSING = "???"

@@ -52,13 +52,13 @@ def require_level(kind: str, level: float, setting: str) -> None:
 class EnvSettings:
     """Which environment to play, and how to measure it."""
 
-    # A Gymnasium or PettingZoo id, module:Id or module:factory. Set it after a preset to keep that preset's other
-    # settings. None: the one that the checkpoint records.
+    # A Gymnasium or PettingZoo id, module:Id, module:factory or file.py:factory. Set it after a preset to keep that
+    # preset's other settings. None: the one that the checkpoint records.
     id: Annotated[str | None, Mark.CODE | Mark.RECORDABLE] = None
     # Arguments of the environment's constructor. max_episode_steps replaces a registered time limit; -1 removes it.
     kwargs: Annotated[dict[str, Any], Mark.ARGUMENTS | Mark.RECORDABLE] = field(default_factory=dict)
-    # {_target_: dotted.Class, ...kwargs} each, innermost first; [] drops the recorded ones. They are part of the task:
-    # a policy's own go in policy.wrappers. None: those that the checkpoint records.
+    # dotted.Class or {_target_: dotted.Class, ...kwargs} each, innermost first; [] drops the recorded ones. They are
+    # part of the task: a policy's own go in policy.wrappers. None: those that the checkpoint records.
     wrappers: Annotated[list[dict[str, Any]] | None, Mark.ARGUMENTS | Mark.CODE | Mark.RECORDABLE] = None
     # "auto" steps classic control as arrays; "gymnasium" always steps Gymnasium's own code. envpool and ale
     # are those libraries' C++ simulators, where a seed names another episode. Or a plugin's.
