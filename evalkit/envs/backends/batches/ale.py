@@ -1,7 +1,7 @@
 """``env.backend=ale``: ale-py's own vector environment, which emulates and preprocesses in C++."""
 
 from dataclasses import asdict
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -11,13 +11,13 @@ from evalkit.envs.backends.batches.games import Games, Protocol, game_of, protoc
 from evalkit.envs.backends.batches.pools import PoolMaker, Pools, backend_over, require_named
 from evalkit.settings.env import EnvSettings
 
-_SLOTS = 16
+_SLOTS = 8  # making one costs as much as a hundred steps
 
 
 class _Emulator:
     """A vector environment of one row, since one of several cannot leave a row out of a step."""
 
-    def __init__(self, protocol: Protocol, seeds: list[int]) -> None:
+    def __init__(self, protocol: Protocol) -> None:
         from ale_py.vector_env import AtariVectorEnv
 
         self.env = AtariVectorEnv(
@@ -37,10 +37,14 @@ class _Emulator:
             reward_clipping=False,
             use_fire_reset=False,
         )
-        self.recv, self.seeds = self.env.recv, seeds
+        self.recv = self.env.recv
+
+    def seeded(self, seeds: list[int]) -> Self:
+        self._seeds = np.array(seeds)
+        return self
 
     def reset(self) -> Any:
-        return self.env.reset(seed=np.array(self.seeds))
+        return self.env.reset(seed=self._seeds)
 
     def send(self, action: np.ndarray, env_id: np.ndarray) -> None:
         self.env.send(action)
@@ -53,10 +57,10 @@ def open_backend(settings: EnvSettings, source: Any) -> Backend:
             f"env.backend=ale plays Atari games, and {settings.id} is none", "Give an id such as ALE/Pong-v5."
         )
     protocol = protocol_of(settings, spec.kwargs)
-    sample = _Emulator(protocol, []).env
+    sample = _Emulator(protocol).env
     has_fire = any(action.name == "FIRE" for action in sample.ale.get_action_set())
     spaces = sample.single_observation_space, sample.single_action_space
-    maker = PoolMaker(lambda seeds: _Emulator(protocol, seeds), *spaces, most_rows=1)
+    maker = PoolMaker(lambda seeds, old: (old or _Emulator(protocol)).seeded(seeds), *spaces, most_rows=1)
     del sample
     return backend_over(
         "ale", settings, lambda size: Games(Pools(maker, size), protocol, has_fire), asdict(protocol), _SLOTS

@@ -50,7 +50,7 @@ def _maker(envpool: Any, task: str, kwargs: dict[str, Any]) -> tuple[PoolMaker, 
     if spec.config.max_num_players > 1:
         raise InputError(f"{task} has several players in EnvPool", "Name a PettingZoo game, with another backend.")
 
-    def make(seeds: list[int]) -> Any:
+    def make(seeds: list[int], old: Any) -> Any:
         count = len(seeds)
         return envpool.make_gymnasium(task, **kwargs, num_envs=count, seed=seeds, num_threads=threads_for(count))
 

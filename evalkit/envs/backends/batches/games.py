@@ -108,9 +108,6 @@ class Games(Simulator):
         self._owed[rows] = begun.reward
         return self._stacked(rows, frames), infos
 
-    def start_all(self, seed: int) -> tuple[Tree, Infos]:
-        return self.start(self.all_rows, seed + self.all_rows)
-
     def step(self, rows: np.ndarray, action: Tree) -> Stepped:
         step, before = self._inner.step(rows, action), self._lives[rows]
         step.reward[:], self._owed[rows] = step.reward + self._owed[rows], 0

@@ -2,6 +2,7 @@
 
 import multiprocessing
 from collections.abc import Callable
+from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Protocol
@@ -15,10 +16,13 @@ from evalkit.core.spaces import Tree, empty_batch, put_rows, take_rows
 from evalkit.envs.backend import Backend, Traits, describe_env, refuse_unmet
 from evalkit.envs.backends.batches.env import SimulatorEnv
 from evalkit.envs.backends.batches.infos import Infos, Part
-from evalkit.envs.backends.batches.probe import probe
+from evalkit.envs.backends.batches.probe import seeds_rows
 from evalkit.envs.backends.batches.simulator import Simulator, Stepped
 from evalkit.settings.env import EnvSettings
 from evalkit.settings.run import SEED_LIMIT
+
+# Loading a game takes a tenth of a second each time, so a sweep probes it once.
+_probed: set[str] = set()
 
 
 class Pool(Protocol):
@@ -33,9 +37,12 @@ class Pool(Protocol):
 
 @dataclass(frozen=True)
 class PoolMaker:
-    """``make`` gives a pool with a row for each of its seeds, and takes at most ``most_rows`` of them."""
+    """``make(seeds, old)`` gives a pool with a row for each seed, of which it takes at most ``most_rows``.
 
-    make: Callable[[list[int]], Pool]
+    ``old`` is the pool that the first of these rows was in, if any.
+    """
+
+    make: Callable[[list[int], Any], Pool]
     observation_space: Space
     action_space: Space
     most_rows: int = 2**31
@@ -62,19 +69,17 @@ class Pools(Simulator):
         if seeds.max() >= SEED_LIMIT:
             raise InputError(f"a seed of {seeds.max()}, as it takes none past 2**31 - 1")
         observation, parts = empty_batch(self.observation_space, len(rows)), []
-        self._pool_of[rows] = -1
-        self._let_go(self._pool_of.tolist())
         for first in range(0, len(rows), self._maker.most_rows):
             at = np.arange(first, min(len(rows), first + self._maker.most_rows))
-            self._pools[self._made] = pool = self._maker.make(seeds[at].tolist())
+            self._pools[self._made] = pool = self._maker.make(
+                seeds[at].tolist(), self._pools.get(self._pool_of[rows[first]])
+            )
             self._pool_of[rows[at]], self._place[rows[at]], self._made = self._made, at - first, self._made + 1
             given, info = pool.reset()
             put_rows(observation, at, given)
             parts.append(Part(info, len(at), at - first, at))
+        self._let_go(self._pool_of.tolist())
         return observation, Infos(len(rows), parts)
-
-    def start_all(self, seed: int) -> tuple[Tree, Infos]:
-        return self.start(self.all_rows, seed + self.all_rows)
 
     def step(self, rows: np.ndarray, action: Tree) -> Stepped:
         groups = self._grouped(rows)
@@ -115,17 +120,18 @@ def backend_over(
 ) -> Backend:
     """``make`` gives a simulator of so many rows, and ``kwargs`` are what it is made with."""
     try:
-        first = make(2)
-        found = probe(first, partial(make, 2))
+        with closing(make(2)) as first:
+            is_sound = (key := repr((name, settings.id, kwargs))) in _probed or seeds_rows(first)
     except EvalkitError:
         raise
     except Exception as error:
         raise InputError(f"env.backend={name} cannot play {settings.id}: {describe_exception(error)}") from error
-    if found.seeding != "episode":
+    if not is_sound:
         raise InputError(
             f"under env.backend={name}, an episode of {settings.id} depends on more than its seed",
             "Use another backend.",
         )
+    _probed.add(key)
     limit = first.time_limit
     info = describe_env(settings, str(settings.id), kwargs, limit, limit, first.reward_threshold)
     info["backend"] = name

@@ -56,7 +56,7 @@ def _probe(simulator: Simulator, remake: Callable[[], Simulator], steps: int) ->
         plain = _wave(simulator, _SEED, steps)
         other = _wave(simulator, _SEED // 2, steps)
         repeats = _wave(simulator, _SEED, steps) == plain
-        if _seeds_rows(simulator, steps):
+        if seeds_rows(simulator, steps):
             return Findings("episode")
         starts = [row[0] for row in plain]
         has_fixed_starts = [row[0] for row in other] == starts and len(set(starts)) > 1
@@ -74,7 +74,7 @@ def _wave(simulator: Simulator, seed: int, steps: int) -> Trace:
     return _play(simulator, {0: rows}, rows, lambda rows: simulator.start_all(seed)[0], steps)
 
 
-def _seeds_rows(simulator: Simulator, steps: int) -> bool:
+def seeds_rows(simulator: Simulator, steps: int = _STEPS) -> bool:
     """Whether each seed gives the same episode in the next row, while half the rows are reset beside the others."""
     rows = simulator.all_rows
 
