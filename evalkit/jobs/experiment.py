@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from evalkit._util.wording import listed
 from evalkit.jobs.evaluator import Job, Workspace
 from evalkit.jobs.step_names import places
 from evalkit.results.experiments.experiment import Experiment, what_is_missing
@@ -32,14 +33,16 @@ def run_warnings(experiment: Experiment, workspace: Workspace) -> Iterator[str]:
 
 def dependent_runs(tasks: Mapping[str, list[Row]], workspace: Workspace) -> Iterator[str]:
     """Warnings for checkpoints that count as a task's training runs, but look like one run's."""
+    doubted = defaultdict(list)
     for task, runs in (each for each in tasks.items() if len(each[1]) > 1):
         named = places([checkpoint_of(row) for row in runs if row["run"] in (None, checkpoint_of(row))]).values()
         steps = {place.step for place in named}
         is_series = len({place.run for place in named}) == 1 and len(steps - {None}) > 1
         hashes = [workspace.policy_of(row)["sha256"] for row in runs]
         if is_series or len(set(hashes)) < len(hashes):
-            kind = "steps of one training run" if is_series else "copies of one file"
-            yield (
-                f"checkpoints for {task} look like {kind}, but count as independent runs, so the intervals are "
-                "not to be trusted. Match one checkpoint of each run."
-            )
+            doubted["steps of one training run" if is_series else "copies of one file"].append(task)
+    for kind, names in doubted.items():
+        yield (
+            f"checkpoints for {listed(names, 10)} look like {kind}, but count as independent runs, so the intervals "
+            "are not to be trusted. Match one checkpoint of each run."
+        )

@@ -194,6 +194,17 @@ def test_warnings_that_differ_only_in_their_numbers_are_one(cli, files):
     assert cli("compare", "100", "200", "300").err.startswith("warning: every result: 20 episodes are too few")
 
 
+def test_a_suite_of_several_runs_says_each_doubt_once_and_nothing_of_episodes(cli, files):
+    Path("two.yaml").write_text("[{env: Low-v0, low: 0, high: 9}, {env: High-v0, low: 0, high: 90}]")
+    for env in tree.TASKS:
+        for step in (100, 200):
+            tree.save(f"agents/{env}/step_{step}.pt", step / 100, env)
+    ran = cli("run", "suite=two.yaml", "policy=agents/{env}/*.pt", "episodes=5", "workers=1")
+    few_runs, one_run = ran.err.splitlines()
+    assert "with 2 training runs" in few_runs
+    assert "checkpoints for Low-v0, High-v0 look like steps of one training run" in one_run
+
+
 def test_an_interval_that_nothing_shows_needs_no_warning_unless_a_gate_rests_on_it(cli, files):
     assert cli(*KINDS["experiment"], "out=out").err == ""
     assert "too few to trust" not in cli("report", "out", "out=-").out
