@@ -4,7 +4,6 @@ A *player* is the setting that names a policy: "policy", "opponent" or "team.AGE
 an episode, and has the name of the agent that it plays in the first game. In the second, it plays another.
 """
 
-import inspect
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -29,7 +28,8 @@ class SeveralAgentsError(InputError):
 
 def is_game(env: Any) -> bool:
     """Whether it has PettingZoo's API, in which a space is a method of the agent."""
-    return inspect.ismethod(getattr(env, "observation_space", None)) and hasattr(env, "step")
+    is_torchrls = hasattr(type(env), "observation_spec")  # which hands on the attributes of a game that it wraps
+    return callable(getattr(env, "observation_space", None)) and not (is_torchrls or isinstance(env, type))
 
 
 class Agent(NamedTuple):
@@ -53,7 +53,8 @@ def batch_spaces(roles: Mapping[str, Agent]) -> tuple[Space, Space]:
     """A slot's spaces. A role's "turn" counts its moves in this game, the coming one included, or is 0 if it waits."""
 
     def seen_by(role: Agent) -> Space:
-        mask = [("mask", spaces.Box(0, 1, (role.choices,), np.bool_))] if role.choices else []
+        flags: Any = np.bool_
+        mask = [("mask", spaces.Box(0, 1, (role.choices,), flags))] if role.choices else []
         turn = spaces.Box(0, np.iinfo(np.int32).max, (), np.int32)
         return spaces.Dict([("observation", role.observation_space), *mask, ("turn", turn)])
 
@@ -92,10 +93,9 @@ class Lineup:
             for seating in self.seatings
         ]
 
-    def describe(self, agents: Mapping[str, Agent]) -> dict[str, Any]:
+    def describe(self, counts_illegal: bool) -> dict[str, Any]:
         """Its part of a result's ``env["game"]``."""
-        has_choices = any(agent.choices for agent in agents.values())
-        metrics = list(self.metrics([{}] * len(self.seatings), (0, 0) if has_choices else None))
+        metrics = list(self.metrics([{}] * len(self.seatings), (0, 0) if counts_illegal else None))
         return {"agents": list(self.players), "seats": [own for own, _ in self.sides], "metrics": metrics}
 
     def metrics(self, returns: Sequence[Mapping[str, float]], illegal: Sequence[int] | None) -> dict[str, float]:

@@ -45,6 +45,8 @@ def open_env(
         backend = _backend(settings, source, num_envs, bool(needs_own_code))
     except SeveralAgentsError:
         return open_game(settings, source, readers)  # whose line-up has each player's wrappers
+    if backend.game and readers:
+        return _seating_measured(backend, readers)
     if policy_wrappers and backend.traits.is_simulator:
         raise InputError(
             f"{backend.info['id']} is a batch, and cannot honour policy.wrappers",
@@ -70,6 +72,12 @@ def _backend(settings: EnvSettings, source: Any, num_envs: int | None, needs_own
     except IsBatch as found:
         made = found.env
     return open_batch(settings, source, num_envs, made)
+
+
+def _seating_measured(backend: Backend, readers: Readers) -> Backend:
+    game: Any = backend.game
+    measured = game._replace(seat=lambda lineup: _seating_measured(game.seat(lineup), readers))
+    return replace(backend, batch=partial(_measuring, backend.batch, readers), game=measured)
 
 
 def _measuring(batch: Callable[..., BatchedEnv], readers: Readers, *arguments: Any) -> BatchedEnv:

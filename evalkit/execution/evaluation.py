@@ -29,7 +29,6 @@ from evalkit.results.result import PolicyInfo, Provenance, Result, Status, Timin
 from evalkit.rollout.observers import WorkerObserver
 from evalkit.rollout.plan import Plan
 from evalkit.settings.games import metrics_in
-from evalkit.settings.metrics import rates_among
 from evalkit.settings.run import DeviceSettings
 
 if TYPE_CHECKING:
@@ -199,7 +198,7 @@ class Evaluation:
             env=provenance["env"],
             policy=self.policy_info,
             sources=provenance.get("sources", {}),
-            summary=summarise(episodes, rates_among(settings.metrics, provenance["env"]), settings.env.success_rule),
+            summary=summarise(episodes, settings.metrics, settings.env.success_rule, provenance["env"]),
             timing=self._timing(episodes),
             episodes=episodes,
         )

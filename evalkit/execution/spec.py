@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from evalkit.settings.policy import PolicySettings
 from evalkit.settings.run import RunSettings
 
 
@@ -25,3 +26,8 @@ class RunSpec:
     def is_live(self) -> bool:
         """Whether its episodes depend on a Python object, which has no hash to recognise it by."""
         return self.model is not None or self.env is not None or bool(self.others) or self.settings.has_live_metrics
+
+
+def at_random(settings: RunSettings) -> RunSettings:
+    """With each player a random one, to check what does not depend on any checkpoint."""
+    return settings.with_players(lambda _, own: PolicySettings(own.path and "random"))

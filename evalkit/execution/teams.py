@@ -2,11 +2,14 @@
 
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 import torch
+from gymnasium.spaces import flatdim
+from gymnasium.vector.utils import batch_space
+from tensordict.nn import TensorDictModuleBase
 
 from evalkit._util.errors import InputError, Notice, code_of
 from evalkit._util.wording import listed
@@ -20,6 +23,7 @@ from evalkit.policies.random import random_policy
 from evalkit.policies.task import MisfitError, Task
 from evalkit.policies.team import Squad, Team
 from evalkit.results.result import PolicyInfo
+from evalkit.settings.games import metrics_in
 from evalkit.settings.marks import CHANGES_RECORDS, Mark, values_of
 from evalkit.settings.policy import PolicySettings
 
@@ -53,9 +57,9 @@ def seat(spec: RunSpec, checkpoint: Checkpoint, backend: Backend, device: torch.
     players = ({"policy": settings.policy} if settings.policy.path or spec.model is not None else {}) | settings.others
     wrappers = {player: own.wrappers or [] for player, own in players.items()}
     lineup = line_up(game.agents, settings.env.agents, wrappers, settings.swap_seats)
-    for name in settings.metrics.keys() & set(lineup.describe(game.agents)["metrics"]):
-        raise InputError(f"this game has a metric {name} already", f"Give metrics.{name} another name.")
     backend = game.seat(lineup)
+    for name in settings.metrics.keys() & set(metrics_in(backend.info)):
+        raise InputError(f"this game has a metric {name} already", f"Give metrics.{name} another name.")
     spaces: Any = backend.observation_space, backend.action_space
     roles = {role: Agent(spaces[0][role]["observation"], spaces[1][role]) for role in lineup.players}
     squads, others, described, assumptions, warnings = list[Squad](), {}, {}, list[str](), list[str]()
@@ -73,13 +77,13 @@ def seat(spec: RunSpec, checkpoint: Checkpoint, backend: Backend, device: torch.
         if player != "policy":
             described[player] = others[player].describe(name, assumed)
     _require_own_states(squads)
-    team = Team(Task(backend.info["id"], *spaces, settings.deterministic), squads)
+    team = Team(Task(backend.info["id"], spaces[0], spaces[1], settings.deterministic), squads)
     team.assumptions, team.warnings = assumptions, list(dict.fromkeys(warnings))
     if len(lineup.seatings) > 1 and len({re.sub(r"\d+$", "", name) for name in game.agents}) > 1:
         team.assumptions.append("the sides have the same spaces, so they swap seats (swap_seats=false keeps them)")
     if "opponent" in players:
-        against = {"game": backend.info["game"] | {"opponent": _identity(players["opponent"], described["opponent"])}}
-        backend = replace(backend, info=backend.info | against)  # type: ignore[operator]
+        against = backend.info["game"] | {"opponent": _identity(players["opponent"], described["opponent"])}
+        backend = replace(backend, info=backend.info | {"game": against})
     return Seated(backend, team, others, described)
 
 
@@ -97,7 +101,7 @@ class _Builder(NamedTuple):
             agent = next(iter(roles.values()))
             alike = [role for role in roles if roles[role] == agent]
             squads.append(squad := self._squad(agent, alike))
-            if squad.policy.one_at_a_time:
+            if squad.policy.one_at_a_time and not squad.is_joint:
                 del squad.roles[1:]
             roles = {role: roles[role] for role in roles if role not in squad.roles}
         return squads
@@ -111,6 +115,11 @@ class _Builder(NamedTuple):
                 return Squad(self.name, self._policy(agent, entry, roles), roles, entry)
             except InputError as error:
                 errors.append(error)
+        with suppress(InputError):  # TorchRL's actors for a group take an axis for its agents
+            stacked = Agent(*(batch_space(space, len(roles)) for space in agent))
+            policy = self._policy(stacked, None, roles[:1])
+            if isinstance(getattr(policy, "source", [None])[0], TensorDictModuleBase):
+                return Squad(self.name, policy, roles, is_joint=True)
         first = next((each for each in errors if not isinstance(each, MisfitError)), errors[0])
         if not isinstance(first, MisfitError):
             raise first
@@ -118,6 +127,11 @@ class _Builder(NamedTuple):
             first.hint or f"Give it the agents that it was trained as, by env.agents; team.{roles[0]}= plays that one."
         )
         message = f"{self.name} does not fit {listed(roles)} of {self.backend.info['id']}\n{first.message}"
+        own, space = self.checkpoint.observation_space, agent.observation_space
+        if own is not None and own.shape == (flatdim(space["observation"] if agent.holds_mask else space),):  # type: ignore[index]
+            flatten = "policy.wrappers=[{_target_:gymnasium.wrappers.FlattenObservation}]"
+            if own.shape != getattr(space, "shape", None) and not first.retry_with:
+                raise MisfitError(message, "It looks trained on flattened observations.", [flatten])
         # What a reader suggests are Gymnasium's wrappers, which go around one agent.
         raise MisfitError(message, hint, [re.sub("^env.wrappers", "policy.wrappers", fix) for fix in first.retry_with])
 
@@ -160,7 +174,10 @@ def _identity(settings: PolicySettings, described: PolicyInfo) -> dict[str, Any]
     given = values_of(settings, CHANGES_RECORDS)
     paths = values_of(settings, Mark.PATH).keys() if described["sha256"] else ()
     own = {name: value for name, value in given.items() if value is not None and name not in paths}
-    return own | ({"sha256": described["sha256"]} if described["sha256"] else {})
+    sides = (
+        [] if described["format"] == "factory" else sorted(described["side_files"].values())
+    )  # its module may be ours
+    return own | {name: sha for name, sha in (("sha256", described["sha256"]), ("side_files", sides)) if sha}
 
 
 def _of(player: str, text: str) -> str:

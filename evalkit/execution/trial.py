@@ -16,6 +16,7 @@ from evalkit.envs.hashing import observation_hashes
 from evalkit.execution.loaded import LoadedRun
 from evalkit.execution.ways import Diagnosis
 from evalkit.policies.random import random_policy
+from evalkit.policies.team import Team
 from evalkit.rollout.isolation import isolated
 from evalkit.rollout.loop import run_loop
 from evalkit.rollout.slots import Slots
@@ -117,7 +118,7 @@ class Trial:
         """Nothing if an episode fails."""
         policy, backend = self._run.policy, self._run.backend
         if "unrepeatable" in map(code_of, policy.warnings):
-            policy = random_policy(policy.task).prepare()
+            policy = policy.at_random() if isinstance(policy, Team) else random_policy(policy.task).prepare()
         with suppress(RunError), closing(backend.batch(slots)) as env:
             env.reuses = reuses
             run_loop(Slots(env, policy, backend.info["max_steps"]), schedule)

@@ -13,7 +13,7 @@ from evalkit._util.wording import counted
 from evalkit.execution.evaluation import Progress
 from evalkit.execution.executor import Executor
 from evalkit.execution.load import load
-from evalkit.execution.spec import RunSpec
+from evalkit.execution.spec import RunSpec, at_random
 from evalkit.execution.workers import with_timeout
 from evalkit.jobs.evaluator import Job
 from evalkit.jobs.experiment import labelled
@@ -26,6 +26,7 @@ from evalkit.results.own_files import RESULT_FILE, SUMMARY_FILE, holds_a_run, is
 from evalkit.results.result import EnvInfo
 from evalkit.results.sweep import Row, Sweep, empty_row, load_sweep, write_sweep
 from evalkit.settings.evaluator import EvaluatorSettings
+from evalkit.settings.games import metrics_in
 from evalkit.settings.logger import LoggerSettings
 from evalkit.settings.presets import preset_names
 
@@ -134,9 +135,10 @@ def _check_settings(jobs: Sequence[Job], executor: Executor) -> None:
         return
     from evalkit.envs.lookup import require_known
 
-    if any(job.settings.policy.path is None for job in jobs):
+    if any(job.settings.policy.path is None and not job.settings.team for job in jobs):
         raise InputError("no policy was given", "Name checkpoints with policy=GLOB, or try:", ["policy=random"])
-    for name in {job.settings.baseline_policy.path for job in jobs} - {None, *preset_names("policy")}:
+    named = {own.path for job in jobs for own in (job.settings.baseline_policy, *job.settings.others.values())}
+    for name in named - {None, *preset_names("policy")}:
         if name and ":" not in name:
             require_exists(name)
     envs = {repr(job.settings.env): job.settings.env for job in jobs if job.settings.env.id}
@@ -147,6 +149,8 @@ def _check_settings(jobs: Sequence[Job], executor: Executor) -> None:
 
     def described(job: Job) -> EnvInfo:
         try:
+            if job.settings.others:  # on whom a game's metrics depend
+                return load(RunSpec(at_random(job.settings))).backend.info
             return with_timeout(partial(open_env, job.settings.env, metrics=job.settings.metrics)).info
         except InputError as error:
             with suppress(InputError):  # the arguments that it lacks may be recorded in the checkpoint
@@ -155,10 +159,11 @@ def _check_settings(jobs: Sequence[Job], executor: Executor) -> None:
 
     infos: dict[str, EnvInfo] = {}
     for job in (job for job in jobs if job.settings.env.id):
-        if repr(job.settings.env) not in infos:
-            infos[repr(job.settings.env)] = described(job)
+        if (key := repr((job.settings.env, *job.settings.others, job.settings.swap_seats))) not in infos:
+            infos[key] = described(job)
+        job.settings.require_measured(metrics_in(infos[key]))
         config = {"metrics": job.settings.metrics}
-        guaranteed_bars(job.settings.gate, config, infos[repr(job.settings.env)], is_sequential=False)
+        guaranteed_bars(job.settings.gate, config, infos[key], is_sequential=False)
     for job in {repr((job.settings.env, job.settings.record)): job for job in jobs}.values():
         if job.settings.record.is_on:
             from evalkit.recording.recorded import require_recordable

@@ -1,7 +1,7 @@
 """The statistics of a result's episodes, and the reasons to doubt them."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -9,9 +9,11 @@ import numpy as np
 from evalkit._util.errors import Notice
 from evalkit._util.files import plain
 from evalkit.core.episodes import UNKNOWN_SUCCESS, Episodes
+from evalkit.settings.metrics import rates_among
 from evalkit.stats import intervals
 from evalkit.stats.intervals import CONFIDENCE, Estimate
 
+_NONE: Mapping[str, Any] = {}
 ENOUGH_EPISODES = 30
 VARY = "env.random_openings=2 varies the first moves by seed, and deterministic=false samples every move."
 # Cochran's rule asks for 25 * skewness**2 values before a mean is near normal. The interval corrects for skew, so
@@ -19,20 +21,23 @@ VARY = "env.random_openings=2 varies the first moves by seed, and deterministic=
 _EPISODES_PER_SQUARED_SKEW = 8
 
 
-def summarise(episodes: Episodes, rates: Collection[str] = (), success_rule: str = "last") -> dict[str, Any]:
+def summarise(
+    episodes: Episodes, asked: Mapping[str, Any] = _NONE, success_rule: str = "last", env: Mapping[str, Any] = _NONE
+) -> dict[str, Any]:
     """The "summary" of result.json. Whatever the episodes are too few to give is None.
 
-    ``rates`` names the metrics that are 0 or 1 by their nature.
+    ``asked`` are the ``metrics`` settings, and ``env`` is the result's.
     """
-    distinct = {} if episodes.course is None else {"distinct_episodes": episodes.distinct()}
+    counts: dict[str, Any] = {"episodes": len(episodes)}
+    if "game" in env:
+        counts |= {"games": len(episodes) * len(env["game"]["seats"]), "distinct_episodes": episodes.distinct() or 0}
     if len(episodes) > 1 and episodes.distinct() == 1:  # repeats of one game tell nothing of any other
-        return summarise(episodes.select(slice(1)), rates, success_rule) | {"episodes": len(episodes)}
-    returns = episodes.returns
+        episodes = episodes.select(slice(1))
+    returns, rates = episodes.returns, rates_among(asked, env)
     metrics = {name: _mean_and_spread(values, name in rates) for name, values in episodes.metrics.items()}
     return plain(
         {
-            "episodes": len(episodes),
-            **distinct,
+            **counts,
             "confidence": CONFIDENCE,
             "intervals_cover": "episodes",
             "return": {

@@ -10,6 +10,7 @@ from evalkit._util.errors import describe_exception
 from evalkit.core import counter_rng
 from evalkit.core.spaces import Array, Tree, empty_batch, leaves, map_tree, put_rows, take_rows
 from evalkit.policies.policy import Decision, Memory, Policy, PolicyError
+from evalkit.policies.random import random_policy
 from evalkit.policies.task import Task
 
 
@@ -19,12 +20,14 @@ class Squad(NamedTuple):
     Attributes:
         name: What messages call it.
         entry: The entry of an observation that it reads, if not the whole.
+        is_joint: It acts for all its roles at once, with an axis for them, and has the first one's memory.
     """
 
     name: str
     policy: Policy
     roles: list[str]
     entry: str | None = None
+    is_joint: bool = False
 
 
 class Team(Policy):
@@ -43,6 +46,11 @@ class Team(Policy):
         self.compute_device = policies[0].compute_device
         self._streams = {role: counter_rng.stream_keys(role) for squad in squads for role in squad.roles}
 
+    def at_random(self) -> "Team":
+        """With a random policy in each squad's place."""
+        tasks = [(squad, squad.policy.task) for squad in self.squads]
+        return Team(self.task, [squad._replace(policy=random_policy(task).prepare()) for squad, task in tasks])
+
     def noticed(self) -> set[str]:
         return {warning for squad in self.squads for warning in squad.policy.noticed()}
 
@@ -56,12 +64,27 @@ class Team(Policy):
             moving = {role: rows for role in squad.roles if len(rows := observation[role]["turn"].nonzero()[0])}
             if not moving:
                 continue
+            if squad.is_joint:
+                self._act_jointly(squad, observation, memory, noise, action)
+                continue
             decision, start = self._decide(squad, moving, observation, memory, noise), 0
             for role, rows in moving.items():
                 own = slice(start, start := start + len(rows))
                 put_rows(action[role], rows, take_rows(decision.action, own))
                 put_rows(memory[role], rows, take_rows(decision.memory, own))
         return Decision(action, memory)
+
+    def _act_jointly(self, squad: Squad, observation: Tree, memory: Memory, noise: Any, action: Tree) -> None:
+        seen = map_tree(lambda *parts: np.stack(parts, 1), *(observation[role] for role in squad.roles))
+        turns, first = seen["turn"], squad.roles[0]
+        if (turns != turns[:, :1]).any():
+            raise PolicyError(f"{squad.name} acts for {', '.join(squad.roles)} at once, and they do not move together")
+        seen |= {"turn": turns[:, 0]} | ({"mask": seen["mask"].reshape(len(turns), -1)} if "mask" in seen else {})
+        rows = turns[:, 0].nonzero()[0]
+        decision = self._decide(squad, {first: rows}, {first: seen}, memory, noise)
+        put_rows(memory[first], rows, decision.memory)
+        for at, role in enumerate(squad.roles):
+            put_rows(action[role], rows, take_rows(decision.action, (slice(None), at)))
 
     def _decide(
         self, squad: Squad, moving: dict[str, np.ndarray], observation: Tree, memory: Memory, noise: Any

@@ -12,14 +12,13 @@ import numpy as np
 from evalkit._util.errors import InputError, Notice
 from evalkit.execution.evaluation import Evaluation
 from evalkit.execution.load import load
-from evalkit.execution.spec import RunSpec
+from evalkit.execution.spec import RunSpec, at_random
 from evalkit.recording.paths import STEPS_FILES, video_path
 from evalkit.recording.steps.recorders import Recorder
 from evalkit.recording.steps.recording import StepRecording, recorder_for
 from evalkit.recording.video.encoder import find_ffmpeg
 from evalkit.results.result import Result
 from evalkit.rollout.plan import Plan, episode_name
-from evalkit.settings.policy import PolicySettings
 from evalkit.settings.run import RunSettings
 
 if TYPE_CHECKING:
@@ -66,7 +65,7 @@ def require_recordable(settings: RunSettings) -> None:
     if settings.record.steps:
         recorder_for(settings.record.steps, Path(str(settings.out)))
     if settings.record.video and settings.env.id:
-        _replayer(lambda: load(RunSpec(replace(settings, policy=PolicySettings(path="random"))))).close()
+        _replayer(lambda: load(RunSpec(at_random(settings)))).close()
     elif settings.record.video:
         find_ffmpeg()
 

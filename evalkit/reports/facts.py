@@ -30,7 +30,7 @@ class RunFacts:
         """Note all of a run's facts but its warnings."""
         self._names.add(name)
         policy, baseline = result.policy, result.details.get("baseline")
-        assumptions, policies = policy["assumptions"], [policy]
+        assumptions, policies = policy["assumptions"], [policy, *policy.get("others", {}).values()]
         if baseline:
             assumptions = [*assumptions, *(f"Baseline: {text}" for text in baseline["policy"]["assumptions"])]
             policies.append(baseline["policy"])

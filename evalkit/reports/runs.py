@@ -12,6 +12,7 @@ from evalkit.results.compare.scores import stand_alone
 from evalkit.results.numbers import decimals, number
 from evalkit.results.result import Result
 from evalkit.settings.metrics import subject_of
+from evalkit.views.game import other_metrics
 from evalkit.views.metrics import in_words
 from evalkit.views.parts import conditions
 from evalkit.views.result import places_of, result_blocks
@@ -59,7 +60,7 @@ def _extremes(result: Result, places: int) -> Iterator[Block]:
     merits = result.merits()
     worst, best = (np.argsort(sign * merits, kind="stable")[:count] for sign in (1, -1))
     ends = {"Worst": worst, "Best": best[merits[best] > merits[worst[0]]]}
-    digits = {name: decimals(values.tolist()) for name, values in episodes.metrics.items()}
+    digits = {name: decimals(episodes.metrics[name].tolist()) for name in other_metrics(result)}
     ends["Worst"] = worst[~np.isin(worst, ends["Best"])]
     rows = [
         [
@@ -68,12 +69,12 @@ def _extremes(result: Result, places: int) -> Iterator[Block]:
             number(episode["return"], places),
             f"{episode['length']:,}",
             "terminated" if episode["terminated"] else "capped" if episode["capped"] else "truncated",
-            *(number(value, digits[name]) for name, value in episode.get("metrics", {}).items()),
+            *(number(episode["metrics"][name], digits[name]) for name in digits),
         ]
         for end, positions in ends.items()
         for rank, episode in enumerate(episodes.select(positions).rows(), 1)
     ]
-    yield Table(["Episode", "Seed", "Return", "Length", "Ending", *episodes.metrics], rows)
+    yield Table(["Episode", "Seed", "Return", "Length", "Ending", *digits], rows)
     for end, positions in ends.items():
         if len(positions) and can_be_repeated(result) and stand_alone(result.warnings):
             yield Command(f"Replay the {end.lower()}", replay_command(result, episodes.env_seed[positions[0]]))

@@ -144,7 +144,9 @@ class Result:
 
     @property
     def title(self) -> str:
-        return f"{self.name} on {self.env['id']}"
+        opponent = self.config.get("opponent")
+        against = f" against {opponent['name'] or opponent['path']}" if opponent else ""
+        return f"{self.name}{against} on {self.env['id']}"
 
     def to_dataframe(self) -> "pandas.DataFrame":
         """A row for each episode, with the columns of episodes.csv. Needs the ``pandas`` extra."""

@@ -158,6 +158,8 @@ def result_row(folder: str, settings: dict[str, Any], result: Result) -> Row:
 def _env_settings(result: Result) -> dict[str, Any]:
     given, defaults = result.config.get("env", {}), plain(asdict(EnvSettings()))
     own = {name: given[name] for name in _OF_THE_TASK if given.get(name, defaults[name]) != defaults[name]}
+    if opponent := result.config.get("opponent"):
+        own |= {"opponent": opponent["weights"] or opponent["path"], "swap_seats": result.config["swap_seats"]}
     return dotted(own | {"kwargs": result.env["kwargs"], "perturb": result.env.get("perturb", {})})
 
 

@@ -1,7 +1,7 @@
 """The names of the metrics that a game of several agents brings."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 OUTCOMES = ("win", "draw", "loss")
@@ -23,6 +23,12 @@ def of_agent(agent: str) -> str:
 def of_seat(metric: str, agent: str) -> str:
     """A metric of the one game in which the policy sat in this agent's seat."""
     return f"{metric}_as_{agent}"
+
+
+def is_minor(metric: str, means: Iterable[float | None]) -> bool:
+    """Whether a table of several policies can do without it: it is of one seat, or counts what never happened."""
+    is_of_a_seat = metric.startswith(tuple(of_seat(name, "") for name in BY_SEAT))
+    return is_of_a_seat or (metric in (ILLEGAL, OPPONENT_ILLEGAL) and not any(means))
 
 
 def is_outcome(metric: str) -> bool:

@@ -17,6 +17,7 @@ from evalkit.results.numbers import (
     side_by_side,
 )
 from evalkit.results.sweep import estimate_in
+from evalkit.settings.games import is_minor
 from evalkit.settings.metrics import Ranking, subject_of
 
 UNKNOWN = dict.fromkeys(("mean", "ci_low", "ci_high"))
@@ -33,7 +34,8 @@ def metrics_of(points: Sequence[Data]) -> list[str]:
     lengths = [estimate_of(point, "length")["mean"] for point in points]
     repeats = all(length == abs(point["mean"] or 0) for length, point in zip(lengths, points, strict=True))
     is_telling = "length" in names and not repeats and len(set(lengths)) > 1
-    return [name for name in names if name != "length"] + ["length"] * is_telling
+    shown = [name for name in names if not is_minor(name, (estimate_of(point, name)["mean"] for point in points))]
+    return [name for name in shown if name != "length"] + ["length"] * is_telling
 
 
 def title_of(metric: str) -> str:
@@ -114,7 +116,11 @@ def difference_cells(compared: Data, metric: str) -> list[str]:
 
 def compared_metrics(comparison: Data) -> dict[str, Data]:
     """Those that say something. Length does not where it only repeats the return, or never differs."""
-    metrics = dict(comparison.get("metrics", {}))
+    metrics = {
+        name: each
+        for name, each in comparison.get("metrics", {}).items()
+        if name == comparison["metric"] or not is_minor(name, (each["baseline_mean"], each["candidate_mean"]))
+    }
     length, returns = metrics.get("length"), metrics.get("return")
     if length and comparison["metric"] != "length":
         repeats = returns and all(length[key] == abs(returns[key]) for key in ("baseline_mean", "candidate_mean"))

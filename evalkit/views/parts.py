@@ -22,6 +22,8 @@ def conditions(result: Result) -> str:
     """The sample and how it was played."""
     config, count = result.config, len(result.episodes)
     episodes = counted(count, "episodes")
+    if (each := len(result.env.get("game", {}).get("seats", ()))) > 1:
+        episodes += f" ({count * each:,} games)"
     if result.status != "complete":
         episodes = f"PARTIAL ({result.status}): {count:,} of {counted(result.episodes_planned, 'episodes')}"
     seeds = "given seeds" if config["env_seeds"] else f"seed {config['seed'] or 0}"

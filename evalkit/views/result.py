@@ -11,6 +11,7 @@ from evalkit.results.numbers import Data, cells, decimals, interval, number, sha
 from evalkit.results.result import Result
 from evalkit.results.wording import percent
 from evalkit.views import charts
+from evalkit.views.game import game_blocks, other_metrics
 from evalkit.views.metrics import compared_metrics, difference_cells, heading_of, title_of
 from evalkit.views.parts import assumed
 from evalkit.views.sketches import sketch_histogram
@@ -85,7 +86,7 @@ def _returns(result: Result, places: int) -> Iterator[Block]:
     for label, key in (("Median", "median"), ("Interquartile mean", "iqm"), ("Worst 10% mean", "worst_10pct")):
         bounds = interval(returns[f"{key}_ci_low"], returns[f"{key}_ci_high"], places)
         rows.append([label, number(returns[key], places), bounds])
-    metrics = summary.get("metrics", {})
+    metrics = {name: summary["metrics"][name] for name in other_metrics(result)}
     rows += [[title_of(name), *cells(each, decimals([each["mean"]]), "mean")] for name, each in metrics.items()]
     rule = result.config.get("env", {}).get("success_rule", "last")
     rates = {"Success rate": "success_rate"}
@@ -96,13 +97,14 @@ def _returns(result: Result, places: int) -> Iterator[Block]:
             bounds = f"[{share(summary[f'{key}_ci_low'])}, {share(summary[f'{key}_ci_high'])}]"
             rows.append([label, share(summary[key]), bounds])
     yield Table(["", "Estimate", "95% interval"], rows, bold_row=0)
+    yield from game_blocks(result, places)
 
     keys = ("mean", "std", "min", "median", "max")
     spreads = {"Return": returns, "Length": summary["length"] | {"median": float(np.median(result.episodes.length))}}
     rows = [[label, *(number(values[key], places) for key in keys)] for label, values in spreads.items()]
     for name, each in metrics.items():
-        values = each | {"median": float(np.median(result.episodes.metrics[name]))}
-        rows.append([name, *(number(values[key], decimals([each["min"], each["max"]])) for key in keys)])
+        spread = each | {"median": float(np.median(result.episodes.metrics[name]))}
+        rows.append([name, *(number(spread[key], decimals([each["min"], each["max"]])) for key in keys)])
     yield Table(["", *map(str.capitalize, keys)], rows)
 
     marks, threshold = {"Mean": returns["mean"]}, result.env["reward_threshold"]
@@ -110,8 +112,8 @@ def _returns(result: Result, places: int) -> Iterator[Block]:
         marks[f"Solved at {threshold:g}"] = threshold
     yield sketch_histogram("Returns", result.episodes.returns, places)
     yield charts.histogram("Return distribution", "", "Return", result.episodes.returns, marks)
-    for name, values in result.episodes.metrics.items():
-        if np.ptp(values):
+    for name in metrics:
+        if np.ptp(values := result.episodes.metrics[name]):
             yield charts.histogram(f"Distribution of {name}", "", name, values, {"Mean": metrics[name]["mean"]})
     if "success_rate_any" in summary:
         where, other = ("the last", "any") if rule == "last" else ("any", "last")

@@ -14,6 +14,7 @@ from evalkit.results.experiments.sources import of_sweep
 from evalkit.results.sweep import Row, Sweep
 from evalkit.settings.metrics import Ranking
 from evalkit.views.boards import board_blocks, board_finding
+from evalkit.views.cross_play import cross_play_blocks, is_cross_play
 from evalkit.views.experiment import experiment_blocks
 from evalkit.views.parts import OpenJob
 from evalkit.views.result import entry_of
@@ -31,6 +32,8 @@ def sweep_blocks(sweep: Sweep, open_job: OpenJob) -> Iterator[Block]:
         yield Only("report", (block for each in boards for block in board_blocks(*each, ranking, open_job, True)))
     elif sweep.details and entry.settings.is_study:
         yield from entry.view(sweep.details, lambda folder: open_job(folder or sweep.rows[0]["folder"]))
+    elif is_cross_play(sweep.rows):
+        yield from cross_play_blocks(sweep.rows, ranking, open_job)
     else:
         yield from _of_jobs(sweep.rows, ranking, open_job)
 

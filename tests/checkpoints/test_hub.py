@@ -9,6 +9,7 @@ from urllib.parse import unquote, urlsplit
 
 import gymnasium
 import pytest
+import torch
 from huggingface_hub import constants
 
 import evalkit
@@ -173,3 +174,14 @@ def test_the_missing_extra_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "huggingface_hub", None)
     with pytest.raises(InputError, match="'hub' extra"):
         fetch("hf://owner/repo/a.pt")
+
+
+def test_an_opponent_is_fetched_and_pinned_like_a_policy(hub):
+    (hub.folder / "v1").mkdir(parents=True)
+    torch.save(mlp(14, 8, 5), hub.folder / "v1/prey.pt")
+    remote, local = (
+        evalkit.evaluate("random", "simple_tag", env__agents="adversary_*", opponent=name, episodes=3)
+        for name in ("hf://owner/repo@v1/prey.pt", hub.folder / "v1/prey.pt")
+    )
+    assert (remote.episodes, remote.env) == (local.episodes, local.env)
+    assert remote.config["opponent"]["commit"] == COMMITS["v1"]

@@ -19,7 +19,7 @@ def make(reward):
 @pytest.mark.parametrize("preset", [name for name in preset_names("env") if not name.startswith(("atari", "minigrid"))])
 def test_every_preset_plays(preset):
     result = evalkit.evaluate("random", preset, episodes=1, env__max_steps=2)
-    assert result.env["id"] in gymnasium.registry
+    assert result.env["id"] in gymnasium.registry or "game" in result.env
     assert 1 <= result.episodes.length[0] <= 2
 
 

@@ -215,6 +215,21 @@ def test_many_small_jobs_spread_over_the_nodes_and_a_bad_one_fails_alone(cli, no
     assert nodes_that_played(notes) == {"a", "b"}
 
 
+def test_every_player_of_a_game_travels(cli, nodes, tmp_path):
+    torch.save(mlp(14, 8, 5).state_dict(), tmp_path / "prey.pt")
+    (tmp_path / "prey.pt.yaml").write_text("policy: {activation: tanh}")
+    torch.save(mlp(16, 8, 5), "chaser.pt")
+    Path("third.py").write_text("def act(observation): return int(observation[2] > 0)")
+    players = ("policy=chaser.pt", f"opponent={tmp_path}/prey.pt", "team.adversary_2=third:act")
+    command = ("run", "env=simple_tag", "env.agents=adversary_*", *players, "episodes=12", "--json")
+    remote, local = cli(*command, *ON_RAY), cli(*command, "workers=1").json
+    assert remote.code == 0, remote.err
+    assert [remote.json[key] for key in ("episodes", "summary")] == [local[key] for key in ("episodes", "summary")]
+    live = {"opponent": lambda seen: int(seen["action_mask"].argmax()), "episodes": 8}
+    on_ray = evalkit.evaluate("random", "tictactoe", executor={"name": "ray", "address": ADDRESS}, **live)
+    assert on_ray.episodes == evalkit.evaluate("random", "tictactoe", **live).episodes
+
+
 def test_a_live_model_travels(nodes):
     model = mlp(4, 8, 2)
     remote = evalkit.evaluate(model, "cartpole", episodes=5, executor="ray")

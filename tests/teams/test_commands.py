@@ -65,7 +65,7 @@ def test_chasers_play_against_prey_with_other_spaces(cli):
             ours < theirs,
         ]
     assert ran.json["env"]["game"]["seats"] == [["adversary_0", "adversary_1", "adversary_2"]]
-    assert len({row["return"] for row in ran.json["episodes"]}) > 1 or ran.json["summary"]["metrics"]["win"]["std"]
+    assert len({row["metrics"]["return_agent_0"] for row in ran.json["episodes"]}) > 1
 
 
 @pytest.mark.parametrize("openings", [0, 3])

@@ -17,7 +17,7 @@ from evalkit.policies.network.recurrent import Recurrent
 from evalkit.policies.state.hidden import HiddenState
 from evalkit.policies.task import MisfitError, Task, sample_observations
 from evalkit.settings.policy import Squash
-from evalkit.tensors.tensordicts import action_keys, key_list, observation_keys, write_tree
+from evalkit.tensors.tensordicts import Key, action_keys, key_list, observation_keys, write_tree
 
 
 class _Actor(Recurrent):
@@ -28,6 +28,10 @@ class _Actor(Recurrent):
         self.actor = actor
         self.observation_keys = observation_keys(task.observation_space)
         self.action_keys = key_list(action_keys(task.action_space))
+        for group, name in (key for key in actor.in_keys if isinstance(key, tuple) and len(key) == 2):
+            # An actor for a group of agents has its entries under that group's name.
+            if name == "observation" and (group, "action") in actor.out_keys:
+                self.observation_keys, self.action_keys = Key(group, name), [(group, "action")]
         self.classes = int(task.observation_space.n) if one_hot else 0  # type: ignore[attr-defined]
         self.interaction = InteractionType.DETERMINISTIC if task.deterministic else InteractionType.RANDOM
         self.state_shapes: dict[Any, torch.Size] = {}

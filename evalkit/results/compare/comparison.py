@@ -143,6 +143,8 @@ def compare(baseline: Scores, candidate: Scores, confidence: float = CONFIDENCE,
         InputError: They are of different environments, or one is of episodes and the other of training runs.
     """
     require_comparable(baseline, candidate)
+    if baseline.lacks_variety and candidate.lacks_variety:
+        baseline, candidate = baseline.first_alone(), candidate.first_alone()
     try:
         pairs = pair(baseline, candidate)
     except PairingError as error:

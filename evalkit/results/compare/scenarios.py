@@ -11,7 +11,11 @@ from evalkit.results.sweep import Row
 
 def is_of_the_env(key: str) -> bool:
     """Whether a swept setting says where a job plays, and not who plays."""
-    return key == "scenario" or key.partition(".")[0] == "env"
+    return key in ("scenario", "swap_seats") or key.partition(".")[0] in ("env", "opponent")
+
+
+def is_of_the_opponent(key: str) -> bool:
+    return key.partition(".")[0] == "opponent"
 
 
 def of_the_env(swept: Mapping[str, Any], but: str = "") -> dict[str, Any]:
@@ -37,7 +41,8 @@ def scenario_names(rows: Sequence[Row]) -> dict[str, str]:
             tasks[typed[row["folder"]]].add(json.dumps(row["env_settings"], sort_keys=True))
         for row in members:
             name = typed[row["folder"]]
-            rest = {f"env.{key}": row["env_settings"].get(key) for key in differing} if len(tasks[name]) > 1 else {}
+            keys = differing if len(tasks[name]) > 1 else []
+            rest = {key if is_of_the_env(key) else f"env.{key}": row["env_settings"].get(key) for key in keys}
             names[row["folder"]] = f"{name} {label(rest)}".strip()
     return names
 

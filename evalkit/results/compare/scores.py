@@ -50,7 +50,7 @@ class Scores:
 
     @classmethod
     def of_episodes(cls, name: str, episodes: Episodes, env: Mapping[str, Any], **more: Any) -> Self:
-        known = {"capped": int(episodes.capped.sum()), "lacks_variety": episodes.distinct() == 1} | more
+        known: Any = {"capped": int(episodes.capped.sum()), "lacks_variety": episodes.distinct() == 1} | more
         return cls(name, episodes.measured(), env, episodes.env_seed, episodes.first_obs_hash, **known)
 
     @classmethod
@@ -84,6 +84,12 @@ class Scores:
                 f"a return of {by_return:g}" if by_return is not None else f"the {env.get('success_rule', 'last')} step"
             )
         return self.config.get("metrics", {}).get(self.metric)
+
+    def first_alone(self) -> Self:
+        """As one episode, which is all that repeats of one game come to."""
+        known = {name: getattr(self, name) for name in ("env_seed", "first_obs_hash")}
+        first: Any = {name: values if values is None else values[:1] for name, values in known.items()}
+        return replace(self, measured={name: values[:1] for name, values in self.measured.items()}, **first)
 
     def by(self, metric: str, setting: str = "rank_by") -> Self:
         """With the ``values`` of another metric. Raises InputError, in the name of ``setting``, if there are none."""

@@ -21,6 +21,7 @@ from evalkit._util.import_folders import importable
 from evalkit._util.imports import instantiated
 from evalkit._util.processes import cpu_count
 from evalkit.envs.backend import DEFAULT_MAX_STEPS, Backend, Traits, describe_env, refuse_unmet
+from evalkit.envs.backends.batches.agents import AgentsSimulator, as_game, groups_in
 from evalkit.envs.backends.batches.env import SimulatorEnv
 from evalkit.envs.backends.batches.probe import Findings, gives_final_observations, probe
 from evalkit.envs.backends.batches.simulator import Simulator
@@ -55,7 +56,9 @@ class BatchMaker:
         self.takes_size = self.needs_size = False
         with suppress(TypeError, ValueError, KeyError):
             if not self.is_live and "num_envs" not in settings.kwargs:
-                size = inspect.signature(self._factory).parameters["num_envs"]
+                # TorchRL's metaclass hides the signature of a class.
+                called = self._factory.__init__ if inspect.isclass(self._factory) else self._factory
+                size = inspect.signature(called).parameters["num_envs"]
                 self.takes_size, self.needs_size = True, size.default is size.empty
 
     def make(self, size: int) -> Any:
@@ -71,7 +74,8 @@ class BatchMaker:
         try:
             for wrap in map(wrapper_named, self.settings.wrappers or []):
                 env = wrap.func(env, **instantiated(copy.deepcopy(wrap.keywords)))
-            simulator = (TorchRLSimulator if isinstance(env, EnvBase) else VectorSimulator)(env, self.settings)
+            kind = AgentsSimulator if groups_in(env) else TorchRLSimulator
+            simulator = (kind if isinstance(env, EnvBase) else VectorSimulator)(env, self.settings)
         except BaseException:
             self._close(made)
             raise
@@ -145,7 +149,7 @@ def open_batch(settings: EnvSettings, source: Any, num_envs: int | None, made: A
         is_simulator=True,
     )
     makers = [maker.source, *(base for part in parts for base in type(part).__mro__)]
-    return Backend(
+    backend = Backend(
         first.name,
         settings,
         info,
@@ -160,6 +164,7 @@ def open_batch(settings: EnvSettings, source: Any, num_envs: int | None, made: A
         diagnosis=found.diagnosis,
         require_final_observations=partial(_require_final_observations, maker, first.final_observations, info),
     )
+    return as_game(backend, first, maker.simulator) if isinstance(first, AgentsSimulator) else backend
 
 
 @contextmanager

@@ -30,13 +30,8 @@ class TorchRLSimulator(Simulator):
     name = "torchrl"
 
     def __init__(self, env: EnvBase, settings: EnvSettings) -> None:
-        if len(env.reward_keys) != 1 or env.reward_spec.shape.numel() != env.batch_size.numel():
-            raise InputError(
-                f"the TorchRL environment has several rewards for each row, under {env.reward_keys}",
-                "Add a transform that weighs them into one, such as LineariseRewards, and set env.raw_rewards=false.",
-            )
-        self._entries, self._base = Entries(env), env.base_env if isinstance(env, TransformedEnv) else env
-        spaces = supported_space(self._entries.observation_space), supported_space(self._entries.action_space)
+        self.entries, self._base = self._entries_of(env), env.base_env if isinstance(env, TransformedEnv) else env
+        spaces = supported_space(self.entries.observation_space), supported_space(self.entries.action_space)
         super().__init__(env.batch_size.numel(), *spaces, env)
         self.device = env.device or next(iter(env.full_action_spec.values(True, True))).device or CPU
         self.has_own_parallelism, self._is_of_singles = True, isinstance(self._base, BatchedEnvBase)
@@ -47,7 +42,7 @@ class TorchRLSimulator(Simulator):
         self._raw: list[np.ndarray] = []
         if settings.raw_rewards:
             _require_raw(self._within)
-            if any(map(_changes_rewards, env.modules())) and self._base.reward_spec.shape == env.reward_spec.shape:
+            if any(map(_changes_rewards, env.modules())) and _reward_shapes(self._base) == _reward_shapes(env):
                 self.on_close.callback(Intercept(self._base, "_step", self._noting_step).remove)
 
     @property
@@ -62,14 +57,14 @@ class TorchRLSimulator(Simulator):
 
     def step(self, rows: np.ndarray, action: Tree) -> Stepped:
         env = self.env
-        self._entries.write_action(self._current, self.for_all_rows(rows, action))
+        self.entries.write_action(self._current, self.for_all_rows(rows, action))
         self._raw.clear()
         if self._is_of_singles:  # whose own code may refuse a step after the end
             stepped, self._current = env.step_and_maybe_reset(self._current)
         else:
             self._current = env.step_mdp(stepped := env.step(self._current))
         after = stepped.get("next")
-        reward = self.column(after.get(env.reward_key), float, "rewards")[rows]
+        reward = self._rewards_in(after)[rows]
         if self._raw:
             wrapped, reward = reward, sum(self._raw[1:], self._raw[0])[rows]
             self.warnings.update([REWARDS_DIFFER] * (not np.allclose(wrapped, reward, 1e-5, 1e-5)))
@@ -80,18 +75,33 @@ class TorchRLSimulator(Simulator):
     def parts(self) -> list[Any]:
         return [*self.env.modules(), *self._within]
 
+    def _entries_of(self, env: EnvBase) -> Any:
+        if len(env.reward_keys) != 1 or env.reward_spec.shape.numel() != env.batch_size.numel():
+            raise InputError(
+                f"the TorchRL environment has several rewards for each row, under {env.reward_keys}",
+                "Add a transform that weighs them into one, such as LineariseRewards, and set env.raw_rewards=false.",
+            )
+        return Entries(env)
+
+    def _rewards_in(self, after: TensorDictBase, layer: EnvBase | None = None) -> np.ndarray:
+        return self.column(after.get((self.env if layer is None else layer).reward_key), float, "rewards")
+
     def _flags(self, after: TensorDictBase, name: str, rows: np.ndarray) -> np.ndarray:
         flags = after.get(name, None)
         return np.zeros(len(rows), bool) if flags is None else self.column(flags, bool, "flags")[rows]
 
     def _read(self, tensordict: TensorDictBase, rows: np.ndarray) -> tuple[Tree, Infos]:
         flat = tensordict if tensordict.ndim == 1 else tensordict.reshape(-1)
-        return self.observations(self._entries.observation(flat), rows), Infos.of(flat, self.size, rows)
+        return self.observations(self.entries.observation(flat), rows), Infos.of(flat, self.size, rows)
 
     def _noting_step(self, step: Callable[..., Any], given: TensorDictBase) -> Any:
         after = step(given)
-        self._raw.append(self.column(after.get(self._base.reward_key), float, "rewards"))
+        self._raw.append(self._rewards_in(after, self._base))
         return after
+
+
+def _reward_shapes(env: EnvBase) -> list[torch.Size]:
+    return [env.full_reward_spec[key].shape for key in env.reward_keys]
 
 
 def _parts_of_a_row(base: Any) -> list[Any]:

@@ -84,6 +84,9 @@ def as_gymnasium(env: Any) -> gymnasium.Env:
             f"a {type(env).__name__} is not an environment: it has no {' or '.join(lacking)}",
             "Give a Gymnasium, Gym-like or TorchRL environment.",
         )
+    if type(env).__module__.startswith("vmas."):
+        hint = "Name TorchRL's form of it: env=torchrl.envs:VmasEnv env.kwargs.scenario=NAME."
+        raise InputError("evalkit does not play VMAS's own class of environment", hint)
     if hasattr(env, "step_wait"):  # Stable-Baselines3's
         raise InputError(
             f"a {type(env).__name__} is several environments in one, so its episodes cannot be seeded",

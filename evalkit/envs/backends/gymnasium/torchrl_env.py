@@ -43,10 +43,10 @@ class Entries:
     def observation(self, tensordict: TensorDictBase) -> Any:
         """As tensors, with a one-hot value as its index."""
         values = tensordict.get(self._observation_key) if self._observation_key else tensordict
-        return _decode(self._observation_spec, values, tensordict.batch_size)
+        return decode(self._observation_spec, values, tensordict.batch_size)
 
     def write_action(self, tensordict: TensorDictBase, action: Any) -> None:
-        encoded = _encode(self._action_spec, action, tensordict.batch_size)
+        encoded = encode(self._action_spec, action, tensordict.batch_size)
         tensordict.set(self._action_key, encoded) if self._action_key else tensordict.update(encoded)
 
 
@@ -121,17 +121,17 @@ def _sole_entry(spec: Composite, usual: str) -> tuple[str | None, TensorSpec]:
     return (usual, spec[usual]) if list(spec.keys()) == [usual] else (None, spec)
 
 
-def _decode(spec: TensorSpec, values: Any, rows: torch.Size) -> Any:
+def decode(spec: TensorSpec, values: Any, rows: torch.Size) -> Any:
     if isinstance(spec, Composite):
-        return {key: _decode(part, values[key], rows) for key, part in spec.items()}
+        return {key: decode(part, values[key], rows) for key, part in spec.items()}
     if type(spec) is OneHot:
         return values.long().argmax(-1).reshape(rows)
     return values.reshape(rows) if type(spec) is Categorical and spec.shape.numel() == 1 else values
 
 
-def _encode(spec: TensorSpec, action: Any, rows: torch.Size) -> Any:
+def encode(spec: TensorSpec, action: Any, rows: torch.Size) -> Any:
     if isinstance(spec, Composite):
-        return {key: _encode(part, action[key], rows) for key, part in spec.items()}
+        return {key: encode(part, action[key], rows) for key, part in spec.items()}
     values = torch.as_tensor(action)
     if type(spec) is OneHot:
         values = torch.nn.functional.one_hot(values, spec.space.n)

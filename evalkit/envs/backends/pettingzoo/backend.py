@@ -75,7 +75,8 @@ class _Maker:
                 raise InputError(
                     f"cannot apply {player}.wrappers to {role}: {describe_exception(error)}", hint
                 ) from error
-        game = lineup.describe(self.agents) | {"random_openings": settings.random_openings}
+        game = lineup.describe(any(agent.choices for agent in self.agents.values()))
+        game["random_openings"] = settings.random_openings
         rules = Rules(settings, self.agents, lineup, self._info["max_steps"], self._options, self._readers)
         reuses = self._is_known if settings.instances == "auto" else settings.instances != "fresh"
         return Backend(

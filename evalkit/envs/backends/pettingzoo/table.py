@@ -124,8 +124,9 @@ class Table:
             self.news[name] = Outcome(observations.get(agent), reward, *ends, infos.get(agent) or {})
             self.returns.setdefault(name, 0.0)
         for agent, reward in rewards.items():  # one that has left may still share in its team's
-            if str(agent) not in self.news and reward:
+            if str(agent) not in self.news:
                 _pay(self._paid, str(agent), reward)
+                self.returns.setdefault(str(agent), 0.0)
         goes_on = any(not (self.news[name].terminated or self.news[name].truncated) for name in self._ids)
         self.movers = list(self._ids) if goes_on else []
         self._note_ending()

@@ -1,0 +1,2 @@
+# Two players mark a grid of nine in turn, with action masks (pettingzoo extra)
+id: classic/tictactoe-v3
