@@ -67,4 +67,4 @@ def test_bash_gets_what_follows_the_equals_sign_and_nothing_heavy_is_imported(pi
     imported = {line.split()[-1] for line in ran.stderr.splitlines()}
     assert ran.stdout.splitlines() == expected
     assert "evalkit_cli.completion" in imported and imported.isdisjoint({"torch", "hydra"})
-    assert "numpy" not in imported or "evaluator." in pieces
+    assert imported.isdisjoint({"scipy", "gymnasium"}) or "evaluator." in pieces

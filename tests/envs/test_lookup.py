@@ -61,7 +61,7 @@ def test_a_users_module_in_the_working_directory_gives_an_id_or_a_factory(cli, t
         (["env=cartpole", "env.kwargs.gravity=3"], "unexpected keyword argument 'gravity'"),
         (["env=cartpole", "env.wrappers=[{_target_:gymnasium.wrappers.ClipActon}]"], "Did you mean ClipAction"),
         (["env=tests.toys:Countin"], "Did you mean Counting"),
-        (["env=my_env.py:Mine"], "as import does: my_env."),
+        (["env=envs/mine:Mine"], "by its file, as envs/mine.py."),
         (["env=os:getcwd"], "is not an environment"),
     ],
 )
