@@ -76,7 +76,9 @@ def _verdicts(gated: Mapping[str, Sequence[Row]], names: Mapping[str, str]) -> I
             yield from verdict_blocks(row["gate"] or {}, f"{names[row['folder']]}: ")
         if rest := [names[row["folder"]] for row in gated[verdict][_MOST_SENTENCES:]]:
             yield f"Also {_VERDICTS[verdict]}: {listed(rest, 10)}. {SUMMARY_FILE} says why."
-    if counts := {verdict: len(rows) for verdict, rows in gated.items() if rows}:
+    counts = {verdict: len(rows) for verdict, rows in gated.items() if rows}
+    # The view of scenarios says itself whether the gate holds in all of them.
+    if counts and not any("scenario" in row["settings"] for rows in gated.values() for row in rows):
         said = ", ".join(f"{count:,} {_VERDICTS[verdict]}" for verdict, count in counts.items())
         yield Finding(f"Gate: {said}.", next(iter(counts)))  # type: ignore[arg-type]
 

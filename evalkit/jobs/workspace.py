@@ -9,10 +9,9 @@ from pathlib import Path
 
 from evalkit._util.errors import InputError, RunError, other_run
 from evalkit._util.files import require_exists, writing
-from evalkit._util.wording import counted
 from evalkit.execution.evaluation import Progress
 from evalkit.execution.executor import Executor
-from evalkit.execution.load import load
+from evalkit.execution.load import load, no_policy
 from evalkit.execution.spec import RunSpec, at_random
 from evalkit.execution.workers import with_timeout
 from evalkit.jobs.evaluator import Job
@@ -114,7 +113,7 @@ def _refuse_shared_mistake(rows: Sequence[Row]) -> None:
     first, *others = next(iter(by_error(rows)), [None])
     if first and len(others) + 1 == len(rows) and first["code"] in _OF_THE_SETTINGS:
         message, hint = error_and_hint(first)
-        likewise = f"\nLikewise the other {counted(len(others), 'jobs')}." if others else ""
+        likewise = f"\nAll {len(rows):,} jobs fail alike." if others else ""
         raise InputError(message + likewise, hint, first["retry_with"], code=str(first["code"]))
 
 
@@ -135,8 +134,8 @@ def _check_settings(jobs: Sequence[Job], executor: Executor) -> None:
         return
     from evalkit.envs.lookup import require_known
 
-    if any(job.settings.policy.path is None and not job.settings.team for job in jobs):
-        raise InputError("no policy was given", "Name checkpoints with policy=GLOB, or try:", ["policy=random"])
+    for job in (job for job in jobs if job.settings.policy.path is None and not job.settings.team):
+        raise no_policy(RunSpec(job.settings))
     named = {own.path for job in jobs for own in (job.settings.baseline_policy, *job.settings.others.values())}
     for name in named - {None, *preset_names("policy")}:
         if name and ":" not in name:

@@ -96,13 +96,14 @@ def test_every_printed_command_runs_and_show_prints_the_same(cli, files, kind):
     "arguments",
     [
         ["run", "episodes=3"],
+        ["run", "-m", "seed=0,1", "episodes=3", "workers=1"],
         ["run", "policy=bare/*.pt", "policy.activation=tanh", "episodes=3"],
         [*TOY, "a/step_100.pt", "out=taken"],
         [*TOY, "policy=a/*.pt", "out=taken"],
         ["inspect", "runs/Low-v0/good/seed_0/final.pt"],
         ["train", "env=cartpole", "train.steps=64", "train.eval_episodes=2", "out=trained"],
     ],
-    ids=["no policy", "no env", "another run", "another sweep", "inspect", "train"],
+    ids=["no policy", "none in a sweep", "no env", "another run", "another sweep", "inspect", "train"],
 )
 def test_the_commands_of_hints_run(cli, files, arguments):
     Path("bare").mkdir()
@@ -174,7 +175,7 @@ def test_an_error_that_every_job_has_is_bad_input_and_said_once(cli, files):
         torch.save(weights(step), f"bare/step_{step}.pt")
     ran = cli("run", "policy=bare", "workers=1", "out=out")
     assert (ran.code, ran.out, ran.err.count("error:")) == (2, "", 1)
-    assert "Likewise the other 4 jobs." in ran.err
+    assert "All 5 jobs fail alike." in ran.err
     with pytest.raises(evalkit.InputError, match="does not fit") as refusal:
         evalkit.sweep("bare", "cartpole")
     assert refusal.value.code == "misfit"
