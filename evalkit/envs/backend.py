@@ -29,7 +29,7 @@ class Traits(NamedTuple):
         is_simulator: One call steps many rows, so an episode cannot be paused or have wrappers of its own.
         size: How many slots a batch has, if that is not evalkit's to choose.
         best_slots: How many one process does best with, if not the usual number.
-        has_own_parallelism: Further workers would gain nothing.
+        has_own_parallelism: It may use every core itself, so it plays in this process unless others are asked for.
         survives_a_fork: A process that has made it may be forked.
     """
 

@@ -228,9 +228,9 @@ class Evaluation:
         starts_over = diagnosis == "in_order" or diagnosis not in ("safe", notes.get("trial"))
         if len(self._stored) and not self._played and not starts_over:
             starts.require_resumable(run, self._stored)
-        run = replace(
-            run, spec=played_as(run.spec, diagnosis, run.runs_users_code and not run.backend.traits.one_instance)
-        )
+        traits = run.backend.traits
+        is_worth_a_fork = run.runs_users_code and not (traits.one_instance or traits.has_own_parallelism)
+        run = replace(run, spec=played_as(run.spec, diagnosis, is_worth_a_fork))
         play = self._executor.prepare(run, self.settings.device.name, [observer.make for observer in observers])
         if starts_over:
             self._forget()

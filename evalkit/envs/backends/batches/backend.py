@@ -12,7 +12,7 @@ from typing import Any
 import gymnasium
 from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector import AsyncVectorEnv
-from torchrl.envs import EnvBase
+from torchrl.envs import EnvBase, ParallelEnv
 
 from evalkit._util import heartbeat
 from evalkit._util.errors import EvalkitError, InputError, Notice, describe_exception
@@ -98,7 +98,7 @@ def batch_of_factory(settings: EnvSettings, source: Any, num_envs: int | None) -
     if not maker.takes_size:
         return None
     with nullcontext() if maker.needs_size else suppress(InputError), _blamed(settings):
-        made = maker.make(num_envs or _PROBED_ROWS)
+        made = maker.make(_rows_to_probe(num_envs))
         if is_batch_by_class(made) or holds_rows(made):
             return made
         getattr(made, "close", lambda: None)()
@@ -111,17 +111,15 @@ def open_batch(settings: EnvSettings, source: Any, num_envs: int | None, made: A
     if maker.is_live and settings.kwargs:
         raise InputError("env.kwargs cannot reach an environment that is already made", "Pass a function instead.")
     with _blamed(settings):
-        first = maker.simulator(num_envs or _PROBED_ROWS, made)
+        first = maker.simulator(_rows_to_probe(num_envs), made)
         size, parts = first.size, first.parts()
         normalizers = normalizers_in(parts)
         found = probe(first, partial(maker.simulator, size))
     name = settings.id or getattr(maker.source, "__qualname__", type(maker.source).__qualname__)
     unmet = {"env.options": settings.options and first.name == "torchrl"}
     refuse_unmet(f"{name} is a batch, and", settings, unmet, "Name the factory of a single environment.")
-    has_processes = getattr(first, "has_a_process_for_each_row", False) or any(
-        isinstance(part, AsyncVectorEnv) for part in parts
-    )
-    can_resize = maker.takes_size and size == (num_envs or _PROBED_ROWS)
+    has_processes = any(isinstance(part, AsyncVectorEnv | ParallelEnv) for part in parts)
+    can_resize = maker.takes_size and size == _rows_to_probe(num_envs)
     wave = None
     if found.seeding == "batch":
         wave = (num_envs or (_WAVE_OF_PROCESSES if has_processes else _WAVE)) if can_resize else size
@@ -139,13 +137,14 @@ def open_batch(settings: EnvSettings, source: Any, num_envs: int | None, made: A
     if found.has_fixed_starts:
         info["fixed_starts"] = True
     is_on_host = first.device is None or first.device.type == "cpu"
+    survives_a_fork = is_on_host and "jax" not in sys.modules
     traits = Traits(
         one_instance=maker.is_live,
         runs_on_device=bool(wave) and not is_on_host,
         size=wave or (None if can_resize else size),
         best_slots=2 * cpu_count() if has_processes else None,
-        has_own_parallelism=first.has_own_parallelism or not can_resize,
-        survives_a_fork=is_on_host and "jax" not in sys.modules,
+        has_own_parallelism=has_processes or not (first.is_plain_python and survives_a_fork),
+        survives_a_fork=survives_a_fork,
         is_simulator=True,
     )
     makers = [maker.source, *(base for part in parts for base in type(part).__mro__)]
@@ -165,6 +164,11 @@ def open_batch(settings: EnvSettings, source: Any, num_envs: int | None, made: A
         require_final_observations=partial(_require_final_observations, maker, first.final_observations, info),
     )
     return as_game(backend, first, maker.simulator) if isinstance(first, AgentsSimulator) else backend
+
+
+def _rows_to_probe(num_envs: int | None) -> int:
+    """One row would not show whether rows disturb each other."""
+    return num_envs if num_envs and num_envs > 1 else _PROBED_ROWS
 
 
 @contextmanager

@@ -32,7 +32,7 @@ class Simulator:
         device: That of its tensors, or None if it has NumPy's arrays. Known after the first start.
         keeps_tensors: Set it to get observations from ``step`` as tensors on that device.
         leaves_rows_out: A row that is not stepped costs nothing, and stays as it is.
-        has_own_parallelism: It has threads, processes or a GPU of its own.
+        is_plain_python: It is known to hold no engine, with threads and ports of its own, that a second would meet.
         final_observations: Whether an ending's observation is the true one, or None while no ending has told.
         warnings: What it has noticed so far.
         on_close: Undoes what evalkit has done to it, and closes it if it is evalkit's.
@@ -40,7 +40,7 @@ class Simulator:
 
     name: str
     device: torch.device | None = None
-    keeps_tensors = leaves_rows_out = has_own_parallelism = False
+    keeps_tensors = leaves_rows_out = is_plain_python = False
     final_observations: bool | None = True
     time_limit: int | None = None
     reward_threshold: float | None = None

@@ -8,7 +8,7 @@ import gymnasium
 import numpy as np
 import torch
 from tensordict import TensorDictBase
-from torchrl.envs import EnvBase, ParallelEnv, StepCounter, Transform, TransformedEnv
+from torchrl.envs import EnvBase, StepCounter, Transform, TransformedEnv
 from torchrl.envs.batched_envs import BatchedEnvBase
 
 from evalkit._util.errors import InputError
@@ -34,7 +34,8 @@ class TorchRLSimulator(Simulator):
         spaces = supported_space(self.entries.observation_space), supported_space(self.entries.action_space)
         super().__init__(env.batch_size.numel(), *spaces, env)
         self.device = env.device or next(iter(env.full_action_spec.values(True, True))).device or CPU
-        self.has_own_parallelism, self._is_of_singles = True, isinstance(self._base, BatchedEnvBase)
+        self.is_plain_python = "_env" not in vars(self._base)  # which is where a wrapper of another library has it
+        self._is_of_singles = isinstance(self._base, BatchedEnvBase)
         self._within = _parts_of_a_row(self._base)
         limits = [part.max_steps for part in self.parts() if isinstance(part, StepCounter)]
         limits += [part._max_episode_steps for part in self.parts() if isinstance(part, gymnasium.wrappers.TimeLimit)]
@@ -44,10 +45,6 @@ class TorchRLSimulator(Simulator):
             _require_raw(self._within)
             if any(map(_changes_rewards, env.modules())) and _reward_shapes(self._base) == _reward_shapes(env):
                 self.on_close.callback(Intercept(self._base, "_step", self._noting_step).remove)
-
-    @property
-    def has_a_process_for_each_row(self) -> bool:
-        return isinstance(self._base, ParallelEnv)
 
     def start_all(self, seed: int) -> tuple[Tree, Infos]:
         seed_generators(seed, self.device or CPU)  # many draw from them, and not all seed them
@@ -116,7 +113,7 @@ def _parts_of_a_row(base: Any) -> list[Any]:
     if not hasattr(core, "env_fns"):
         return wrappers
     with closing(core.env_fns[0]()) as row:
-        return wrappers + parts_of(row)
+        return [*wrappers, core, *parts_of(row)]
 
 
 def _changes_rewards(part: Any) -> bool:

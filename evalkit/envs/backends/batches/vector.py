@@ -48,7 +48,7 @@ class VectorSimulator(Simulator):
         self._mode = AutoresetMode(mode) if mode else None
         is_gymnasiums = isinstance(core, SyncVectorEnv | AsyncVectorEnv)
         self.final_observations = True if is_gymnasiums or self._mode not in (None, AutoresetMode.SAME_STEP) else None
-        self.has_own_parallelism = not isinstance(core, SyncVectorEnv)
+        self.is_plain_python = type(core).__module__.startswith("gymnasium.")
         self._is_ale = type(core).__module__.startswith("ale_py.")
         self._has_begun = False
         self._finished = np.zeros(size, bool)

@@ -57,10 +57,12 @@ def play(
 
 def try_out(run: LoadedRun, plan: Plan) -> tuple[Diagnosis, bool]:
     """What a ``Trial`` gives. Where it may, it has a process of its own, and leaves no trace in this one."""
-    settings, context = run.spec.settings, process_context(run.device.type, run.backend.traits.survives_a_fork)
+    settings, traits = run.spec.settings, run.backend.traits
+    context = process_context(run.device.type, traits.survives_a_fork)
     seeds = [*plan.env_seed.tolist(), *(int(plan.env_seed.max()) + np.arange(1, 3)).tolist()][: max(3, len(plan))]
     trial = Trial(run, seeds, len(plan), cpu_count() if settings.workers == "auto" else settings.workers)
-    if settings.timeout_s is None and (settings.workers == 1 or context.get_start_method() != "fork"):
+    stays_here = settings.workers == 1 or traits.has_own_parallelism or context.get_start_method() != "fork"
+    if settings.timeout_s is None and stays_here:
         return trial(lambda seconds: None)
     patience = math.inf
     with suppress(RunError), closing(Worker(context, partial(_try_out, trial))) as worker:
