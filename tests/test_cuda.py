@@ -12,6 +12,7 @@ from torch import nn
 import evalkit
 from tests.checkpoints.sb3.models import IMAGE, WIDE, Noise, make_model, saved
 from tests.checkpoints.test_corpus import CASES
+from tests.envs.batches.simulators import ManiSkillLike
 from tests.rollout.test_devices import TASKS
 from tests.toys import mlp
 
@@ -114,6 +115,30 @@ def test_memory_does_not_grow_with_episodes_or_runs():
         evalkit.evaluate("demo", "acrobot", episodes=episodes, num_envs=1000, device=GPU)
         peaks.append(torch.cuda.max_memory_allocated())
     assert peaks[2] <= peaks[1] + 2**20
+
+
+def test_a_function_plays_as_on_the_cpu():
+    cpu, gpu = (
+        evalkit.evaluate(lambda seen: int(seen[2] > 0), "cartpole", episodes=8, device=name) for name in DEVICES
+    )
+    assert gpu.episodes == cpu.episodes
+
+
+def test_a_simulator_on_the_gpu_gets_its_actions_there():
+    class OnGpu(ManiSkillLike):
+        def reset(self, **arguments):
+            observation, info = super().reset(**arguments)
+            return observation.to(GPU), info
+
+        def step(self, action):
+            assert action.is_cuda
+            *columns, info = super().step(action.cpu())
+            return *(each.to(GPU) for each in columns), {key: value.to(GPU) for key, value in info.items()}
+
+    settings = {"episodes": 40, "num_envs": 16, "metrics": {"effort": "sum"}}
+    cpu = evalkit.evaluate(mlp(1, 8, 2), ManiSkillLike, **settings)
+    for device in DEVICES:
+        assert evalkit.evaluate(mlp(1, 8, 2), OnGpu, **settings, device=device).episodes == cpu.episodes
 
 
 def test_workers_share_the_gpu():

@@ -24,6 +24,10 @@ def conditions(result: Result) -> str:
     episodes = counted(count, "episodes")
     if (each := len(result.env.get("game", {}).get("seats", ()))) > 1:
         episodes += f" ({count * each:,} games)"
+    if rows := result.env.get("num_envs"):
+        episodes += f" in waves of {rows:,}"
+    if backend := result.env.get("backend"):
+        episodes += f" on {backend}"
     if result.status != "complete":
         episodes = f"PARTIAL ({result.status}): {count:,} of {counted(result.episodes_planned, 'episodes')}"
     seeds = "given seeds" if config["env_seeds"] else f"seed {config['seed'] or 0}"

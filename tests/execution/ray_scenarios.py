@@ -230,6 +230,16 @@ def test_every_player_of_a_game_travels(cli, nodes, tmp_path):
     assert on_ray.episodes == evalkit.evaluate("random", "tictactoe", **live).episodes
 
 
+def test_a_batch_that_is_named_by_its_file_plays_its_waves_on_the_nodes(cli, nodes):
+    Path("far/rows.py").write_text(
+        "import gymnasium\ndef make(num_envs): return gymnasium.make_vec('CartPole-v1', num_envs)"
+    )
+    command = ("run", "env=far/rows.py:make", "policy=random", "episodes=70", "num_envs=8", "--json")
+    remote, local = cli(*command, *ON_RAY), cli(*command, "workers=1").json
+    assert remote.code == 0, remote.err
+    assert remote.json["episodes"] == local["episodes"] and remote.json["timing"]["workers"] > 1
+
+
 def test_a_live_model_travels(nodes):
     model = mlp(4, 8, 2)
     remote = evalkit.evaluate(model, "cartpole", episodes=5, executor="ray")

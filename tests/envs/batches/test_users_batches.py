@@ -57,7 +57,8 @@ def test_a_factory_is_given_num_envs_and_one_that_makes_a_single_environment_sta
 
 def test_the_size_of_a_wave_is_part_of_the_run(cli):
     command = "run", f"env={HERE}:Arrays", "policy=random", "episodes=12"
-    assert cli(*command, "num_envs=4", "out=a").code == 0
+    ran = cli(*command, "num_envs=4", "out=a")
+    assert "12 episodes in waves of 4," in ran.out and " num_envs=4 'env_seeds=[" in ran.out
     for other in (["num_envs=6"], []):
         ran = cli(*command, "out=a", *other)
         assert ran.code == 2 and "num_envs was 4" in ran.err
