@@ -64,7 +64,7 @@ def test_the_examples_run(cli, tmp_path, request, page):
     if page not in GUIDES:
         shutil.copytree(request.getfixturevalue("readers_files"), tmp_path, dirs_exist_ok=True)
     for name, language, code in BLOCK.findall(text_of(page)):
-        if name := name or "".join(re.findall(r"\A# ([\w/-]+\.\w+)\n", code)):
+        if name := name or "".join(re.findall(r"\A# ([\w/.-]+\.\w+)\n", code)):
             (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
             (tmp_path / name).write_text(code)
             sys.modules.pop(name.removesuffix(".py"), None)  # another page's module of that name
