@@ -88,10 +88,15 @@ def import_object(target: str) -> Any:
 
 
 def instantiated(arguments: Mapping[str, Any]) -> dict[str, Any]:
-    """Keyword arguments in which each mapping with a ``_target_`` has become what calling that gives.
+    """With ``_recursive_: true`` among them, each mapping with a ``_target_`` becomes what calling that gives.
 
-    The rules are those of Hydra's ``instantiate``: ``_args_``, ``_partial_`` and ``_recursive_`` count too.
+    The rules are then those of Hydra's ``instantiate``. Otherwise the arguments stay as they are, since the code that
+    gets them may build such mappings itself.
     """
+    return _all_built(arguments) if arguments.get("_recursive_") is True else dict(arguments)
+
+
+def _all_built(arguments: Mapping[str, Any]) -> dict[str, Any]:
     own = {key: value for key, value in arguments.items() if key not in ("_recursive_", "_convert_")}
     return {key: _built(value) for key, value in own.items()} if arguments.get("_recursive_", True) else own
 
@@ -103,7 +108,7 @@ def _built(value: Any) -> Any:
         return list(map(_built, value))
     if TARGET not in value:
         return {key: _built(item) for key, item in value.items()}
-    arguments = instantiated(value)
+    arguments = _all_built(value)
     target, is_partial = import_object(str(arguments.pop(TARGET))), arguments.pop("_partial_", False)
     call = partial(target, *arguments.pop("_args_", ()), **arguments)
     return call if is_partial else call()

@@ -32,4 +32,7 @@ def env_of_target(env: Any, beside: Collection[str]) -> Any:
         raise InputError(f"env has both the id {env['id']} and the _target_ {target}", "Drop one: '~env._target_'.")
     arguments = {key: value for key, value in env.items() if key not in {*own, TARGET, "_partial_", "_convert_"}}
     require(isinstance(kwargs := settings.get("kwargs") or {}, Mapping), "env.kwargs", "a mapping", kwargs)
-    return settings | {"id": env.get("id") if makes else with_colon(target), "kwargs": arguments | dict(kwargs)}
+    arguments |= kwargs
+    if arguments.pop("_recursive_", True) and TARGET in repr(arguments):
+        arguments["_recursive_"] = True
+    return settings | {"id": env.get("id") if makes else with_colon(target), "kwargs": arguments}

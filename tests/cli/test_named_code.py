@@ -147,7 +147,8 @@ def test_a_mistyped_file_or_name_is_refused(cli, named, expected):
 def test_a_wrapper_is_named_alone_or_with_arguments_to_build(cli):
     common = f"env={CLASS}", "env.raw_rewards=false", "env.wrappers=[plant/battery.py:Scale]"
     assert mean(cli, *common) == 60
-    assert mean(cli, *common, "env.wrappers.0.by={_target_:plant.battery.Tariff,factor:2}") == 12
+    nested = "env.wrappers.0.by={_target_:plant.battery.Tariff,factor:2}"
+    assert mean(cli, *common, nested, "env.wrappers.0._recursive_=true") == 12
 
 
 def test_a_preset_with_a_target_gives_the_env_that_hydra_instantiates(cli):
@@ -177,7 +178,8 @@ def test_a_target_of_gymnasium_make_is_its_id(cli):
     ],
 )
 def test_nested_targets_are_built_as_hydra_builds_them(value):
-    assert instantiated({"x": value}) == hydra.utils.instantiate({"x": value}, _convert_="all")
+    assert instantiated({"x": value, "_recursive_": True}) == hydra.utils.instantiate({"x": value}, _convert_="all")
+    assert instantiated({"x": value}) == {"x": value}
 
 
 @pytest.mark.parametrize(
