@@ -27,6 +27,7 @@ class Traits(NamedTuple):
         runs_on_device: ``batch`` takes a torch device to keep its arrays on.
         snapshots: The name, in state files, of what its batches' ``save`` gives. None if they cannot save.
         is_simulator: One call steps many rows, so an episode cannot be paused or have wrappers of its own.
+        skips_frames: It takes several steps for one, and only the last one's info can be had.
         size: How many slots a batch has, if that is not evalkit's to choose.
         best_slots: How many one process does best with, if not the usual number.
         has_own_parallelism: It may use every core itself, so it plays in this process unless others are asked for.
@@ -39,6 +40,7 @@ class Traits(NamedTuple):
     runs_on_device: bool = False
     snapshots: str | None = None
     is_simulator: bool = False
+    skips_frames: bool = False
     size: int | None = None
     best_slots: int | None = None
     has_own_parallelism: bool = False

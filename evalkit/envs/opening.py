@@ -45,6 +45,8 @@ def open_env(
         backend = _backend(settings, source, num_envs, bool(needs_own_code))
     except SeveralAgentsError:
         return open_game(settings, source, readers)  # whose line-up has each player's wrappers
+    if backend.traits.skips_frames:
+        _require_last_steps_alone(backend, readers)
     if backend.game and readers:
         return _seating_measured(backend, readers)
     if policy_wrappers and backend.traits.is_simulator:
@@ -78,6 +80,16 @@ def _seating_measured(backend: Backend, readers: Readers) -> Backend:
     game: Any = backend.game
     measured = game._replace(seat=lambda lineup: _seating_measured(game.seat(lineup), readers))
     return replace(backend, batch=partial(_measuring, backend.batch, readers), game=measured)
+
+
+def _require_last_steps_alone(backend: Backend, readers: Readers | None) -> None:
+    keys = readers.keys if readers else {}
+    names = [f"metrics.{n}" for n, key in keys.items() if key != "reward" and readers and readers.reducers[n] != "last"]
+    for name in names + ["env.success_rule=any"] * (backend.settings.success_rule == "any"):
+        raise InputError(
+            f"{name} would miss the frames that a wrapper skips within the batch {backend.info['id']}",
+            "Name the factory of a single environment. Or have the wrapper add the entry up, and read it with an fn.",
+        )
 
 
 def _measuring(batch: Callable[..., BatchedEnv], readers: Readers, *arguments: Any) -> BatchedEnv:

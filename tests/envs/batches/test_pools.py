@@ -35,6 +35,12 @@ def test_envpool_plays_the_episodes_of_pools_of_one():
     assert "envpool" in result.versions
 
 
+def test_envpools_time_limit_is_lifted_as_gymnasiums_is():
+    env = {"id": "MountainCar-v0", "backend": "envpool", "kwargs": {"max_episode_steps": -1}, "max_steps": 250}
+    result = evalkit.evaluate("random", env, episodes=2)
+    assert result.episodes.length.tolist() == [250, 250] and result.env["reward_threshold"] == -110
+
+
 def test_envpool_gives_success_and_metrics():
     settings = {"env__backend": "envpool", "episodes": 4, "metrics": {"elapsed_step": "last"}}
     episodes = evalkit.evaluate("random", "FetchReach-v4", **settings).episodes
@@ -118,7 +124,10 @@ def test_a_pool_of_the_users_own_is_played_in_order_and_never_with_clipped_rewar
 
 def test_ales_own_vector_environment_has_a_seed_for_each_row():
     def make(num_envs, **kwargs):
-        return AtariVectorEnv("space_invaders", num_envs, max_num_frames_per_episode=800, **kwargs)
+        return AtariVectorEnv("space_invaders", num_envs, max_num_frames_per_episode=1600, **kwargs)
 
     result = evalkit.evaluate("random", make, episodes=2, num_envs=2, env__instances="reused")
+    lives = {"episodic_life": True, "reward_clipping": False}
+    by_life = evalkit.evaluate("random", make, episodes=2, num_envs=2, env__kwargs=lives, env__instances="reused")
+    assert any("lives left" in each for each in by_life.warnings)
     assert result.env["seeding"] == "episode" and any("clips rewards" in each for each in result.warnings)

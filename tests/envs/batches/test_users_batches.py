@@ -9,6 +9,7 @@ import torch
 from gymnasium import spaces
 from gymnasium.vector import SyncVectorEnv
 from gymnasium.wrappers import ClipReward, NormalizeObservation, vector
+from stable_baselines3.common.monitor import Monitor
 from torchrl.envs import GymWrapper, RewardScaling, TransformedEnv
 
 import evalkit
@@ -95,6 +96,113 @@ def test_rows_that_differ_are_each_played_their_share():
     assert result.episodes.select(slice(0, None, 2)).returns.tolist() == (
         evalkit.evaluate(homing, Ball, env_seeds=list(range(0, 12, 2))).episodes.returns.tolist()
     )
+
+
+def limited(num_envs, limits=(100, 400)):
+    rows = (
+        partial(gymnasium.make, "MountainCar-v0", max_episode_steps=limits[i % len(limits)]) for i in range(num_envs)
+    )
+    return SyncVectorEnv(list(rows))
+
+
+def test_rows_that_differ_only_late_get_equal_shares_too():
+    def hidden(num_envs):
+        batch, inner = Arrays(num_envs), limited(num_envs)
+        vars(batch).update(reset=inner.reset, step=inner.step, single_observation_space=inner.single_observation_space)
+        return batch
+
+    for make in (limited, hidden):
+        assert evalkit.evaluate("random", make, num_envs=2, episodes=8).episodes.length.tolist() == [100, 400] * 4
+    with pytest.raises(evalkit.InputError, match="not all like the first 3"):
+        evalkit.evaluate("random", partial(limited, limits=(20, 20, 20, 30)), episodes=8)
+
+
+def test_rows_of_other_recipes_that_make_the_same_task_have_seeds_of_their_own():
+    def make(num_envs):
+        return SyncVectorEnv([lambda row=row: Monitor(Ball()) for row in range(num_envs)])
+
+    assert evalkit.evaluate("random", make, episodes=4).env["seeding"] == "episode"
+
+
+def test_rows_that_share_each_start_are_not_counted_as_many():
+    class OneStart(Arrays):
+        def starts(self):
+            return np.full(self.num_envs, self.np_random.uniform(-1.6, 1.6))
+
+    assert len(set(evalkit.evaluate(homing, OneStart, episodes=6).episodes.first_obs_hash)) == 6
+    with pytest.raises(evalkit.InputError, match="one sample and not 25"):
+        evalkit.evaluate(homing, OneStart, num_envs=25)
+
+
+class Lives(gymnasium.Wrapper):
+    """Ends an episode every third step, and then answers a reset by playing on."""
+
+    was_real_done = True
+
+    def reset(self, **arguments):
+        return self.env.reset(**arguments) if self.was_real_done else (np.array([self.unwrapped.position]), {})
+
+    def step(self, action):
+        observation, reward, terminated, truncated, info = self.env.step(action)
+        self.was_real_done = terminated or truncated
+        return observation, reward, terminated or self.unwrapped.steps % 3 == 0, truncated, info
+
+
+def test_a_game_of_several_lives_is_whole_and_begins_at_its_start():
+    result = evalkit.evaluate(homing, lambda: SyncVectorEnv([lambda: Lives(Ball())] * 3), episodes=12, env__max_steps=8)
+    assert result.episodes == evalkit.evaluate(homing, Ball, episodes=12, env__max_steps=8).episodes
+
+
+class Repeats(gymnasium.Wrapper):
+    """Holds an action for three steps of a batch that resets within its step."""
+
+    def step(self, action):
+        total, terminated, truncated = 0, *torch.zeros(2, self.unwrapped.num_envs, dtype=torch.bool)
+        for _ in range(3):
+            observation, reward, ends, cuts, info = self.env.step(action)
+            running = ~(terminated | truncated)
+            total, terminated, truncated = total + reward * running, terminated | ends, truncated | cuts
+        return observation, total, terminated, truncated, info
+
+
+def test_a_repeated_action_earns_nothing_of_the_next_episode():
+    play = partial(evalkit.evaluate, homing, lambda num_envs: Repeats(IsaacLike(num_envs)), num_envs=8, episodes=8)
+    assert play().episodes == play(env__raw_rewards=False).episodes and "raw_rewards" not in codes(play())
+
+
+@pytest.mark.parametrize("raw_rewards", [True, False])
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda num_envs: Repeats(IsaacLike(num_envs)),
+        lambda num_envs: SyncVectorEnv([lambda: gymnasium.wrappers.MaxAndSkipObservation(Ball(), 2)] * num_envs),
+    ],
+)
+def test_metrics_that_would_miss_skipped_frames_are_refused(make, raw_rewards):
+    play = partial(evalkit.evaluate, homing, make, episodes=2, env__raw_rewards=raw_rewards)
+    with pytest.raises(evalkit.InputError, match="metrics.effort would miss the frames"):
+        play(metrics={"effort": "sum"})
+    assert len(play(metrics={"effort": "last"}).episodes) == 2
+
+
+def test_infos_as_a_list_and_one_flag_for_the_whole_batch():
+    class OneFlag(Arrays):
+        def step(self, action):
+            return *super().step(action)[:4], {"success": True}
+
+    play = partial(evalkit.evaluate, homing, episodes=9, metrics={"effort": "sum"})
+    for mode in ("NextStep", "SameStep"):
+        assert play(lambda mode=mode: vector.DictInfoToList(simulators.sync(3, mode))).episodes == play(Ball).episodes
+    result = evalkit.evaluate(homing, OneFlag, episodes=4)
+    assert result.summary["success_rate"] is None and "no_success_flag" in codes(result)
+
+
+@pytest.mark.parametrize("name", ["SameStarts", "SeededWhenMade"])
+def test_a_winner_has_no_fresh_score_where_no_seed_gives_fresh_starts(tmp_path, name):
+    for seed in range(2):
+        torch.save(mlp(1, 2, seed=seed).state_dict(), tmp_path / f"step_{seed}.pt")
+    race = evalkit.sweep(tmp_path, f"{HERE}:{name}", evaluator="race", episodes=8, num_envs=8, workers=1)
+    assert race.details["best"]["held_out"] is None and any("no score on fresh" in each for each in race.warnings)
 
 
 def clipped():

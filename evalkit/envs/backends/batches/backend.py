@@ -122,8 +122,15 @@ def open_batch(settings: EnvSettings, source: Any, num_envs: int | None, made: A
     can_resize = maker.takes_size and size == _rows_to_probe(num_envs)
     wave = None
     if found.seeding == "batch":
-        wave = (num_envs or (_WAVE_OF_PROCESSES if has_processes else _WAVE)) if can_resize else size
+        usual = 1 if found.has_one_start else _WAVE_OF_PROCESSES if has_processes else _WAVE
+        wave = (num_envs or usual) if can_resize else size
         _require_size(name, wave, num_envs)
+        if found.has_one_start and wave > 1:
+            raise InputError(
+                f"all rows of {name} get the same start from a seed, so a wave of them is one sample and not {wave:,}",
+                "Give each row numbers of its own, as with seed + row, or play one row.",
+                ["num_envs=1"] * can_resize,
+            )
     info = describe_env(settings, name, settings.kwargs, first.time_limit, first.time_limit, first.reward_threshold)
     # The limit was read off an attribute, which nothing need heed.
     info["seeding"], info["max_steps"] = (
@@ -146,7 +153,9 @@ def open_batch(settings: EnvSettings, source: Any, num_envs: int | None, made: A
         has_own_parallelism=has_processes or not (first.is_plain_python and survives_a_fork),
         survives_a_fork=survives_a_fork,
         is_simulator=True,
+        skips_frames=first.skips_frames,
     )
+    make = partial(_as_probed, maker, name, size, wave)
     makers = [maker.source, *(base for part in parts for base in type(part).__mro__)]
     backend = Backend(
         first.name,
@@ -154,7 +163,7 @@ def open_batch(settings: EnvSettings, source: Any, num_envs: int | None, made: A
         info,
         first.observation_space,
         first.action_space,
-        partial(SimulatorEnv, maker.simulator, settings, wave),
+        partial(SimulatorEnv, make, settings, wave),
         traits,
         warnings=list(_warnings(found, wave)),
         normalizers=normalizers,
@@ -163,7 +172,19 @@ def open_batch(settings: EnvSettings, source: Any, num_envs: int | None, made: A
         diagnosis=found.diagnosis,
         require_final_observations=partial(_require_final_observations, maker, first.final_observations, info),
     )
-    return as_game(backend, first, maker.simulator) if isinstance(first, AgentsSimulator) else backend
+    return as_game(backend, first, make) if isinstance(first, AgentsSimulator) else backend
+
+
+def _as_probed(maker: BatchMaker, name: str, probed: int, wave: int | None, size: int) -> Simulator:
+    """A factory may do otherwise for more rows than it did for those that were probed."""
+    simulator = maker.simulator(size)
+    if simulator.size != wave if wave else simulator.size > probed and simulator.rows_differ():
+        simulator.close()
+        problem = f"made {simulator.size:,}" if wave else f"they are not all like the first {probed:,}"
+        raise InputError(
+            f"{name} was asked for {size:,} rows, and {problem}", "Set num_envs to the number that it is for."
+        )
+    return simulator
 
 
 def _rows_to_probe(num_envs: int | None) -> int:

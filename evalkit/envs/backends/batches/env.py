@@ -57,7 +57,7 @@ class SimulatorEnv(BatchedEnv):
         self.measure(gauge.Readers({}))
 
     def measure(self, readers: gauge.Readers) -> None:
-        self._gauge = BatchGauge(self.slots, self._settings, readers)
+        self._gauge = BatchGauge(self.slots, self._settings, readers, self.warnings)
         self.info_keys = self._gauge.keys_seen
         self._seen = empty_batch(self.observation_space, self.slots) if readers.functions else None
 

@@ -13,8 +13,10 @@ from evalkit.envs.backend import Backend
 from evalkit.envs.backends.batches.games import Games, game_of, protocol_of
 from evalkit.envs.backends.batches.pools import PoolMaker, Pools, backend_over, require_named, threads_for
 from evalkit.settings.env import EnvSettings
+from evalkit.settings.parsing import require
 
 _SLOTS, _IMAGE_SLOTS, _IMAGE_SIZE = 256, 16, 4096
+_NO_LIMIT = 2**31 - 1
 _OURS = ("num_envs", "batch_size", "num_threads", "seed", "env_seed")
 
 
@@ -27,20 +29,23 @@ def open_backend(settings: EnvSettings, source: Any) -> Backend:
         raise InputError(f"env.kwargs.{name} is evalkit's to set", "Use num_envs, workers and seed.")
     if settings.wrappers:
         raise InputError("env.backend=envpool cannot honour env.wrappers", "Leave them out, or use another backend.")
-    maker, config = _maker(envpool, task, settings.kwargs)
+    usual = envpool.make_spec(task).config
+    limit = settings.kwargs.get("max_episode_steps", usual.max_episode_steps)
+    limit = _NO_LIMIT if limit in (None, -1) else limit  # as in Gymnasium
+    require(isinstance(limit, int) and limit > 0, "env.kwargs.max_episode_steps", "at least 1, or -1", limit)
+    maker = _maker(envpool, task, settings.kwargs | {"max_episode_steps": limit})
 
     def make(size: int) -> Pools:
         pools = Pools(maker, size)
-        pools.time_limit = config.max_episode_steps if config.max_episode_steps < 2**31 - 1 else None
-        is_usual = "max_episode_steps" not in settings.kwargs
-        pools.reward_threshold = getattr(config, "reward_threshold", None) if is_usual else None
+        pools.time_limit = limit if limit < _NO_LIMIT else None
+        pools.reward_threshold = getattr(usual, "reward_threshold", None) if limit >= usual.max_episode_steps else None
         return pools
 
     slots = _IMAGE_SLOTS if spaces.flatdim(maker.observation_space) > _IMAGE_SIZE else _SLOTS
     return backend_over("envpool", settings, make, settings.kwargs, slots)
 
 
-def _maker(envpool: Any, task: str, kwargs: dict[str, Any]) -> tuple[PoolMaker, Any]:
+def _maker(envpool: Any, task: str, kwargs: dict[str, Any]) -> PoolMaker:
     try:
         spec = envpool.make_spec(task, **kwargs)
     except Exception as error:
@@ -55,7 +60,7 @@ def _maker(envpool: Any, task: str, kwargs: dict[str, Any]) -> tuple[PoolMaker, 
         return envpool.make_gymnasium(task, **kwargs, num_envs=count, seed=seeds, num_threads=threads_for(count))
 
     own = spec.gymnasium_observation_space, spec.gymnasium_action_space
-    return PoolMaker(make, *map(supported_space, own)), spec.config  # type: ignore[arg-type]
+    return PoolMaker(make, *map(supported_space, own))  # type: ignore[arg-type]
 
 
 def _open_game(envpool: Any, settings: EnvSettings) -> Backend:
@@ -80,7 +85,7 @@ def _open_game(envpool: Any, settings: EnvSettings) -> Backend:
         "reward_clip": False,
         "episodic_life": False,
     }
-    maker, _ = _maker(envpool, task, own)
+    maker = _maker(envpool, task, own)
     has_fire = "FIRE" in spec.make().get_wrapper_attr("get_action_meanings")() if protocol.press_fire else False
     return backend_over(
         "envpool", settings, lambda size: Games(Pools(maker, size), protocol, has_fire), asdict(protocol), _IMAGE_SLOTS

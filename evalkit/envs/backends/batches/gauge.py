@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from evalkit._util.errors import Notice
 from evalkit.core.episodes import LARGEST_VALUE, UNKNOWN_SUCCESS
 from evalkit.envs.backends.batches.infos import Infos, SharedEntry
 from evalkit.envs.backends.batches.simulator import Stepped
@@ -24,6 +25,7 @@ _FOLDS: dict[str, Callable[[np.ndarray, np.ndarray], np.ndarray]] = {
     "any": lambda so_far, values: np.fmax(so_far, values != 0),
 }
 _FOLDS["mean"] = _FOLDS["sum"]
+_SHARED = "is one value for the whole batch, and says nothing of an episode"
 
 
 class BatchGauge:
@@ -33,7 +35,8 @@ class BatchGauge:
         keys_seen: Those of the steps that lacked a metric's entry.
     """
 
-    def __init__(self, slots: int, settings: EnvSettings, readers: Readers) -> None:
+    def __init__(self, slots: int, settings: EnvSettings, readers: Readers, warnings: set[str]) -> None:
+        self._warnings, self._is_named = warnings, bool(settings.success_key)
         self.readers, self._by_any_step = readers, settings.success_rule == "any"
         self._success_keys = (settings.success_key,) if settings.success_key else USUAL_KEYS
         self._last, self._ever = np.full((2, slots), UNKNOWN_SUCCESS, np.int8)
@@ -53,7 +56,8 @@ class BatchGauge:
         """``steps`` are what the metrics' functions get, if there are any. Raises SlotError."""
         self._latest = infos = stepped.infos
         if self._has_flags or any(key in infos for key in self._success_keys):
-            self._add_success(slots, infos)
+            with _per_row(slots, f"info[{self._success_keys[0]!r}]"):
+                self._add_success(slots, infos)
         for name in self.readers.keys:
             with _per_row(slots, f"the entry of the metric {name}"):
                 self._add_entries(name, slots, stepped)
@@ -75,13 +79,17 @@ class BatchGauge:
     def _add_success(self, slots: np.ndarray, infos: Infos) -> None:
         self._has_flags, self._last[slots], self._unusable = True, UNKNOWN_SUCCESS, {}
         for key in reversed(self._success_keys):  # the first that a row has counts
-            with _per_row(slots, f"info[{key!r}]"):
+            try:
                 for at, flags in infos.column([key]):
                     if flags.dtype != object and flags.size and ((flags == 0) | (flags == 1)).all():
                         self._last[slots[at]] = flags.reshape(len(at), -1).all(axis=1)
                         continue
                     for slot, flag in zip(slots[at].tolist(), flags, strict=True):
                         self._add_flag(slot, key, flag)
+            except SharedEntry:
+                if self._is_named:
+                    raise
+                self._warnings.add(Notice("no_success_flag", f"info[{key!r}] {_SHARED}, so it was ignored."))
         self._ever[slots] = np.maximum(self._ever[slots], self._last[slots])
 
     def _add_flag(self, slot: int, key: str, flag: Any) -> None:
@@ -131,4 +139,4 @@ def _per_row(slots: np.ndarray, what: str) -> Iterator[None]:
     try:
         yield
     except SharedEntry:
-        raise SlotError(slots[0], f"{what} is one value for the whole batch, and says nothing of an episode") from None
+        raise SlotError(slots[0], f"{what} {_SHARED}") from None

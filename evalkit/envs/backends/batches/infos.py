@@ -12,6 +12,15 @@ def on_host(values: Any) -> np.ndarray:
     return values.detach().cpu().numpy() if isinstance(values, torch.Tensor) else np.asarray(values)
 
 
+def by_key(info: Any) -> Any:
+    """A list with an info for each row, as some wrappers give, becomes one info with an array for each key."""
+    if not isinstance(info, list | tuple):
+        return info
+    keys = dict.fromkeys(key for own in info for key in own)
+    arrays = {key: np.fromiter((own.get(key) for own in info), object) for key in keys}
+    return arrays | {f"_{key}": np.array([key in own for own in info]) for key in keys}
+
+
 class SharedEntry(Exception):
     """An entry has one value for the whole batch."""
 

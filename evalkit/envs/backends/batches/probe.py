@@ -17,6 +17,7 @@ from evalkit.envs.backends.batches.simulator import Simulator
 from evalkit.envs.hashing import observation_hashes
 
 _STEPS, _ACTIONS = 16, 8
+_STEPS_TO_THE_END = 1000
 _SEED = 900_000
 # With this many, even two rows that have two starts each will hardly keep theirs by chance.
 _OTHER_SEEDS = 12
@@ -31,11 +32,13 @@ class Findings(NamedTuple):
     Attributes:
         diagnosis: For one seed in all: as a trial would have it.
         has_fixed_starts: Each row has a start of its own, and gets it again whatever the seed.
+        has_one_start: The seed chooses a start, and all rows get it.
     """
 
     seeding: Literal["episode", "batch"]
     diagnosis: Literal["safe", "in_order", "unseeded"] | None = None
     has_fixed_starts: bool = False
+    has_one_start: bool = False
 
 
 class _StepFailed(Exception):
@@ -57,16 +60,18 @@ def _probe(simulator: Simulator, remake: Callable[[], Simulator], steps: int) ->
         other = _wave(simulator, _SEED // 2, steps)
         repeats = _wave(simulator, _SEED, steps) == plain
         if seeds_rows(simulator, steps):
-            return Findings("episode")
-        starts = [row[0] for row in plain]
-        has_fixed_starts = [row[0] for row in other] == starts and len(set(starts)) > 1
-        has_fixed_starts = has_fixed_starts and all(
-            [row[0] for row in _wave(simulator, seed, 0)] == starts for seed in range(_OTHER_SEEDS)
-        )
+            differ = simulator.rows_differ()
+            if differ is False or (differ is None and seeds_rows(simulator, steps and _STEPS_TO_THE_END)):
+                return Findings("episode")
+        starts = {tuple(row[0] for row in wave) for wave in (plain, other)}
+        if len(starts) == 1 or all(len(set(each)) == 1 for each in starts):
+            starts |= {tuple(row[0] for row in _wave(simulator, seed, 0)) for seed in range(_OTHER_SEEDS)}
+    are_alike = all(len(set(each)) == 1 for each in starts)
+    kinds = len(starts) == 1 and not are_alike, len(starts) > 1 and are_alike and simulator.size > 1
     if repeats:
-        return Findings("batch", "safe", has_fixed_starts)
+        return Findings("batch", "safe", *kinds)
     with closing(remake()) as fresh:
-        return Findings("batch", "in_order" if _wave(fresh, _SEED, steps) == plain else "unseeded", has_fixed_starts)
+        return Findings("batch", "in_order" if _wave(fresh, _SEED, steps) == plain else "unseeded", *kinds)
 
 
 def _wave(simulator: Simulator, seed: int, steps: int) -> Trace:
@@ -98,7 +103,7 @@ def _play(
     steps: int,
 ) -> Trace:
     """``schedule`` says which rows start when. Row r plays the actions of trace ``which[r]``, and is noted there."""
-    space = batch_space(copy.deepcopy(simulator.action_space), _STEPS * _ACTIONS)
+    space = batch_space(copy.deepcopy(simulator.action_space), max(1, steps) * _ACTIONS)
     space.seed(0)
     actions, trace = space.sample(), [list[object]() for _ in which]
     taken = np.full(len(which), steps)
@@ -110,7 +115,7 @@ def _play(
                 trace[at].append(seen)
         if len(rows := np.flatnonzero(taken < steps)):
             try:
-                step = simulator.step(rows, take_rows(actions, which[rows] % _ACTIONS * _STEPS + taken[rows]))
+                step = simulator.step(rows, take_rows(actions, which[rows] % _ACTIONS * steps + taken[rows]))
             except EvalkitError:
                 raise
             except Exception as error:

@@ -12,6 +12,7 @@ from gymnasium.spaces import Space
 from evalkit._util.errors import InputError
 from evalkit.core.spaces import Tree, map_tree
 from evalkit.envs.backends.batches.infos import Infos, on_host
+from evalkit.envs.backends.gymnasium.single_env import REWARDS_DIFFER
 
 
 class Stepped(NamedTuple):
@@ -24,6 +25,27 @@ class Stepped(NamedTuple):
     infos: Infos
 
 
+class RawRewards:
+    """Adds up the rewards beneath a batch's wrappers, within one of their steps. A row's count until it ends."""
+
+    def __init__(self) -> None:
+        self.steps = 0
+
+    def add(self, reward: np.ndarray, has_ended: np.ndarray) -> None:
+        if not self.steps:
+            self._total, self._has_ended = reward, has_ended
+        else:
+            self._total = self._total + np.where(self._has_ended, 0.0, reward.T).T
+            self._has_ended = self._has_ended | has_ended
+        self.steps += 1
+
+    def in_place_of(self, wrapped: np.ndarray, rows: np.ndarray, warnings: set[str]) -> np.ndarray:
+        """Of all rows. A warning is added if they differ in ``rows``."""
+        if REWARDS_DIFFER not in warnings and not np.allclose(wrapped[rows], self._total[rows], 1e-5, 1e-5):
+            warnings.add(REWARDS_DIFFER)
+        return self._total
+
+
 class Simulator:
     """``size`` rows, whose spaces are those of one row. Rows are always named in ascending order.
 
@@ -33,6 +55,7 @@ class Simulator:
         keeps_tensors: Set it to get observations from ``step`` as tensors on that device.
         leaves_rows_out: A row that is not stepped costs nothing, and stays as it is.
         is_plain_python: It is known to hold no engine, with threads and ports of its own, that a second would meet.
+        skips_frames: A wrapper has been seen to take several steps for one. Known in full once it is closed.
         final_observations: Whether an ending's observation is the true one, or None while no ending has told.
         warnings: What it has noticed so far.
         on_close: Undoes what evalkit has done to it, and closes it if it is evalkit's.
@@ -40,7 +63,7 @@ class Simulator:
 
     name: str
     device: torch.device | None = None
-    keeps_tensors = leaves_rows_out = is_plain_python = False
+    keeps_tensors = leaves_rows_out = is_plain_python = skips_frames = False
     final_observations: bool | None = True
     time_limit: int | None = None
     reward_threshold: float | None = None
@@ -70,6 +93,10 @@ class Simulator:
     def parts(self) -> list[Any]:
         """Its wrappers, transforms and the like."""
         return []
+
+    def rows_differ(self) -> bool | None:
+        """Whether its rows were made to play different tasks. None if only playing can tell."""
+        return None
 
     def close(self) -> None:
         self.on_close.close()

@@ -8,17 +8,16 @@ import gymnasium
 import numpy as np
 import torch
 from tensordict import TensorDictBase
-from torchrl.envs import EnvBase, StepCounter, Transform, TransformedEnv
+from torchrl.envs import EnvBase, FrameSkipTransform, StepCounter, Transform, TransformedEnv
 from torchrl.envs.batched_envs import BatchedEnvBase
 
 from evalkit._util.errors import InputError
 from evalkit.core.spaces import Tree, supported_space
 from evalkit.envs.backends.batches.beneath import stack_of
 from evalkit.envs.backends.batches.infos import Infos
-from evalkit.envs.backends.batches.simulator import Simulator, Stepped
+from evalkit.envs.backends.batches.simulator import RawRewards, Simulator, Stepped
 from evalkit.envs.backends.gymnasium.layers import Intercept
 from evalkit.envs.backends.gymnasium.normalizers import parts_of
-from evalkit.envs.backends.gymnasium.single_env import REWARDS_DIFFER
 from evalkit.envs.backends.gymnasium.torchrl_env import Entries
 from evalkit.settings.env import EnvSettings
 from evalkit.tensors.global_rng import CPU, seed_generators
@@ -40,7 +39,8 @@ class TorchRLSimulator(Simulator):
         limits = [part.max_steps for part in self.parts() if isinstance(part, StepCounter)]
         limits += [part._max_episode_steps for part in self.parts() if isinstance(part, gymnasium.wrappers.TimeLimit)]
         self.time_limit = min(filter(None, limits), default=None)
-        self._raw: list[np.ndarray] = []
+        self._raw = RawRewards()
+        self.skips_frames = any(isinstance(part, FrameSkipTransform) for part in self.parts())
         if settings.raw_rewards:
             _require_raw(self._within)
             if any(map(_changes_rewards, env.modules())) and _reward_shapes(self._base) == _reward_shapes(env):
@@ -55,16 +55,14 @@ class TorchRLSimulator(Simulator):
     def step(self, rows: np.ndarray, action: Tree) -> Stepped:
         env = self.env
         self.entries.write_action(self._current, self.for_all_rows(rows, action))
-        self._raw.clear()
+        self._raw.steps = 0
         if self._is_of_singles:  # whose own code may refuse a step after the end
             stepped, self._current = env.step_and_maybe_reset(self._current)
         else:
             self._current = env.step_mdp(stepped := env.step(self._current))
         after = stepped.get("next")
-        reward = self._rewards_in(after)[rows]
-        if self._raw:
-            wrapped, reward = reward, sum(self._raw[1:], self._raw[0])[rows]
-            self.warnings.update([REWARDS_DIFFER] * (not np.allclose(wrapped, reward, 1e-5, 1e-5)))
+        reward = self._rewards_in(after)
+        reward = (self._raw.in_place_of(reward, rows, self.warnings) if self._raw.steps else reward)[rows]
         terminated, truncated, done = (self._flags(after, name, rows) for name in ("terminated", "truncated", "done"))
         observation, infos = self._read(after, rows)
         return Stepped(observation, reward, terminated, truncated | (done & ~terminated), infos)
@@ -93,7 +91,8 @@ class TorchRLSimulator(Simulator):
 
     def _noting_step(self, step: Callable[..., Any], given: TensorDictBase) -> Any:
         after = step(given)
-        self._raw.append(self._rewards_in(after, self._base))
+        done, terminated = (self._flags(after, name, self.all_rows) for name in ("done", "terminated"))
+        self._raw.add(self._rewards_in(after, self._base), done | terminated)
         return after
 
 

@@ -12,13 +12,12 @@ from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, Vecto
 
 from evalkit._util.errors import InputError, Notice
 from evalkit.core.spaces import Tree, leaves, map_tree, supported_space
-from evalkit.envs.backends.batches.beneath import keep_fractions, score_rows_raw, stack_of
-from evalkit.envs.backends.batches.infos import Infos, Part, on_host
-from evalkit.envs.backends.batches.simulator import Simulator, Stepped
+from evalkit.envs.backends.batches.beneath import another_row, keep_fractions, rows_differ, stack_of, watch_rows
+from evalkit.envs.backends.batches.infos import Infos, Part, by_key, on_host
+from evalkit.envs.backends.batches.simulator import RawRewards, Simulator, Stepped
 from evalkit.envs.backends.gymnasium.layers import Intercept
 from evalkit.envs.backends.gymnasium.normalizers import parts_of
 from evalkit.envs.backends.gymnasium.several import attribute_of
-from evalkit.envs.backends.gymnasium.single_env import REWARDS_DIFFER
 from evalkit.envs.rows import write_row
 from evalkit.settings.env import EnvSettings
 from evalkit.tensors.global_rng import CPU, seed_generators
@@ -32,6 +31,11 @@ _MAY_CLIP = Notice(
     "raw_rewards",
     "ALE's vector environment clips rewards unless it is made with reward_clipping=False, and no reward here lay "
     "beyond ±1. env.backend=ale plays a game with evaluation's settings.",
+)
+_LIVES_LEFT = Notice(
+    "raw_rewards",
+    "Episodes ended with lives left. If the vector environment was made with episodic_life=True, a return is that of "
+    "one life and not of a game. env.backend=ale plays whole games.",
 )
 
 
@@ -52,15 +56,15 @@ class VectorSimulator(Simulator):
         self._is_ale = type(core).__module__.startswith("ale_py.")
         self._has_begun = False
         self._finished = np.zeros(size, bool)
-        self._raw: list[np.ndarray] = []
+        self._raw, self._scores_raw = RawRewards(), settings.raw_rewards
         self._read_limits()
         if settings.raw_rewards:
             self._require_unclipped()
-            self._core = score_rows_raw(self, self._stack)
             self.warnings.update([_MAY_CLIP] * self._is_ale)
         if is_gymnasiums:
+            self._core = watch_rows(self, self._stack, settings.raw_rewards)
             self.on_close.callback(keep_fractions(self._core).remove)
-        if settings.raw_rewards and len(self._stack) > 1:
+        if len(self._stack) > 1:
             self.on_close.callback(Intercept(self._core, "step", self._noting_step).remove)
 
     def start(self, rows: np.ndarray, seeds: np.ndarray) -> tuple[Tree, Infos]:
@@ -81,17 +85,19 @@ class VectorSimulator(Simulator):
     def step(self, rows: np.ndarray, action: Tree) -> Stepped:
         if self._mode is AutoresetMode.DISABLED and self._finished.any():
             self._restart_finished(rows)
-        self._raw.clear()
+        self._raw.steps = 0
         self._observation, reward, terminated, truncated, info = self.env.step(self.for_all_rows(rows, action))
         reward = self.column(reward, float, "rewards")
         terminated, truncated = self.column(terminated, bool, "flags"), self.column(truncated, bool, "flags")
         self._finished = has_ended = terminated | truncated
-        if self._raw:
-            wrapped, reward = reward, sum(self._raw[1:], self._raw[0])
-            if REWARDS_DIFFER not in self.warnings and not np.allclose(wrapped[rows], reward[rows], 1e-5, 1e-5):
-                self.warnings.add(REWARDS_DIFFER)
-        if self._is_ale and np.abs(reward).max() > 1:
-            self.warnings.discard(_MAY_CLIP)
+        self.skips_frames |= self._raw.steps > 1
+        if self._raw.steps and self._scores_raw:
+            reward = self._raw.in_place_of(reward, rows, self.warnings)
+        info = by_key(info)
+        if self._is_ale and self._scores_raw:
+            self.warnings.difference_update([_MAY_CLIP] * bool(np.abs(reward).max() > 1))
+            if self._mode is not AutoresetMode.SAME_STEP and (info.get("lives", 0) * terminated).any():
+                self.warnings.add(_LIVES_LEFT)
         if len(rows) < self.size:
             reward, terminated, truncated, has_ended = reward[rows], terminated[rows], truncated[rows], has_ended[rows]
         observation, infos = self.observations(self._observation, rows), Infos.of(info, self.size, rows)
@@ -105,7 +111,16 @@ class VectorSimulator(Simulator):
         return on_host(attribute_of(self.env, "action_masks")())
 
     def parts(self) -> list[Any]:
-        return [*self._stack, *(part for row in getattr(self._core, "envs", ()) for part in parts_of(row))]
+        core = self._stack[-1]
+        if isinstance(core, AsyncVectorEnv):
+            with another_row(core, core.env_fns[0]) as row:
+                return [*self._stack, *parts_of(row)]
+        return [*self._stack, *(part for row in getattr(core, "envs", ()) for part in parts_of(row))]
+
+    def rows_differ(self) -> bool | None:
+        if isinstance(core := self._stack[-1], SyncVectorEnv | AsyncVectorEnv):
+            return rows_differ(core)
+        return False if self._is_ale else None
 
     def _reset(self, rows: np.ndarray, seed: Any, mask: np.ndarray) -> tuple[Tree, Infos]:
         options = self._options | ({} if mask.all() else {"reset_mask": mask})
@@ -113,7 +128,7 @@ class VectorSimulator(Simulator):
         first = next(leaves(map_tree(lambda _, values: values, self.observation_space, observation)))
         self.device = first.device if isinstance(first, torch.Tensor) else None
         self._has_begun, self._finished, self._observation = True, self._finished & ~mask, observation
-        return self.observations(observation, rows), Infos.of(info, self.size, rows)
+        return self.observations(observation, rows), Infos.of(by_key(info), self.size, rows)
 
     def _restart_finished(self, running: np.ndarray) -> None:
         """A simulator that resets nothing by itself may refuse to step until they have been."""
@@ -149,7 +164,8 @@ class VectorSimulator(Simulator):
     def _noting_step(self, step: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
         result = step(*arguments, **keywords)
         if np.prod(np.shape(result[1])) == self.size:  # or else a wrapper weighs its parts
-            self._raw.append(self.column(result[1], float, "rewards"))
+            terminated, truncated = (self.column(flags, bool, "flags") for flags in result[2:4])
+            self._raw.add(self.column(result[1], float, "rewards"), terminated | truncated)
         return result
 
     def _read_limits(self) -> None:
