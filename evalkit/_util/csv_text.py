@@ -4,7 +4,7 @@ import csv
 import io
 import re
 import unicodedata
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 
 from evalkit._util.errors import InputError
@@ -51,8 +51,8 @@ def ungrouped(cells: list[str]) -> list[str]:
     return [re.sub(r"\D", "", cell) for cell in cells] if is_whole else cells
 
 
-def numerals(path: Path, name: str, cells: Mapping[int, str], delimiter: str, columns: int) -> list[str]:
-    """One column's cells, given by their lines, as Python writes numbers. ``columns`` is the table's width.
+def numerals(path: Path, name: str, cells: Mapping[int, str], delimiter: str, rows: Collection[list[str]]) -> list[str]:
+    """One column's cells, given by their lines, as Python writes numbers. ``rows`` are the whole table's.
 
     Raises:
         InputError: A cell is no number, or could be either of two.
@@ -72,8 +72,10 @@ def numerals(path: Path, name: str, cells: Mapping[int, str], delimiter: str, co
     if len(marks) > 1:  # every mark, as in 1,234, has exactly three digits after it
         marked = [line for line, cell in cells.items() if "." in cell or "," in cell]
         mark = "," if any("," in cells[line] for line in marked) else "."
-        beside_whole, is_european = len(marked) < len(cells), delimiter == ";" and columns > 1
-        if marked and (beside_whole if is_european else mark == "," or (beside_whole and delimiter != ",")):
+        beside_whole, is_european = len(marked) < len(cells), delimiter == ";" and max(map(len, rows), default=0) > 1
+        is_odd = beside_whole if is_european else mark == "," or (beside_whole and delimiter != ",")
+        own = _NUMBER_BY_DECIMAL_MARK[mark].fullmatch
+        if marked and (is_odd or any(is_number(cell) and not own(cell) for row in rows for cell in row)):
             problem = "where the mark could be a decimal one or group thousands"
             raise refusal(marked[0], problem, "Save the column without thousands separators, or with four decimals.")
     spelling = str.maketrans(mark, ".", "., '".replace(mark, ""))

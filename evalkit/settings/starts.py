@@ -1,7 +1,9 @@
 """``env.starts``: a table with a row of reset options for each episode."""
 
 import json
+import math
 import re
+from collections.abc import Collection
 from functools import lru_cache
 from itertools import islice, pairwise
 from pathlib import Path
@@ -18,6 +20,8 @@ SEEDS_PER_RUN = 1_000_000
 
 _MOST_TEXTS = 20_000
 _HINT = "Give a CSV file with a header, or JSON Lines with a mapping on each line."
+# A spreadsheet saves these in its own language.
+_TRUE, _FALSE = {"true", "wahr", "vrai", "verdadero", "vero", "waar"}, {"false", "falsch", "faux", "falso", "onwaar"}
 _TOTAL = re.compile(r"((grand )?totals?|sum|average):?", re.IGNORECASE)
 
 
@@ -89,6 +93,7 @@ def _csv_rows(path: Path, text: str) -> list[dict[str, Any]]:
     headers = {delimiter: _header(path, text, delimiter) for delimiter in sorted(DELIMITERS, key=",".__ne__)}
     delimiter = max(headers, key=lambda delimiter: len(headers[delimiter][1]))
     first, names = headers[delimiter]
+    names = [name.removeprefix("# ") for name in names[:1]] + names[1:]  # as NumPy writes a header
     lines = {line: cells for line, cells in rows_in(path, text, delimiter, strict=True) if line > first}
     if any(map(is_number, names)):
         raise ValueError("its first row holds numbers, and not the names of the options")
@@ -105,13 +110,22 @@ def _csv_rows(path: Path, text: str) -> list[dict[str, Any]]:
         raise ValueError(f"column {at + 1} has no name")
     columns = _once_each([(name, at) for at, name in enumerate(names) if name])
     values = {
-        name: _typed(path, name, {n: c[at] for n, c in lines.items() if c[at]}, delimiter, len(names))
+        name: _typed(path, name, {n: c[at] for n, c in lines.items() if c[at]}, delimiter, lines.values())
         for name, at in columns.items()
     }
+    if len(lines) > 2 and _is_sum(max(lines), len(lines), list(values.values())):
+        raise ValueError(f"line {max(lines)} adds up the rows above, and would be played as an episode")
     return [{name: column[line] for name, column in values.items() if line in column} for line in lines]
 
 
-def _typed(path: Path, name: str, cells: dict[int, str], delimiter: str, columns: int) -> dict[int, Any]:
+def _is_sum(last: int, count: int, columns: list[dict[int, Any]]) -> bool:
+    """Whether the last line lacks a cell that all others have, and has only totals."""
+    totals = [[*column.values()] for column in columns if last in column]
+    are_totals = all(type(c[-1]) in (int, float) and c[-1] and math.isclose(sum(c[:-1]), c[-1]) for c in totals)
+    return are_totals and any(last not in column and len(column) == count - 1 for column in columns)
+
+
+def _typed(path: Path, name: str, cells: dict[int, str], delimiter: str, rows: Collection[list[str]]) -> dict[int, Any]:
     """A column's cells by their lines, all of one type."""
     plain = {line: plain_cell(cell) for line, cell in cells.items()}
     words = [line for line, cell in plain.items() if not is_number(cell)]
@@ -120,10 +134,13 @@ def _typed(path: Path, name: str, cells: dict[int, str], delimiter: str, columns
     if 2 * len(words) <= len(cells):  # one stray word is refused, and does not make text of them all
         for line in (line for line, cell in plain.items() if delimiter == "," and re.fullmatch(r"\d+,\d\d?", cell)):
             raise ValueError(f"line {line}: {name} is {cells[line]!r}, which could be a number or a pair")
-        texts = numerals(path, name, plain, delimiter, columns)
+        texts = numerals(path, name, plain, delimiter, rows)
         return dict(zip(cells, map(float if re.search("[.eE]", "".join(texts)) else int, texts), strict=True))
-    if all(cell.lower() in ("true", "false") for cell in plain.values()):
-        return {line: cell.lower() == "true" for line, cell in plain.items()}
+    lowered = {cell.lower() for cell in plain.values()}
+    if lowered <= _TRUE | _FALSE:
+        return {line: cell.lower() in _TRUE for line, cell in plain.items()}
+    if "no" in lowered and lowered <= {"yes", "no"}:
+        raise ValueError(f"{name} holds yes or no, and as text both are true. Write true and false, or use JSON Lines")
     if all(re.fullmatch(r"(?s)\[.*\]|\{.*\}", cell) for cell in cells.values()):
         try:
             return {line: json.loads(cell.replace("\u2212", "-")) for line, cell in cells.items()}

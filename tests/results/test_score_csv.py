@@ -26,10 +26,15 @@ def read(tmp_path):
         "seed\tscore\n0\t1\u00a0234,5\n1\t-2,25\n2\t3e0",
         "return\n1234,5\n-2,25\n3\n",
         "1234.5\n-2.25\n3\n",
+        "0\n1234.5\n-2.25\n3.0\n",
     ],
 )
 def test_a_table_reads_the_same_however_it_was_saved(read, text, encoding):
     assert read(text, encoding=encoding).values.tolist() == [1234.5, -2.25, 3]
+
+
+def test_a_first_0_that_may_be_pandas_header_is_pointed_out(read):
+    assert ["pandas" in str(read(text).warnings) for text in ("0\n480\n500\n", "0\n1\n0\n")] == [True, False]
 
 
 def test_a_monitor_file_that_stable_baselines_wrote(tmp_path):
@@ -64,6 +69,9 @@ def test_episodes_of_several_training_runs_are_not_pooled(read, label):
     ("text", "column", "message"),
     [
         ("", None, "is empty"),
+        (",0\n0,480\n1,500\n", None, "seems to number its rows"),
+        ("0,48\n1,500\n2,9\n", None, "seems to number its rows"),
+        ("return;time\n1.200;0,5\n2.500;1,5\n", None, "could be a decimal one or group thousands"),
         ("seed,return\n", None, "no episodes"),
         ("Title\nstep,value\n1,2\n", None, "its columns are: step, value\n.*--column"),
         ("seed,return\n1,2\n", "retrun", "Did you mean return"),

@@ -60,7 +60,10 @@ def _find_header(path: Path, text: str, column: str | None) -> tuple[str, Row]:
     for delimiter in DELIMITERS:
         top = list(islice(_rows(path, text, delimiter), HEADER_WITHIN_ROWS))
         if top and column is None and all(len(cells) == 1 and is_number(cells[0]) for _, cells in top):
-            return delimiter, (0, ["return"])
+            _require_no_index(path, [cells[0] for _, cells in top])
+            # pandas calls a column with no name 0, and prints whole floats as 0.0.
+            is_named = top[1:] and top[0][1] == ["0"] and all("." in cells[0] for _, cells in top[1:])
+            return delimiter, (top[0][0] if is_named else 0, ["return"])
         for (line, cells), (_, below) in pairwise([*top, (0, [])]):
             wanted = [_is_wanted(column_name(cell), column) for cell in cells]
             over_number = [is_number(under) and not is_number(cell) for cell, under in zip(cells, below, strict=False)]
@@ -69,6 +72,17 @@ def _find_header(path: Path, text: str, column: str | None) -> tuple[str, Row]:
     if not candidates:
         raise InputError(f"{path} is empty", "Give a table with a header and a row for each episode.")
     return max(candidates, key=lambda candidate: candidate[0])[1:]
+
+
+def _require_no_index(path: Path, cells: list[str]) -> None:
+    """Rows such as 0,480 and 1,500 would pass for numbers with decimal commas."""
+    before = [cell.partition(",")[0] for cell in cells if "," in cell]
+    counts_rows = any(before[2:] and before == [*head, *map(str, range(len(cells) - len(head)))] for head in ([], [""]))
+    if counts_rows or cells[0] == ",0":
+        raise InputError(
+            f"{path} seems to number its rows, and has no column that is named like returns",
+            'Name that column, as pandas does with to_csv(path, header=["return"]).',
+        )
 
 
 def read_table(path: Path, text: str, column: str | None) -> tuple[CsvTable, list[str]]:
@@ -93,6 +107,8 @@ def read_table(path: Path, text: str, column: str | None) -> tuple[CsvTable, lis
             rows.append((line, cells))
     if not rows:
         raise InputError(f"{path} has a header but no episodes", "Give a table with a row for each episode.")
+    if not header_line and rows[0][1] == ["0"] and all(cells != ["0"] for _, cells in rows[1:]):
+        warnings.append("The first line is counted as a return of 0. If it is pandas' header, change it to 'return'.")
     # Beneath a first column of numbers, such as the episodes', a row with a word or nothing there is a total.
     numbered = list(takewhile(lambda row: is_number(row[1][0]), rows))
     rest = rows[len(numbered) :]
@@ -120,7 +136,7 @@ def return_column(table: CsvTable, column: str | None) -> str:
 def numbers(table: CsvTable, name: str, are_whole: bool = False) -> np.ndarray:
     cells, lines = table.cells(name) or [], [line for line, _ in table.rows]
     by_line = dict(zip(lines, whole_numbers(table, cells) if are_whole else cells, strict=False))
-    values = list(map(float, numerals(table.path, name, by_line, table.delimiter, len(table.names))))
+    values = list(map(float, numerals(table.path, name, by_line, table.delimiter, [row for _, row in table.rows])))
     for line in (line for line, value in zip(lines, values, strict=False) if abs(value) > LARGEST_VALUE):
         problem = f"{table.path} line {line}: {name} is {by_line[line]!r}, which is too large"
         raise InputError(problem, "Correct or remove that row.")
