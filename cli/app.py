@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Annotated, Any
 
 import typer
+from typer.core import TyperArgument, TyperCommand
 
 import evalkit
 from evalkit._util.errors import EvalkitError, InputError, describe_exception
@@ -35,6 +36,17 @@ def _options(
     ] = False,
 ) -> None:
     pass
+
+
+class _Command(TyperCommand):
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        for argument in (each for each in self.params if isinstance(each, TyperArgument)):
+            vars(argument)["display_type_rich"] = lambda ctx: ""  # --help would show its Python type
+        try:
+            return super().parse_args(ctx, args)
+        except Exception as error:
+            del (getattr(error, "possibilities", None) or [])[1:]  # the closest option is first until they are printed
+            raise
 
 
 def _register(name: str, command: Callable[..., int], epilog: str | None = None) -> None:
@@ -66,7 +78,7 @@ def _register(name: str, command: Callable[..., int], epilog: str | None = None)
             raise ended(Exit.FAILED, describe_exception(error), error) from None
         raise typer.Exit(code)
 
-    app.command(name, epilog=epilog)(reporting)
+    app.command(name, cls=_Command, epilog=epilog)(reporting)
 
 
 _register("run", run.run, run.EPILOG)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 FILE_OPTIONS = ("--config", "--config-dir", "--config-path", "--config-name")
 
-_LONG = {"-cn": "--config-name", "-cp": "--config-path", "-cd": "--config-dir", "-c": "--cfg"}
+_LONG = {"-cn": "--config-name", "-cp": "--config-path", "-cd": "--config-dir"}
 _TAKE_SETTINGS = ("run", "train")
 
 
@@ -31,15 +31,22 @@ def spelled_out(arguments: Sequence[str]) -> list[str]:
     words: list[str] = []
     for argument in arguments:
         name, equals, value = argument.partition("=")
-        if words[-1:] == ["--cfg"] and argument in ("job", "all", "hydra"):
-            words[-1] += f"-{argument}"
+        if words[-1:] in (["--cfg"], ["-c"]) and (meant := _cfg(argument)):
+            words[-1:] = meant
         elif set(words[-1:]) & set(FILE_OPTIONS):
             words.append(argument)
-        elif _LONG.get(name, name) == "--cfg" and value in ("job", "all", "hydra"):
-            words.append(f"--cfg-{value}")
+        elif name in ("--cfg", "-c") and (meant := _cfg(value)):
+            words += meant
         else:
             words.append(_LONG.get(name, name) + equals + value)
-    return words
+    return ["--cfg-other" if word == "-c" else word for word in words]
+
+
+def _cfg(value: str) -> list[str]:
+    """A YAML file after --cfg is refused, but was meant for --config, so the verdicts in its out are withdrawn."""
+    if re.fullmatch(r"(?![+~]*[\w.]+=).*\.ya?ml", value, re.IGNORECASE):
+        return ["--cfg-other", "--config", value]
+    return [f"--cfg-{value}"] if value in ("job", "all", "hydra") else []
 
 
 def parts_of(arguments: Sequence[str]) -> Parts:

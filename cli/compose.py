@@ -9,21 +9,23 @@ from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 from evalkit._util.errors import InputError
+from evalkit._util.files import existing
 from evalkit._util.imports import TARGET, with_colon
 from evalkit.jobs.limits import require_few_enough
 from evalkit.settings.command import is_path
+from evalkit.settings.files import read_settings, replaced_sweep
 from evalkit.settings.gate import GateSettings, no_bar
 from evalkit.settings.parsing import dotted, parse
-from evalkit.settings.presets import assigned, preset_names
+from evalkit.settings.presets import SHORTHANDS, assigned, preset_names
 from evalkit.settings.run import RunSettings
-from evalkit.settings.targets import env_of_target
+from evalkit.settings.targets import env_of_target, spellings
 from evalkit_cli import hydra_keys
 from evalkit_cli.config_files import MISSING, ConfigFiles
 from evalkit_cli.defaults_lists import Composition, Piece
-from evalkit_cli.editing import ABSENT, value_at, with_value, without
+from evalkit_cli.editing import ABSENT, readied, value_at, with_value, without
 from evalkit_cli.in_force import in_force
 from evalkit_cli.interpolation import Interpolator, as_typed, referred_to, without_interpolations
-from evalkit_cli.overrides import Axis, key_of, read_overrides, replaced_sweep
+from evalkit_cli.overrides import Axis, key_of, read_overrides
 from evalkit_cli.schema import is_text
 
 T = TypeVar("T")
@@ -36,6 +38,7 @@ class _Base(NamedTuple):
     choices: dict[str, Any]
     listed: set[str]
     beside_target: frozenset[str]
+    dropped: list[tuple[str, Any]]
 
 
 class Composer:
@@ -52,6 +55,8 @@ class Composer:
         self.typed, self.multirun = frozenset[str](), False
         self._bases: dict[str, _Base] = {}
         self._interpolator = Interpolator()
+        self._added: dict[str, list[Any]] = {}
+        self._referred = {"hydra"}
 
     def expand(
         self, cls: type[T], arguments: Sequence[str], multirun: bool = False
@@ -61,6 +66,7 @@ class Composer:
         self._require_effect(cls, axes)
         for given in _combinations(axes):
             settings = _built(cls, data := self._data(cls, given))
+            self._require_bars(cls, given)
             self.typed = frozenset(dotted(data))
             if isinstance(settings, RunSettings) and settings.gate == GateSettings():
                 self._note_idle_gate(data)
@@ -86,12 +92,10 @@ class Composer:
     def _axes(self, cls: type, arguments: Sequence[str], multirun: bool) -> list[Axis]:
         """Only the composed files can say whether commas make a sweep, so the arguments are read twice."""
         read = partial(read_overrides, presets=self.files.presets, attempt=self.files.attempt)
-        fixed = {axis.key: axis.values[0] for axis in read(arguments, True) if axis.key.lstrip("~").startswith("hydra")}
-        fixed |= {
-            axis.key: axis.values[0]
-            for axis in read(arguments, True)
-            if self.files.chooses(axis.key.lstrip("~"), axis.values[0])
-        }
+        axes = read(arguments, True)
+        self._added = {axis.key: axis.added_to for axis in axes if axis.added_to is not None}
+        fixed = {axis.key: axis.values[0] for axis in axes if axis.key.lstrip("~").startswith("hydra")}
+        fixed |= {axis.key: axis.values[0] for axis in axes if self.files.chooses(axis.key.lstrip("~"), axis.values[0])}
         section = self._unresolved(cls, fixed)[0].get("hydra") or {}
         self.multirun, in_files = multirun, []
         with self.files.attempt():
@@ -110,9 +114,12 @@ class Composer:
         hydra_keys.check(data.get("hydra") or {}, base.choices)
         if self.multirun and value_at(data, "hydra.sweep.subdir") not in (ABSENT, None):
             self._warn(["hydra.sweep.subdir has no effect. To name each job's folder, give an out like 'o/s${seed}'."])
+        path = existing(str(self._interpolator.alone(data["scenarios"], data))) if data.get("scenarios") else None
+        if path and path.is_file() and "${" in repr(scenarios := read_settings(path)):
+            data = data | {"scenarios": scenarios}
         context = self._context(cls, data, base, given) if "${" in repr(data) else {}
         # A key of the user's own may be there for others to refer to.
-        variables = {"hydra", *referred_to(data)} - _names(cls)
+        variables = (self._referred | referred_to(data)) - _names(cls)
         data = {key: value for key, value in data.items() if (key == "env" if only_env else key not in variables)}
         for key in data.keys() - _names(cls):
             if base.choices.get(key) is not None and not preset_names(key):
@@ -129,9 +136,7 @@ class Composer:
         for key, value in given.items():
             with self.files.attempt():
                 group, name = key.lstrip("~").partition("@")[0], self._interpolator.alone(value)
-                value = (
-                    as_typed(value) if isinstance(value, str) and (is_path(key) or key in hydra_keys.FOLDERS) else value
-                )
+                value = as_typed(value, is_path(key) or key in hydra_keys.FOLDERS) if "${" in repr(value) else value
                 if not self.files.chooses(key.lstrip("~"), name):
                     values[key] = value
                 elif key.startswith("~") or value is None:
@@ -148,10 +153,19 @@ class Composer:
             data = _laid_over(data, each)
         for key, value in values.items():
             with self.files.attempt():
+                data = readied(data, dotted({key.lstrip("~"): value}), base.beside_target)
                 if not key.startswith("~"):
                     data = self._with_item(cls, data, key, value)
                 elif key[1:] not in choices or (key[1:] not in base.listed and key[1:] not in given):
                     data = without(data, key[1:], value)
+        self._referred |= referred_to(given)
+        for group, field in SHORTHANDS.items():  # suite=${s} may come to a preset, which shows only now
+            text = (
+                None if base.choices.get(group) or f"{group}.{field}" in given else value_at(data, f"{group}.{field}")
+            )
+            name = self._interpolator.alone(text, data) if "${" in str(text) else None
+            if name != given.get(group) and self.files.is_preset(group, name):
+                return self._unresolved(cls, {**given, group: name})
         out = hydra_keys.out_of(data, given, self.multirun)
         return data if out is None else data | {"out": out}, base
 
@@ -168,15 +182,33 @@ class Composer:
 
     def _base(self, choices: Mapping[str, Any]) -> _Base:
         if (name := repr(choices)) not in self._bases:
-            composition = Composition(self.files, choices, self._interpolator.alone)
+            composition = Composition(self.files, choices, self._interpolator.alone, self._added)
             data, beside = dict[str, Any](), set[str]()
             for piece in composition.pieces:
-                with self.files.attempt():
-                    data = _laid_over(data, piece.data)
                 beside |= env.keys() if isinstance(env := piece.data.get("env"), dict) and TARGET in env else set()
+                self._referred |= referred_to(piece.data)
+                for own in ({key: value} for key, value in piece.data.items()):
+                    with self.files.attempt():
+                        data = _laid_over(readied(data, dotted(own), beside), own)
             self._note_outdone(composition.pieces, choices)
-            self._bases[name] = _Base(data, composition.choices, composition.listed, frozenset(beside))
+            self._bases[name] = _Base(
+                data, composition.choices, composition.listed, frozenset(beside), composition.dropped
+            )
         return self._bases[name]
+
+    def _require_bars(self, cls: type, given: Mapping[str, Any]) -> None:
+        """A second choice in a group replaces the first, unless that would cost the gate a setting."""
+        data, base = self._unresolved(cls, given)
+        for group, name in [*base.dropped, *((key, name) for key in self._added for name in self._added[key])]:
+            if self.files.is_preset(group.partition("@")[0], name):
+                first, second = dotted(self._unresolved(cls, {**given, group: name})[0]), base.choices.get(group)
+                bars = [key for key in first if key.startswith("gate.") and first[key] is not None]
+                if lost := ", ".join(key for key in bars if value_at(data, key) is ABSENT):
+                    raise InputError(
+                        f"{group} is chosen twice, as {name} and as {second}, so {lost} would be dropped",
+                        f"For both, choose [{name},{second}]. To replace it, type {group}={second} without a +, or "
+                        f"write override {group}: {second} in the defaults.",
+                    )
 
     def _note_outdone(self, pieces: Sequence[Piece], choices: Mapping[str, Any]) -> None:
         """By Hydra's order, a file's own values may go over a preset that was typed."""
@@ -195,6 +227,10 @@ class Composer:
         context = _laid_over(_defaults(cls, data), {key: value for key, value in data.items() if value is not None})
         if isinstance(target := value_at(data, f"env.{TARGET}"), str) and "id" not in context["env"]:
             context = with_value(context, "env.id", with_colon(target))
+        if isinstance(target, str):
+            for name, other in filter(None, (spellings(key, base.beside_target) for key in dotted(data))):
+                if value_at(data, other) is ABSENT and isinstance(value_at(context, "env.kwargs"), dict):
+                    context = with_value(context, other, f"${{{name}}}")
         section = data["hydra"] if isinstance(data.get("hydra"), dict) else {}
         return context | {"hydra": hydra_keys.context(section, base.choices, given, self.multirun, self.files.name)}
 
@@ -207,7 +243,7 @@ class Composer:
                 is_whole = later.key.startswith("~") or isinstance(later.values[0], list)
                 if is_whole and f"{axis.key}.".startswith(f"{later.key.lstrip('~')}."):
                     raise replaced_sweep(axis.key, later.key)
-            kin = [key for key in first if key.startswith(f"{axis.key}.") or axis.key.startswith(f"{key}.")]
+            kin = [key for key in first if key != axis.key and _overlap(key, axis.key)]
             if kin and others and self._data(cls, first) == self._data(cls, first | {axis.key: others[0]}):
                 raise replaced_sweep(axis.key, kin[-1])
 
@@ -224,6 +260,12 @@ class Composer:
 def _combinations(axes: Sequence[Axis]) -> Iterator[dict[str, Any]]:
     for values in itertools.product(*(axis.values for axis in axes)):
         yield {axis.key: value for axis, value in zip(axes, values, strict=True)}
+
+
+def _overlap(*keys: str) -> bool:
+    """Whether one of two settings may hold the other. Beside a _target_, env.k is env.kwargs.k."""
+    shorter, longer = sorted((f"{key}.".replace("env.kwargs.", "env.", 1) for key in keys), key=len)
+    return longer.startswith(shorter)
 
 
 def _laid_over(data: dict[str, Any], own: Mapping[str, Any], skip_missing: bool = True) -> dict[str, Any]:

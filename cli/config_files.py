@@ -12,9 +12,11 @@ from evalkit._util.errors import InputError, did_you_mean
 from evalkit._util.files import existing, read_text, require_exists
 from evalkit.core.registry import EVALUATORS
 from evalkit.settings.command import is_path
-from evalkit.settings.files import read_settings
+from evalkit.settings.files import UNREADABLE, read_settings, salvaged
+from evalkit.settings.parsing import dotted
 from evalkit.settings.presets import PRESETS, SHORTHANDS, preset_folders, preset_names, shorthand
 from evalkit.settings.run import RunSettings
+from evalkit_cli.hydra_keys import FOLDERS
 
 MISSING = "???"
 
@@ -132,21 +134,22 @@ class ConfigFiles:
 
     def read(self, path: Path) -> _File:
         if path not in self._read:
-            self._read[path] = self._glimpsed(path) if self.lenient else _read(path)
+            self._read[path] = self._glimpsed(path) if self.lenient else _file(path, read_settings(path, HINT))
         return self._read[path]
 
     def _glimpsed(self, path: Path) -> _File:
         if not path.is_file():  # a pipe can be read only once
             return _File({}, [], None)
         with suppress(InputError):
-            return _read(path)
-        text = read_text(path, 2**20)
-        found = [
-            re.search(rf"^{start}: *(['\"]?)(.+?)\1\s*( #.*)?$", text, re.MULTILINE)
-            for start in ("out", r"(?:hydra\.run\.| +run:\s+)dir", r"(?:hydra\.sweep\.| +sweep:\s+)dir")
-        ]
-        body = {key: line[2] for key, line in zip(("out", "hydra.run.dir", "hydra.sweep.dir"), found) if line}  # noqa: B905
-        return _File(body | ({"gate": {}} if re.search(r"^gate\b", text, re.MULTILINE) else {}), [], _header(path))
+            return _file(path, read_settings(path))
+        body = salvaged(path, read_text(path, 2**20))
+        flat, gate = dotted(body), {"gate": {}} if "gate" in body else {}
+        if not any(UNREADABLE in str(flat[key]) for key in flat if key.startswith(("defaults", "hydra"))):
+            with suppress(InputError):
+                return _file(path, body | gate)
+        # Any setting might have been another, so a folder that is named after one might be somebody else's.
+        plain = {key: flat[key] for key in ("out", "hydra.mode", *FOLDERS) if key in flat}
+        return _file(path, {key: None if "${" in str(text) else text for key, text in plain.items()} | gate)
 
     def _primary(self, name: str) -> Path:
         self._own = self._own or [Path()]
@@ -162,8 +165,7 @@ class ConfigFiles:
         )
 
 
-def _read(path: Path) -> _File:
-    body = read_settings(path, HINT)
+def _file(path: Path, body: Any) -> _File:
     body = {} if body is None else body
     defaults = (body.pop("defaults", None) or []) if isinstance(body, dict) else []
     defaults = defaults if isinstance(defaults, list) else [defaults]

@@ -5,7 +5,7 @@ group that no list names, a choice that is an id or a path, and a file that is b
 """
 
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -70,18 +70,24 @@ class Composition:
     Args:
         typed: A preset's name, or None to leave the group out, by group.
         resolve: For a choice such as ``${oc.env:TASK}``.
+        added: The groups that were typed with a +.
 
     Attributes:
         choices: By group, or by ``group@package``.
         listed: The groups that files chose from.
+        dropped: Each group and choice that gave way to a second one which was no override. Hydra refuses those.
     """
 
-    def __init__(self, files: ConfigFiles, typed: Mapping[str, Any], resolve: Callable[[Any], Any]) -> None:
+    def __init__(
+        self, files: ConfigFiles, typed: Mapping[str, Any], resolve: Callable[[Any], Any], added: Iterable[str]
+    ) -> None:
         entries = [
             _Entry.of(key, typed[key]) for key in sorted(typed, key=lambda key: (*_FIRST_GROUPS, key).index(key))
         ]
         self.choices, self.listed = {entry.key: entry.value for entry in entries}, set[str]()
         self._files, self._resolve, self._count = files, resolve, 0
+        self.dropped: list[tuple[str, Any]] = []
+        self._overridden = set(self.choices) - set(added)
         self._places: dict[str, _Tree] = {}
         self._open: list[Path] = []
         self._following: list[tuple[_Entry, _Tree]] = []
@@ -143,6 +149,9 @@ class Composition:
     def _choose(self, entry: _Entry) -> _Tree:
         """Note a choice, unless a later one stands. One that is no preset gives its setting here."""
         self.listed.add(entry.key)
+        if entry.key in self.choices and entry.key not in self._overridden:
+            self.dropped.append((entry.key, self._resolve(entry.value)))
+        self._overridden |= {entry.key} if "override" in entry.keywords else set()
         if entry.key not in self.choices:
             name = self._resolve(entry.value)
             is_preset = self._files.is_preset(entry.name, name) or entry.name.startswith("hydra/")

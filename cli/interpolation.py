@@ -13,15 +13,21 @@ from evalkit._util.errors import InputError
 from evalkit._util.files import existing
 from evalkit.settings.command import escaped_text
 from evalkit.settings.parsing import merge
+from evalkit.settings.presets import SHORTHANDS
 from evalkit_cli.overrides import value_of
 
 _Place = tuple[Any, ...]
 
 
-def as_typed(path: str) -> str:
-    """A typed path, with its ``${`` escaped if files of that very name exist."""
-    head = re.match(r".*\$\{[^/]*", path, re.DOTALL)
-    return escaped(path) if head and existing(head[0]) else path
+def as_typed(value: Any, is_path: bool) -> Any:
+    """With the ``${`` of a path, or of any file.py:name, escaped if files of that very name exist."""
+
+    def kept(place: _Place, text: str) -> str:
+        file, is_code, _ = text.partition(".py:")
+        head = re.match(r".*\$\{[^/]*", f"{file}.py" if is_code else text, re.DOTALL)
+        return escaped_text(text) if (is_code or (is_path and not place)) and head and existing(head[0]) else text
+
+    return _changed(value, kept)
 
 
 def escaped(value: Any) -> Any:
@@ -45,10 +51,10 @@ class Interpolator:
     def __init__(self) -> None:
         self._now = datetime.now()
 
-    def alone(self, value: Any) -> Any:
-        """What a value that needs no setting comes to, such as ``${oc.env:TASK}``; any other as it is."""
+    def alone(self, value: Any, context: Mapping[str, Any] | None = None) -> Any:
+        """What a value comes to that needs no more than ``context``, as ``${oc.env:TASK}``; any other as it is."""
         try:
-            return self.resolved({"value": value}, {})["value"]
+            return self.resolved({"_value_": value}, context or {})["_value_"]
         except InputError:
             return value
 
@@ -70,6 +76,11 @@ class Interpolator:
             value = reduce(lambda node, name: node[name], place, root)
             if OmegaConf.is_config(value):
                 return OmegaConf.to_container(value, resolve=True)
+            for group in SHORTHANDS.keys() & re.findall(r"(?<!\\)\$\{(\w+)\}", text):
+                if OmegaConf.is_dict(root.get(group)):
+                    problem = f"{'.'.join(map(str, place))} has ${{{group}}} in its text, which is several settings"
+                    names = f"${{{group}.{SHORTHANDS[group]}}}, or for a preset ${{hydra:runtime.choices.{group}}}"
+                    raise InputError(problem, f"Write {names}.")
             # An environment variable is text, which a typed setting takes as it would take the argument.
             return value_of(value) if isinstance(value, str) and not is_text(".".join(map(str, place))) else value
 

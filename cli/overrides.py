@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from itertools import islice
 from typing import Any
@@ -16,7 +16,7 @@ from evalkit._util.errors import InputError, is_open
 from evalkit._util.files import existing
 from evalkit.jobs.limits import MAX_JOBS
 from evalkit.settings.command import is_path
-from evalkit.settings.files import given_twice, require_unambiguous
+from evalkit.settings.files import given_twice, replaced_sweep, require_unambiguous
 from evalkit_cli.hydra_keys import FOLDERS, PARAMS
 
 # Quoted text, an interpolation, a bracket, or a key of a mapping.
@@ -29,11 +29,15 @@ _ASSIGNMENT = re.compile(rf"\+{{0,2}}({_KEY}|{_GROUP})=.*|~({_KEY}|hydra/[\w/]+|
 
 @dataclass(frozen=True)
 class Axis:
-    """A setting and the values given for it: one, unless it is swept. A key that is to be removed has its ~."""
+    """A setting and the values given for it: one, unless it is swept. A key that is to be removed has its ~.
+
+    ``added_to``: If it was typed with one +, the values that were typed for it before.
+    """
 
     key: str
     values: list[Any]
     swept: bool = False
+    added_to: list[Any] | None = None
 
 
 def key_of(argument: str) -> str | None:
@@ -64,6 +68,9 @@ def read_overrides(
     for argument in arguments:
         with attempt():
             axis = _read(argument, multirun, presets)
+            if re.match(r"\+\w", argument):
+                earlier = axes.get(axis.key, Axis(axis.key, []))
+                axis = replace(axis, added_to=[*(earlier.added_to or []), *earlier.values])
             if axis.key == "policy" and "policy" in axes:
                 axis = Axis("policy", axes["policy"].values + axis.values, swept=True)
             elif axis.key in axes and axes[axis.key].swept:
@@ -83,11 +90,6 @@ def _read(argument: str, multirun: bool, presets: Callable[[str], list[str]]) ->
     if key.startswith(f"{PARAMS}."):
         return Axis(key, [value_of(text)])
     return _axis(key, text, multirun and not key.startswith("hydra"), presets)
-
-
-def replaced_sweep(swept: str, by: str) -> InputError:
-    other = "is then given again" if by == swept else f"{by} replaces it"
-    return InputError(f"{swept} is swept, but {other}, so the jobs would not play its values", "Leave one of them out.")
 
 
 def _bare_policy(argument: str, presets: Callable[[str], list[str]]) -> str:

@@ -33,10 +33,11 @@ def _only_with_cfg(context: typer.Context, given: bool) -> None:
 
 def _refused(given: bool) -> None:
     if given:
-        raise typer.BadParameter("evalkit has no Hydra config to show. Use --cfg job.", param_hint="--cfg hydra")
+        problem = "it takes job or all. Use --cfg job to print the settings, or --config FILE to read a file."
+        raise typer.BadParameter(problem, param_hint="--cfg (-c)")
 
 
 Resolve = Annotated[bool, typer.Option("--resolve", hidden=True, callback=_only_with_cfg)]
-ShowHydraConfig = Annotated[bool, typer.Option("--cfg-hydra", hidden=True, callback=_refused)]
+ShowHydraConfig = Annotated[bool, typer.Option("--cfg-hydra", "--cfg-other", hidden=True, callback=_refused)]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON in place of the table.")]
 Quiet = Annotated[bool, typer.Option("--quiet", "-q", help="Print no table and no progress; warnings remain.")]

@@ -34,8 +34,11 @@ def import_extra(module: str, extra: str, purpose: str) -> ModuleType:
     """Import a module that belongs to an optional extra, or raise an error that says how to install it."""
     try:
         return import_module(module)
-    except ImportError as error:
-        raise missing_extra(extra, purpose) from error
+    except Exception as error:
+        # Gymnasium's modules turn an ImportError into an error of their own.
+        if isinstance(error, ImportError) or isinstance(error.__cause__, ImportError):
+            raise missing_extra(extra, purpose) from error
+        raise
 
 
 def on_use(target: str) -> Callable[..., Any]:

@@ -13,14 +13,16 @@ MAX_YAML_BYTES = 2**18
 MAX_YAML_NESTING = 100
 
 
-def read_yaml(path: Path, hint: str = "", loader: Any = yaml.SafeLoader) -> Any:
-    """The file's contents. ``hint`` says how to mend it, and ``loader`` what its values become."""
+def read_yaml(path: Path, hint: str = "", loader: Any = yaml.SafeLoader, part: str | None = None) -> Any:
+    """The file's contents, or a ``part`` of its text. ``hint`` says how to mend it, ``loader`` what values become."""
     too_large = InputError(f"{path} is past the limit of {MAX_YAML_BYTES:,} bytes, its aliases written out", hint)
-    text = read_text(path, MAX_YAML_BYTES, too_large)
+    text = read_text(path, MAX_YAML_BYTES, too_large) if part is None else part
     # Aliases of aliases multiply, so a short file could stand for a huge value, or for one that holds itself.
     size, sizes, opened = 0.0, dict[str, float](), list[tuple[str, float]]()
     try:
         for event in yaml.parse(text):
+            if isinstance(event, yaml.DocumentStartEvent) and size:
+                raise InputError(f"{path} holds several YAML documents", "Split it at each ---, and give one part.")
             if isinstance(event, yaml.AliasEvent):
                 size += sizes.get(str(event.anchor), 0)
             elif isinstance(event, yaml.NodeEvent):

@@ -3,7 +3,7 @@
 import json
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
 
 from evalkit._util.errors import InputError
@@ -14,6 +14,9 @@ from evalkit.results.compare.scenarios import of_the_env, player_name
 from evalkit.results.files import load_result
 from evalkit.results.own_files import SUMMARY_FILE, is_own
 from evalkit.results.sweep import Row, load_sweep, settings_name
+from evalkit.settings.env import EnvSettings
+from evalkit.settings.files import replaced_sweep
+from evalkit.settings.parsing import dotted
 from evalkit.settings.scenarios import read_scenarios
 
 
@@ -24,8 +27,19 @@ def expand_scenarios(jobs: Iterable[Job]) -> Iterator[Job]:
             yield job
             continue
         for name, env in read_scenarios(job.settings.scenarios, job.settings.env).items():
+            _require_swept_values(job, name, env)
             settings = replace(job.settings, env=env, scenarios=None)
             yield replace(job, settings=settings, swept={"scenario": name, **job.swept})
+
+
+def _require_swept_values(job: Job, scenario: str, env: EnvSettings) -> None:
+    before, after = (dotted(asdict(each), "env.") for each in (job.settings.env, env))
+    changed = [name for name in before if repr(before[name]) != repr(after.get(name))]
+    for key in (key for key in dotted(job.swept) if key.partition(".")[0] == "env"):
+        name = key.removeprefix("env.") if key != "env" else "id"
+        place = f"env.{name}." if hasattr(env, name.partition(".")[0]) else f"env.kwargs.{name}."  # of a _target_
+        if any(place.startswith(f"{each}.") for each in changed):
+            raise replaced_sweep(key, f"the scenario {scenario}")
 
 
 def with_own_baselines(jobs: Sequence[Job]) -> list[Job]:

@@ -1,6 +1,7 @@
 """The one reader of settings in YAML: config files, presets, suites, and the file beside a checkpoint."""
 
 import re
+import textwrap
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -8,6 +9,8 @@ import yaml
 
 from evalkit._util.errors import InputError
 from evalkit._util.yaml_files import read_yaml
+
+UNREADABLE = "${unreadable}"  # whatever refers to it fails to resolve
 
 _TAG = "tag:yaml.org,2002:"
 _WORDS_FOR_VALUES = {"yes": "true", "on": "true", "no": "false", "off": "false", "none": "null"}
@@ -41,15 +44,16 @@ def given_twice(key: str) -> InputError:
     return InputError(f"{key} is given twice", "One would replace the other unseen. Keep the one that is meant.")
 
 
+def replaced_sweep(swept: str, by: str) -> InputError:
+    other = "is then given again" if by == swept else f"{by} replaces it"
+    return InputError(f"{swept} is swept, but {other}, so the jobs would not play its values", "Leave one of them out.")
+
+
 class _Loader(yaml.SafeLoader):
     yaml_implicit_resolvers: ClassVar[dict[Any, Any]] = {  # type: ignore[misc]
         first: [(tag, pattern) for tag, pattern in resolvers if tag.removeprefix(_TAG) in ("bool", "null", "merge")]
         for first, resolvers in yaml.SafeLoader.yaml_implicit_resolvers.items()
     }
-
-    def construct_document(self, node: yaml.Node) -> Any:
-        _check(node, "", set())
-        return super().construct_document(node)
 
     def construct_int(self, node: Any) -> int:
         digits = node.value.replace("_", "")
@@ -61,6 +65,12 @@ for _kind, _pattern in _NUMBERS.items():
 _Loader.add_constructor(_TAG + "int", _Loader.construct_int)
 
 
+class _CheckingLoader(_Loader):
+    def construct_document(self, node: yaml.Node) -> Any:
+        _check(node, "", set())
+        return super().construct_document(node)
+
+
 def _check(node: yaml.Node, key: str, seen: set[str]) -> None:
     """``seen`` has the dotted name of each value so far, however it was nested."""
     if isinstance(node, yaml.MappingNode):
@@ -69,7 +79,10 @@ def _check(node: yaml.Node, key: str, seen: set[str]) -> None:
             name.tag = _TAG + "str" if name.tag == _TAG + "bool" else name.tag  # such as "on"
             inner = f"{key}.{name.value}".lstrip(".")
             if name.tag == _TAG + "merge":
+                _check(value, key, set())
                 continue
+            if node.tag == _TAG + "map":
+                _require_colon(key, name, value)
             if inner in names or inner in seen:
                 raise given_twice(f"{inner} (line {name.start_mark.line + 1})")
             names.add(inner)
@@ -83,9 +96,37 @@ def _check(node: yaml.Node, key: str, seen: set[str]) -> None:
             require_unambiguous(key, node.value)
 
 
+def _require_colon(key: str, name: Any, value: Any) -> None:
+    """To YAML, {a:4}, {a=4} and the 5 of {a: 1,5} are each a key whose value is null."""
+    start, end = name.end_mark.pointer, value.end_mark.pointer  # an alias has its anchor's place
+    if value.value == "" and start <= end and ":" not in name.end_mark.buffer[start:end]:
+        pair = re.fullmatch(r"(.+?) *[:= ] *(.+)", str(name.value))
+        hint = "A comma ends a value: write 1.5 for a number, [a, b] for a list, or put the text in quotes."
+        raise InputError(
+            f"{name.value} (line {name.start_mark.line + 1}) is a key without a value{key and f' in {key}'}",
+            f"Write {pair[1]}: {pair[2]}, with a colon and a space." if pair else f"Write key: value. {hint}",
+        )
+
+
 def read_settings(path: Path, hint: str = "") -> Any:
     """The file's plain data. ``hint`` says what it should look like."""
-    return read_yaml(path, hint, _Loader)
+    return read_yaml(path, hint, _CheckingLoader)
+
+
+def salvaged(path: Path, text: str) -> dict[Any, Any]:
+    """What the text of a refused file still says, each key read by itself. Of two alike, the first stands."""
+    data: dict[Any, Any] = {}
+    for block in re.split(r"(?m)^(?=[^\s\]}-])", textwrap.dedent(re.sub(r"(?m)^(\s*#|---).*", "", text))):
+        try:
+            own = read_yaml(path, "", _Loader, block) or {}
+        except InputError:
+            own = None
+        if not isinstance(own, dict):
+            head, _, rest = block.partition("\n")
+            is_section = re.fullmatch(r"[\w.]+:\s*(#.*)?", head) and not rest.lstrip().startswith(("-", "[", "{"))
+            own = {re.split(r"[^\w.]", head)[0]: salvaged(path, rest) if is_section else UNREADABLE}
+        data |= {key: value for key, value in own.items() if key and key not in data}
+    return data
 
 
 class _Dumper(yaml.SafeDumper):

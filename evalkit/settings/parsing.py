@@ -65,10 +65,17 @@ def setting_names(cls: type, prefix: str = "") -> Iterator[str]:
 def merge(base: Mapping[str, Any], override: Mapping[str, Any]) -> dict[str, Any]:
     """``base`` with ``override`` laid over it, nested mappings merged key by key."""
     merged = dict(base)
-    for key, value in override.items():
+    for name, value in override.items():
+        key = key_in(base, name)
         both = isinstance(value, Mapping) and isinstance(merged.get(key), Mapping)
         merged[key] = merge(merged[key], value) if both else value
     return merged
+
+
+def key_in(data: Mapping[Any, Any], name: Any) -> Any:
+    """The key that a part of a dotted name stands for: "17" is 17 in a mapping that has whole numbers as keys."""
+    is_number = isinstance(name, str) and name.removeprefix("-").isdecimal() and name not in data
+    return int(name) if is_number and any(isinstance(key, int) for key in data) else name
 
 
 def nested(key: str, value: Any) -> dict[str, Any]:

@@ -17,6 +17,9 @@ def read_scenarios(given: str | Mapping[str, Any], env: EnvSettings) -> dict[str
     """The environment of each scenario in a file or a mapping. A scenario's settings go over ``env``."""
     source = given if isinstance(given, str) else "scenarios"
     data = read_settings(require_exists(given), _EXAMPLE) if isinstance(given, str) else given
+    if isinstance(given, str) and "${" in repr(data):
+        hint = "Write the values out, or put the scenarios under scenarios: in a file for --config."
+        raise InputError(f"the ${{...}} in {source} cannot be resolved here", hint)
     if isinstance(data, Mapping) and list(data) == ["scenarios"]:  # as a config file has them
         data = data["scenarios"]
     if not isinstance(data, Mapping) or not data:

@@ -15,6 +15,19 @@ _SETTINGS = {each.name for each in fields(EnvSettings)}
 _COMMON_NAMES = {"id", "max_steps", "frame_skip", "options", "backend", "starts", "instances"}
 
 
+def spellings(key: str, beside: Collection[str]) -> tuple[str, str] | None:
+    """For a key that reaches an argument of a ``_target_``: that argument's name as in the key, and its other name."""
+    group, *names = key.split(".")
+    is_within = names[:1] == ["kwargs"]
+    if group != "env" or not names[is_within:] or (name := names[is_within]) in {*_own(beside), TARGET, "id"}:
+        return None
+    return (f"env.kwargs.{name}", f"env.{name}") if is_within else (f"env.{name}", f"env.kwargs.{name}")
+
+
+def _own(beside: Collection[str]) -> set[str]:
+    return _SETTINGS - (_COMMON_NAMES & set(beside))
+
+
 def env_of_target(env: Any, beside: Collection[str]) -> Any:
     """The same with an ``id`` and ``kwargs``, if it has a ``_target_``.
 
@@ -26,7 +39,7 @@ def env_of_target(env: Any, beside: Collection[str]) -> Any:
     target, makes = env[TARGET], env[TARGET] in _MAKERS
     require(isinstance(target, str) and {".", ":"} & set(target), "env._target_", "like envs.battery.Battery", target)
     require("_args_" not in env, "each argument of env._target_", "given by name", env.get("_args_"))
-    own = _SETTINGS - (_COMMON_NAMES & set(beside)) | ({"id"} if makes else set())
+    own = _own(beside) | ({"id"} if makes else set())
     settings = {key: value for key, value in env.items() if key in own}
     if not makes and settings.get("id") is not None:
         raise InputError(f"env has both the id {env['id']} and the _target_ {target}", "Drop one: '~env._target_'.")
