@@ -22,10 +22,11 @@ from evalkit.execution.inputs import change_warnings
 from evalkit.execution.load import load
 from evalkit.execution.spec import RunSpec
 from evalkit.execution.store import Store
+from evalkit.execution.timing import Spent
 from evalkit.execution.versions import code_of_run
 from evalkit.execution.ways import LIVE_CARRIES_STATE, NOTICES, Diagnosis, played_as, running_statistics, same_start
 from evalkit.metrics.summary import all_equal, sample_warnings, summarise
-from evalkit.results.result import PolicyInfo, Provenance, Result, Status, Timing
+from evalkit.results.result import PolicyInfo, Provenance, Result, Status
 from evalkit.rollout.observers import WorkerObserver
 from evalkit.rollout.plan import Plan
 from evalkit.settings.games import metrics_in
@@ -68,7 +69,7 @@ class Evaluation:
         self.observers: list[WorkerObserver] = []
         self._store = store
         self.progress = progress or (lambda finished, planned: None)
-        self._started = perf_counter()
+        self._spent = Spent()
         stored = store.load() if store else None
         self._provenance: Provenance | None = stored[0] if stored else None
         self._stored = stored[1] if stored else Episodes.from_rows([])
@@ -76,9 +77,7 @@ class Evaluation:
         self._plan: Plan | None = None
         self._expects_metrics = False
         self._stats: list[WorkerStats] = []
-        self._finished = self._forgotten_steps = 0
-        self._rollout_s = self._policy_s = self._env_s = 0.0
-        self._workers = self._num_envs = 0
+        self._finished = 0
 
     def load(self) -> "LoadedRun":
         """The run, loaded on the first call. Raises InputError if it cannot be."""
@@ -199,7 +198,7 @@ class Evaluation:
             policy=self.policy_info,
             sources=provenance.get("sources", {}),
             summary=summarise(episodes, settings.metrics, settings.env.success_rule, provenance["env"]),
-            timing=self._timing(episodes),
+            timing=self._spent.timing(episodes, Episodes.concatenate(self._played), provenance),
             episodes=episodes,
         )
 
@@ -252,8 +251,8 @@ class Evaluation:
         try:
             parallelism = play(missing, receive)
         finally:
-            self._rollout_s += perf_counter() - started
-        self._workers, self._num_envs = parallelism.workers, parallelism.workers * parallelism.slots
+            self._spent.rollout_s += perf_counter() - started
+        self._spent.workers, self._spent.slots = parallelism
         last = self._known(missing).select(slice(-1, None))
         if run.backend.traits.one_instance and not run.backend.diagnosis and not starts.plays_again(run, last):
             self.provenance["warnings"].append(LIVE_CARRIES_STATE)
@@ -277,11 +276,11 @@ class Evaluation:
     def _may_replay_one_start(self) -> bool:
         instances, notes = self.settings.env.instances, self.provenance.get("notes", {})
         return instances in ("fresh", "reused") or (
-            instances == "alone" and (self._workers > 1 or "why one start" in notes)
+            instances == "alone" and (self._spent.workers > 1 or "why one start" in notes)
         )
 
     def _forget(self) -> None:
-        self._forgotten_steps += sum(int(each.length.sum()) for each in self._played)
+        self._spent.forgotten_steps += sum(int(each.length.sum()) for each in self._played)
         self._stored, self._played = Episodes.from_rows([]), []
         if self._store:
             self._store.forget()
@@ -304,8 +303,7 @@ class Evaluation:
 
     def _note_stats(self, is_first: bool) -> None:
         provenance, stats = self.provenance, self._stats
-        self._policy_s += sum(each.policy_s for each in stats) / self._workers
-        self._env_s += sum(each.env_s for each in stats) / self._workers
+        self._spent.add(stats)
         warnings = [*provenance["warnings"], *(warning for each in stats for warning in each.warnings)]
         named = {name: sha for files in provenance.get("sources", {}).values() for name, sha in files.items()}
         warnings += change_warnings(named, self.settings)
@@ -343,19 +341,3 @@ class Evaluation:
         known = Episodes.concatenate([*reversed(self._played), self._stored])
         _, in_plan, in_known = np.intersect1d(plan.env_seed, known.env_seed, return_indices=True)
         return replace(known.select(in_known), index=plan.index[in_plan]).sorted()
-
-    def _timing(self, episodes: Episodes) -> Timing:
-        played = Episodes.concatenate(self._played)
-        return Timing(
-            steps=int(played.length.sum()) + self._forgotten_steps,
-            rollout_s=self._rollout_s,
-            total_s=perf_counter() - self._started,
-            policy_s=self._policy_s,
-            env_s=self._env_s,
-            overhead_s=max(0.0, self._rollout_s - self._policy_s - self._env_s),
-            device=self.provenance["device"],
-            backend=self.provenance["backend"],
-            num_envs=self._num_envs,
-            workers=self._workers,
-            episodes_reused=int((~np.isin(episodes.env_seed, played.env_seed)).sum()),
-        )
