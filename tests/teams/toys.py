@@ -88,6 +88,40 @@ class Nim(AECEnv):
         return self.tell()
 
 
+class Alternating(Nim):
+    """From the seed ``after`` on, each reset lets the other player begin."""
+
+    def __init__(self, after=0):
+        super().__init__()
+        self.after, self.games = after, 0
+
+    def reset(self, seed=None, options=None):
+        super().reset(seed)
+        self.agent_selection, self.games = self.games % 2 * (seed >= self.after), self.games + 1
+
+
+class Sudden(Nim):
+    """On seed 5 the first move ends it."""
+
+    def reset(self, seed=None, options=None):
+        self.stones = 1 if seed == 5 else 19
+        super().reset(seed)
+
+
+class Flagged(Nim):
+    """The winner's last info tells of success, and unless ``quiet`` the loser's of failure."""
+
+    def __init__(self, quiet=False):
+        super().__init__()
+        self.quiet = quiet
+
+    def tell(self):
+        super().tell()
+        for agent in () if self.left else self.agents:
+            if self.rewards[agent] > 0 or not self.quiet:
+                self.infos[agent]["is_success"] = self.rewards[agent] > 0
+
+
 def perfect(observation):
     return int(observation[0]) % 4 or 1
 

@@ -18,7 +18,9 @@ from evalkit.envs.backend import Backend, Camera, Game, Traits, describe_env
 from evalkit.envs.backends.gymnasium.camera import as_frame, use_no_display
 from evalkit.envs.backends.pettingzoo.agent_view import AgentView
 from evalkit.envs.backends.pettingzoo.batch import GameBatch
-from evalkit.envs.backends.pettingzoo.match import Rules, mask_in
+from evalkit.envs.backends.pettingzoo.match import Rules
+from evalkit.envs.backends.pettingzoo.moves import mask_in
+from evalkit.envs.backends.pettingzoo.starts import UNLIKE_STARTS, Starts, position_of
 from evalkit.envs.backends.pettingzoo.table import Table, added_wrappers, layers_of
 from evalkit.envs.lineup import Agent, Lineup, batch_spaces, is_game
 from evalkit.envs.lookup import find_env
@@ -65,6 +67,12 @@ class _Maker:
 
     def seated(self, lineup: Lineup) -> Backend:
         settings, roles = self._settings, dict(self.agents)
+        if lineup.seatings[1:] and not self._starts_alike and (self._is_shared or settings.instances != "fresh"):
+            raise InputError(
+                UNLIKE_STARTS,
+                "Let reset(seed=...) alone decide who moves first and what is observed, or play one game on each seed:",
+                ["swap_seats=false"],
+            )
         for role, player in lineup.players.items():
             try:
                 roles[role] = AgentView(roles[role], lineup.wrappers.get(player, [])).agent
@@ -77,7 +85,7 @@ class _Maker:
                 ) from error
         game = lineup.describe(any(agent.choices for agent in self.agents.values()))
         game["random_openings"] = settings.random_openings
-        rules = Rules(settings, self.agents, lineup, self._info["max_steps"], self._options, self._readers)
+        rules = Rules(settings, self.agents, lineup, self._info["max_steps"], self._starts, self._readers)
         reuses = self._is_known if settings.instances == "auto" else settings.instances != "fresh"
         return Backend(
             "pettingzoo",
@@ -108,6 +116,10 @@ class _Maker:
             for agent in getattr(env, "possible_agents", None) or env.agents
         }
         self._masked = any(mask_in(table.news[name], self.agents[name]) is not None for name in table.movers)
+        first, self._starts = position_of(table), Starts(self.agents, self._options, settings.random_openings)
+        table.reset(0, self._options(0))
+        self._starts_alike = position_of(table) == first
+        self._starts.require_openings(table)
         layers, creator = layers_of(env), getattr(self._source, "func", self._source)
         kinds = [base for layer in layers for base in type(layer).__mro__]
         self._modules = [str(getattr(each, "__module__", "")) for each in (creator, *kinds)]

@@ -11,7 +11,8 @@ from evalkit._util import heartbeat
 from evalkit._util.errors import Notice, describe_exception
 from evalkit.core.spaces import Tree, describe_space, empty_batch, map_tree
 from evalkit.envs.backends.gymnasium.single_env import REWARDS_DIFFER
-from evalkit.envs.backends.pettingzoo.match import Match, Rules
+from evalkit.envs.backends.pettingzoo.match import Match, RuleError, Rules
+from evalkit.envs.backends.pettingzoo.starts import NO_OPENING
 from evalkit.envs.backends.pettingzoo.table import Table
 from evalkit.envs.batched import BatchedEnv, Outcomes, Rows, SlotError, Step
 from evalkit.envs.lineup import Agent, batch_spaces
@@ -57,6 +58,7 @@ class GameBatch(BatchedEnv):
                 self._matches.pop(slot, None)
                 self._matches[slot] = Match(self._rules, seed, partial(self._next_table, slot))
                 self._scores[slot] = 0.0
+                self.warnings |= {NO_OPENING} if self._matches[slot].lacks_opening else set()
                 self._observe(observations, row, slot)
         heartbeat.beat(None)
         return observations
@@ -157,7 +159,7 @@ def _blamed(slot: int, call: str) -> Iterator[None]:
         yield
     except SlotError:
         raise
-    except MetricError as error:
+    except (MetricError, RuleError) as error:
         raise SlotError(slot, str(error)) from error
     except (Exception, SystemExit) as error:
         raise SlotError(slot, f"the game's {call} raised {describe_exception(error)}") from error

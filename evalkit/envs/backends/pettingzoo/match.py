@@ -1,7 +1,5 @@
 """One episode: a game in each seating, all on one seed."""
 
-import copy
-import hashlib
 import math
 import zlib
 from collections import Counter
@@ -9,20 +7,24 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
-from gymnasium import spaces
 
 from evalkit.core.episodes import LARGEST_VALUE, UNKNOWN_SUCCESS
 from evalkit.core.spaces import leaves
 from evalkit.envs.backends.gymnasium.success import USUAL_KEYS, success_in
 from evalkit.envs.backends.pettingzoo.agent_view import AgentView
+from evalkit.envs.backends.pettingzoo.moves import allows, mask_in
+from evalkit.envs.backends.pettingzoo.starts import UNLIKE_STARTS, Starts, position_of
 from evalkit.envs.backends.pettingzoo.table import Outcome, Table
 from evalkit.envs.lineup import Agent, Lineup, mean_return
 from evalkit.metrics.gauge import Gauge, Readers
 from evalkit.metrics.reducers import MetricError
 from evalkit.settings.env import EnvSettings
 
-_OPENINGS_TRIED = 100
 _ACROSS_AGENTS: dict[str, Callable[[list[float]], Any]] = {"min": min, "max": max, "any": max}
+
+
+class RuleError(Exception):
+    """The game raised nothing, but cannot be scored as the settings ask."""
 
 
 class Rules(NamedTuple):
@@ -32,22 +34,8 @@ class Rules(NamedTuple):
     agents: Mapping[str, Agent]
     lineup: Lineup
     max_steps: int | None
-    options_of: Callable[[int], dict[str, Any] | None]
+    starts: Starts
     readers: Readers | None
-
-
-def mask_in(outcome: Outcome, agent: Agent) -> np.ndarray | None:
-    """Which actions are legal. None if the game does not say, or says that none is."""
-    seen = outcome.observation
-    given = seen.get("action_mask") if isinstance(seen, dict) else None
-    given = outcome.info.get("action_mask") if given is None else given
-    if given is None or not agent.choices:
-        return None
-    is_in_parts = isinstance(given, tuple | list) and np.ndim(given[0])
-    mask = (np.concatenate(given) if is_in_parts else np.ravel(given)) != 0
-    if len(mask) != agent.choices:
-        raise ValueError(f"an action mask has {len(mask)} entries, for {agent.choices} actions")
-    return mask if mask.any() else None
 
 
 class Match:
@@ -58,6 +46,7 @@ class Match:
         course: A checksum of that, of every move and of the returns.
         score: The episode's return so far.
         truncated, capped: Whether any of its games was.
+        lacks_opening: No random opening left anything to play.
     """
 
     def __init__(self, rules: Rules, seed: int, next_table: Callable[[], Table]) -> None:
@@ -70,9 +59,8 @@ class Match:
         self._illegal, self._banked, self.score = [0, 0], 0.0, 0.0
         self.truncated = self.capped = False
         self._begin_game()
-        seen = [leaf for name in self.table.movers for leaf in leaves(self.table.news[name].observation)]
-        digest = hashlib.blake2b(b"".join(np.asarray(leaf).tobytes() for leaf in seen), digest_size=8)
-        self.start, self.course = digest.hexdigest(), zlib.crc32(digest.digest())
+        self._position = _, digest = position_of(self.table)
+        self.start, self.course = digest.hex(), zlib.crc32(digest)
 
     @property
     def is_over(self) -> bool:
@@ -82,7 +70,7 @@ class Match:
         """The role, observation, mask and turn of each agent that is to move. Call it once before each step."""
         for name in self.table.movers:
             outcome = self.table.news[name]
-            self._masks[name] = mask = mask_in(outcome, self._agent(name))
+            self._masks[name] = mask = mask_in(outcome, self._rules.starts.agent(name))
             self._turns[name] += 1
             if view := self._views.get(name):
                 yield (
@@ -102,7 +90,9 @@ class Match:
             actions[name] = action = self._views[name].do(action) if name in self._views else action
             for leaf in leaves(action):
                 self.course = zlib.crc32(np.asarray(leaf).tobytes(), self.course)
-            if (mask := self._masks[name]) is not None and not _allows(mask, self._agent(name).action_space, action):
+            if (mask := self._masks[name]) is not None and not allows(
+                mask, self._rules.starts.agent(name).action_space, action
+            ):
                 self._illegal[name not in self._own] += 1
             if (readers := self._rules.readers) and name in self._own and (game, name) not in self._gauges:
                 self._gauges[game, name] = Gauge(readers, table.news[name].observation)
@@ -133,17 +123,17 @@ class Match:
 
     def success(self) -> tuple[int, int]:
         """By the last step and by any: whether all the scored agents that tell have succeeded."""
-        last = [success_in(info, self._success_keys) for info in self._last_infos.values()]
-        told = [[flag for flag in flags if flag != UNKNOWN_SUCCESS] for flags in (last, self._ever.values())]
-        return min(told[0], default=UNKNOWN_SUCCESS), min(told[1], default=UNKNOWN_SUCCESS)
+        last = {at: success_in(info, self._success_keys) for at, info in self._last_infos.items()}
+        return self._in_every_game(last), self._in_every_game(self._ever)
+
+    def _in_every_game(self, flags: Mapping[tuple[int, str], int]) -> int:
+        """Beside a game that tells, a silent one has not succeeded."""
+        told = {at: flag for at, flag in flags.items() if flag != UNKNOWN_SUCCESS}
+        all_tell = len({game for game, _ in told}) == len(self._rules.lineup.seatings)
+        return int(all_tell and all(told.values())) if told else UNKNOWN_SUCCESS
 
     def info_keys(self) -> set[str]:
         return {key for at, gauge in self._gauges.items() for key in gauge.keys_seen(self._last_infos.get(at, {}))}
-
-    def _agent(self, name: str) -> Agent:
-        if name not in self._rules.agents:
-            raise ValueError(f"the agent {name} joined, which is not among the game's possible_agents")
-        return self._rules.agents[name]
 
     def _begin_game(self) -> None:
         lineup, game = self._rules.lineup, len(self._returns)
@@ -152,32 +142,11 @@ class Match:
         self._masks: dict[str, np.ndarray | None] = {}
         self._actions: dict[str, Any] = {}
         self._views = {
-            name: AgentView(self._agent(name), lineup.wrappers[lineup.players[role]])
+            name: AgentView(self._rules.starts.agent(name), lineup.wrappers[lineup.players[role]])
             for name, role in self.roles.items()
             if lineup.players[role] in lineup.wrappers
         }
-        moves = self._rules.settings.random_openings
-        random = np.random.default_rng([self.seed, 1]) if moves else None  # the game's own has the bare seed
-        for _ in range(_OPENINGS_TRIED):
-            self.table.reset(self.seed, self._rules.options_of(self.seed))
-            if not self.table.movers:
-                raise ValueError("no agent is to move after a reset")
-            for _ in range(moves):
-                if self.table.movers:
-                    self.table.step({name: self._random_move(name, random) for name in self.table.movers})
-            if self.table.movers:
-                return
-        raise ValueError(f"env.random_openings={moves} left nothing to play, in {_OPENINGS_TRIED} tries")
-
-    def _random_move(self, name: str, random: Any) -> Any:
-        agent = self._agent(name)
-        space, mask = agent.action_space, mask_in(self.table.news[name], agent)
-        if not agent.choices:
-            (space := copy.deepcopy(space)).seed(int(random.integers(2**32)))
-            return space.sample()
-        parts = np.split(np.ones(agent.choices, bool) if mask is None else mask, _offsets(space)[1:])
-        chosen = np.reshape([random.choice(np.flatnonzero(part)) for part in parts], space.shape or ())
-        return (chosen + space.start).astype(space.dtype)  # type: ignore[attr-defined]
+        self.lacks_opening = not self._rules.starts.begin(self.table, self.seed)
 
     def _measure(self, at: tuple[int, str], action: Any, outcome: Outcome) -> None:
         self._last_infos[at] = info = outcome.info
@@ -199,14 +168,5 @@ class Match:
         self._banked, self.truncated = self.score, self.truncated or table.truncated
         if len(self._returns) < len(self._rules.lineup.seatings):
             self._begin_game()
-
-
-def _offsets(space: Any) -> np.ndarray:
-    """Where each part of an action begins in its mask."""
-    return np.cumsum([0, *np.ravel(space.nvec)[:-1]] if isinstance(space, spaces.MultiDiscrete) else [0])
-
-
-def _allows(mask: np.ndarray, space: Any, action: Any) -> bool:
-    if isinstance(space, spaces.Discrete):
-        return bool(mask[action - space.start])
-    return bool(mask[_offsets(space) + np.ravel(action - space.start)].all())
+            if position_of(self.table) != self._position:
+                raise RuleError(f"{UNLIKE_STARTS}. swap_seats=false plays one game on each seed")
