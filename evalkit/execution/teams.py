@@ -1,6 +1,7 @@
 """Loads the players of a game of several agents, and seats them."""
 
 import re
+import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
@@ -16,8 +17,11 @@ from evalkit._util.wording import listed
 from evalkit.checkpoints.checkpoint import Checkpoint
 from evalkit.checkpoints.load import load_checkpoint
 from evalkit.envs.backend import Backend
-from evalkit.envs.lineup import Agent, line_up
+from evalkit.envs.lineup import Agent, Lineup, line_up
+from evalkit.execution import inputs
 from evalkit.execution.spec import RunSpec
+from evalkit.execution.versions import code_of_env
+from evalkit.policies.fingerprint import fingerprint
 from evalkit.policies.policy import Policy
 from evalkit.policies.random import random_policy
 from evalkit.policies.task import MisfitError, Task
@@ -79,10 +83,11 @@ def seat(spec: RunSpec, checkpoint: Checkpoint, backend: Backend, device: torch.
     _require_own_states(squads)
     team = Team(Task(backend.info["id"], spaces[0], spaces[1], settings.deterministic), squads)
     team.assumptions, team.warnings = assumptions, list(dict.fromkeys(warnings))
-    if len(lineup.seatings) > 1 and len({re.sub(r"\d+$", "", name) for name in game.agents}) > 1:
+    if len(lineup.seatings) > 1 and len(set(map(_stem, game.agents))) > 1:
         team.assumptions.append("the sides have the same spaces, so they swap seats (swap_seats=false keeps them)")
     if "opponent" in players:
-        against = backend.info["game"] | {"opponent": _identity(players["opponent"], described["opponent"])}
+        team.warnings += _split_teams(lineup) if settings.env.agents is None else []
+        against = backend.info["game"] | {"opponent": _identity(spec, players["opponent"], described["opponent"])}
         backend = replace(backend, info=backend.info | {"game": against})
     return Seated(backend, team, others, described)
 
@@ -169,15 +174,40 @@ def _require_own_states(squads: list[Squad]) -> None:
             )
 
 
-def _identity(settings: PolicySettings, described: PolicyInfo) -> dict[str, Any]:
+def _stem(agent: str) -> str:
+    return re.sub(r"\d+$", "", agent)
+
+
+def _split_teams(lineup: Lineup) -> list[str]:
+    """Where the names come in several kinds, those of one kind are likely a team."""
+    own, theirs = lineup.sides[0]
+    stem = _stem(own[0])
+    mates = [name for name in theirs if _stem(name) == stem]
+    if not mates or set(map(_stem, lineup.players)) == {stem}:
+        return []
+    text = (
+        f"By default the policy plays only the first agent, so {own[0]} plays against {listed(mates)}, which by name "
+        f"may be of its team. 'env.agents={stem}*' puts them on one side, and env.agents={own[0]} keeps this."
+    )
+    return [Notice("split_team", text)]
+
+
+def _identity(spec: RunSpec, settings: PolicySettings, described: PolicyInfo) -> dict[str, Any]:
     """Results against other opponents are of other tasks."""
     given = values_of(settings, CHANGES_RECORDS)
-    paths = values_of(settings, Mark.PATH).keys() if described["sha256"] else ()
+    paths = set(values_of(settings, Mark.PATH)) if described["sha256"] else set()
+    paths -= {"path"} if described["format"] == "factory" else set()
     own = {name: value for name, value in given.items() if value is not None and name not in paths}
-    sides = (
-        [] if described["format"] == "factory" else sorted(described["side_files"].values())
-    )  # its module may be ours
-    return own | {name: sha for name, sha in (("sha256", described["sha256"]), ("side_files", sides)) if sha}
+    code, files = code_of_env(settings, [])[1], inputs.file_hashes(spec.settings)
+    hashes = {
+        "sha256": described["sha256"] or ("opponent" in spec.others and fingerprint(spec.others["opponent"])),
+        "side_files": sorted(set(described["side_files"].values()) - set(code.values())),
+        "code": code,
+        "files": [sha for name, sha in files.items() if name.startswith("opponent.") and inputs.is_argument(name)],
+    }
+    if "opponent" in spec.others and not hashes["sha256"]:
+        own["unknown"] = secrets.token_hex(8)  # so that it equals no other
+    return own | {name: sha for name, sha in hashes.items() if sha}
 
 
 def _of(player: str, text: str) -> str:

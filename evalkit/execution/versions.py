@@ -21,6 +21,7 @@ from evalkit.core import plugins
 from evalkit.core.registry import BACKENDS, EVALUATORS
 from evalkit.settings.env import EnvSettings
 from evalkit.settings.marks import Mark, texts_in, walk
+from evalkit.settings.policy import PolicySettings
 from evalkit.settings.run import RunSettings
 
 _ALWAYS = ("torch", "torchrl", "tensordict", "gymnasium", "numpy", "scipy")
@@ -85,8 +86,10 @@ def user_modules(settings: RunSettings, packages: Iterable[str] = ()) -> dict[st
     return hashes
 
 
-def code_of_env(settings: EnvSettings, defining: Iterable[str]) -> tuple[dict[str, str], dict[str, str]]:
-    """The versions of the packages that an environment is made of, and the hashes of the user's modules among them.
+def code_of_env(
+    settings: EnvSettings | PolicySettings, defining: Iterable[str]
+) -> tuple[dict[str, str], dict[str, str]]:
+    """The versions of the packages behind an environment or a player, and the hashes of the user's modules among them.
 
     These are the modules that the settings name or that are ``defining``, and all that the user's own import.
     """
@@ -144,7 +147,7 @@ def _imports(path: Path, package: str, sha: str) -> list[str]:
     return names
 
 
-def _named_modules(settings: RunSettings | EnvSettings) -> set[str]:
+def _named_modules(settings: RunSettings | EnvSettings | PolicySettings) -> set[str]:
     texts = (
         (marks, *pair)
         for name, value, marks in walk(settings)

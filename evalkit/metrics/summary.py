@@ -70,13 +70,13 @@ def success_rate(episodes: Episodes, confidence: float = CONFIDENCE) -> Estimate
     return intervals.rate(int((episodes.success == 1).sum()), len(episodes), confidence)
 
 
-def sample_warnings(episodes: Episodes) -> list[str]:
-    """Why these episodes may say less than their intervals suggest."""
-    count = len(episodes)
-    if count > 1 and episodes.distinct() == 1:
+def sample_warnings(episodes: Episodes, distinct: int | None = None) -> list[str]:
+    """Why these episodes may say less than their intervals suggest. ``distinct`` is a saved game's count of them."""
+    count, distinct = len(episodes), distinct or episodes.distinct()
+    if count > 1 and distinct == 1:
         return [Notice("one_trajectory", f"All {count:,} episodes had the same moves, so they count as one. {VARY}")]
     known = (episodes.first_obs_hash, episodes.returns, episodes.length)
-    if count > 1 and episodes.course is None and all(map(all_equal, known)):
+    if count > 1 and distinct is None and all(map(all_equal, known)):
         return [
             Notice(
                 "one_trajectory",

@@ -104,7 +104,7 @@ def _is_defined(metric: str, sides: Sequence[Scores]) -> bool:
 
 def _describe(side: Scores) -> dict[str, Any]:
     means = {}
-    for each in map(side.by, side.measured):
+    for each in map((side.first_alone() if side.lacks_variety else side).by, side.measured):
         of_runs = intervals.mean(each.values, skewed=False) if side.level != "episodes" else None
         means[each.metric] = dict(
             zip(("mean", "ci_low", "ci_high"), of_runs or mean_of(each.values, each.is_rate), strict=True)

@@ -36,9 +36,9 @@ def is_outcome(metric: str) -> bool:
     return bool(_OUTCOME.fullmatch(metric))
 
 
-def is_share_of_games(metric: str, env: Mapping[str, Any]) -> bool:
-    """Whether an episode can have a half of it."""
-    return metric in OUTCOMES and len(env.get("game", {}).get("seats", ())) > 1
+def swaps_seats(metrics: Iterable[str]) -> bool:
+    """Whether the episodes of a game with these metrics are two games each."""
+    return any(name.startswith(of_seat("win", "")) for name in metrics)
 
 
 def may_bring(metric: str, has_opponent: bool) -> bool:

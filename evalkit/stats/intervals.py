@@ -114,35 +114,26 @@ def rate(hits: float, trials: float, confidence: float = CONFIDENCE) -> Estimate
     return Estimate(hits / trials, float(low), float(high))
 
 
-def share(values: np.ndarray, confidence: float = CONFIDENCE) -> Estimate:
-    """The mean of values from 0 to 1, such as the share won of two games. For zeros and ones it is ``rate``.
+def share(values: np.ndarray, confidence: float = CONFIDENCE, floor: float = 0) -> Estimate:
+    """The mean of a few kinds of value from ``floor`` to 1, such as the share won of two games.
 
-    Otherwise it is ``rate`` over as many trials as would have this variance (Korn and Graubard, 1998). That is taken
-    with a further 0 and 1, so that values which happen to be alike don't pass for a certainty.
+    The interval is Gaffke's, which for zeros and ones is ``rate``. Each end allows for one more value at that extreme,
+    so it holds its level however seldom one comes, where an interval from the sample's variance does not.
     """
-    if np.isin(values, (0, 1)).all():
+    if not len(values) or (floor == 0 and np.isin(values, (0, 1)).all()):
         return rate(int(values.sum()), len(values), confidence)
-    padded, value = np.append(values, (0, 1)), float(values.mean())
-    trials = len(values) * padded.mean() * (1 - padded.mean()) / padded.var()
-    return rate(value * trials, trials, confidence)._replace(value=value)
+    tail = (1 - confidence) / 2
+    low, high = _weighted_quantile(np.append(values, floor), tail), -_weighted_quantile(-np.append(values, 1), tail)
+    return Estimate(float(values.mean()), low, high)
 
 
-def paired_shares(differences: np.ndarray, confidence: float = CONFIDENCE) -> Estimate:
-    """``paired_rates``, from differences of -1 to 1 that need not be whole."""
-    gains, losses = (float(np.maximum(sign * differences, 0).sum()) for sign in (1, -1))
-    return paired_rates(gains, losses, len(differences), confidence, float(differences @ differences))
-
-
-def paired_rates(
-    gains: float, losses: float, pairs: int, confidence: float = CONFIDENCE, squares: float | None = None
-) -> Estimate:
+def paired_rates(gains: int, losses: int, pairs: int, confidence: float = CONFIDENCE) -> Estimate:
     """The change in a proportion, from the pairs that went from 0 to 1 and those that went the other way.
 
     Bonett and Price's interval (2012) adds one pair of each kind, so it has a width even if none differed.
     """
     up, down = (gains + 1) / (pairs + 2), (losses + 1) / (pairs + 2)
-    spread = up + down - (0 if squares is None else gains + losses - squares) / (pairs + 2)
-    reach = float(special.ndtri((1 + confidence) / 2)) * math.sqrt((spread - (up - down) ** 2) / (pairs + 2))
+    reach = float(special.ndtri((1 + confidence) / 2)) * math.sqrt((up + down - (up - down) ** 2) / (pairs + 2))
     value = (gains - losses) / pairs
     return Estimate(value, min(value, up - down - reach), max(value, up - down + reach)).within(-1, 1)
 
@@ -155,6 +146,29 @@ def skewness(values: np.ndarray) -> float:
 def corrected(comparisons: int, confidence: float = CONFIDENCE) -> float:
     """The level at which each of several intervals is drawn so that all hold at once (Bonferroni)."""
     return 1 - (1 - confidence) / max(comparisons, 1)
+
+
+def _weighted_quantile(values: np.ndarray, tail: float) -> float:
+    """Of the mean of ``values`` under weights that are drawn uniformly from all that sum to 1.
+
+    That mean is below x when a sum of exponential variables, each times its value less x, is negative. Gil-Pelaez's
+    formula gives that chance from the sum's characteristic function, integrated here over the log of the frequency.
+    """
+    from scipy.optimize import brentq
+
+    kinds, counts = np.unique(values, return_counts=True)
+    if len(kinds) == 1:
+        return float(kinds[0])
+    centre, spread, step = values.mean(), values.std() / math.sqrt(len(values) + 1), 0.025
+    frequencies = np.exp(np.arange(-30, 16, step))[:, None] / (spread * len(values))
+
+    def excess(x: float) -> float:
+        scaled = frequencies * (kinds - x)
+        sizes, angles = np.exp(-np.log1p(scaled**2) @ counts / 2), np.arctan(scaled) @ counts
+        return 0.5 - step / math.pi * float(sizes @ np.sin(angles)) - tail
+
+    # Its density is log-concave, so no more than e ** (1 - k) of it lies k deviations out.
+    return float(brentq(excess, max(kinds[0], centre - spread * (1 - math.log(tail))), centre + spread))
 
 
 def _sample_mean(values: np.ndarray) -> _SampleMean:

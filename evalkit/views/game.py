@@ -34,6 +34,13 @@ def game_blocks(result: Result, places: int) -> Iterator[Block]:
             "An episode is two games on one seed, with the seats swapped. Its return is their mean, its length their "
             "sum, and intervals count it as one draw."
         )
+        if result.summary["success_rate"] is not None:
+            notes.append("It is a success only if both games are.")
+    if "win" in game["metrics"] and (cut := int(result.episodes.capped.sum())):
+        notes.append(
+            f"In {counted(cut, 'episodes')}, env.max_steps cut a game short. The returns so far decide such a game, "
+            "so it is a draw if they are equal."
+        )
     if 1 < (distinct := result.summary["distinct_episodes"]) < count:
         notes.append(f"Only {distinct:,} of the {counted(count, 'episodes')} differ in their moves.")
     sides = {"the policy": games.ILLEGAL, "the opponent": games.OPPONENT_ILLEGAL}

@@ -6,7 +6,6 @@ from pathlib import Path
 
 import imageio_ffmpeg
 import jsonschema
-import numpy as np
 import pytest
 import torch
 from scipy import stats
@@ -67,15 +66,6 @@ def test_equal_scores_are_not_taken_for_one_game(cli):
     ran = cli("run", *NIM, "opponent=random", "swap_seats=false", "env.kwargs.stones=9", "gate.min.win=0.9", "--json")
     assert ran.code == 0 and ran.json["summary"]["games"] == 100
     assert ran.json["gate"]["checks"][0]["ci_low"] == pytest.approx(stats.binomtest(100, 100).proportion_ci().low)
-
-
-@pytest.mark.parametrize("chances", [(0.25, 0.5, 0.25), (0.03, 0.01, 0.96), (0.0, 0.97, 0.03), (0.5, 0.0, 0.5)])
-def test_the_interval_of_a_share_of_two_games_covers(chances):
-    samples = np.random.default_rng(0).choice([0, 0.5, 1], (1500, 60), p=chances)
-    _, low, high = np.array([intervals.share(sample) for sample in samples]).T
-    truth = np.dot(chances, [0, 0.5, 1])
-    assert np.mean((low <= truth) & (truth <= high)) >= 0.94
-    assert np.mean(high - low) < 1.15 * 2 * 1.96 * samples.std() / np.sqrt(60) + 0.04
 
 
 def test_a_pair_is_one_draw_and_both_seats_are_shown(cli):

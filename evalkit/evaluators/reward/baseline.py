@@ -169,7 +169,13 @@ class _Checkpoint(Baseline):
             )
             if is_other_kind and provenance["env"]["wrappers"] and self._evaluation.cached("wrapped", self._is_wrapped):
                 warnings.append(THROUGH_WRAPPERS)
-        return replace(scores_of(self._evaluation, self._name, episodes), warnings=warnings)
+        return self._in_our_game(replace(scores_of(self._evaluation, self._name, episodes), warnings=warnings))
+
+    def _in_our_game(self, scores: Scores) -> Scores:
+        """It meets the candidate's own opponent, even if that is a live one that no hash can identify."""
+        if opponent := self._candidate.provenance["env"].get("game", {}).get("opponent"):
+            return replace(scores, env={**scores.env, "game": scores.env["game"] | {"opponent": opponent}})
+        return scores
 
     def _is_wrapped(self) -> bool:
         from evalkit.rollout.isolation import isolated
@@ -182,7 +188,7 @@ class _Checkpoint(Baseline):
 
     def _foreseen(self, plan: Plan) -> Scores:
         with self._blamed():
-            return _unplayed(self._evaluation, self._name, plan)
+            return self._in_our_game(_unplayed(self._evaluation, self._name, plan))
 
     def _watch(self, plan: Plan) -> dict[str, Any] | None:
         from evalkit.evaluators.reward.action_differences import action_differences

@@ -123,7 +123,7 @@ def _policy(job: Job, row: Row, played: Mapping[str, Mapping[float, Row]], out: 
 def _point(level: float, row: Row, clean: Result, out: Path) -> dict[str, Any]:
     # Both hold the same seeds in the same order, so their episodes pair up as they stand.
     pairs = Pairs(clean.episodes.env_seed, load_result(out / row["folder"]).merits(), clean.merits())
-    drop = mean_change(pairs, Scores.of_result("", clean).by(clean.ranking.metric).is_rate, CONFIDENCE)
+    drop = mean_change(pairs, Scores.of_result("", clean).by(clean.ranking.metric), CONFIDENCE)
     return {
         "level": level,
         "folder": row["folder"],

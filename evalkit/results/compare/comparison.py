@@ -16,7 +16,7 @@ from evalkit.results.compare.scores import Scores
 from evalkit.results.env_names import in_one_spelling, is_same_env
 from evalkit.results.result import env_conditions
 from evalkit.results.wording import what_would_settle, with_interval
-from evalkit.settings.games import metrics_in
+from evalkit.settings.games import swaps_seats
 from evalkit.settings.metrics import Ranking, subject_of
 from evalkit.settings.parsing import dotted
 from evalkit.stats import intervals
@@ -24,6 +24,11 @@ from evalkit.stats.intervals import CONFIDENCE, Estimate
 from evalkit.stats.planning import size_to_settle
 
 _REGRESSIONS_KEPT = 5
+_SAME_GAME = (
+    "Play both against one opponent, with the same swap_seats, env settings and seeds. Give the baseline as a "
+    "checkpoint or a policy, not as a result, and it is played so. An opponent counts as another after any edit to "
+    "its module, even for the sake of a policy in it."
+)
 
 
 class PairingError(InputError):
@@ -151,12 +156,18 @@ def compare(baseline: Scores, candidate: Scores, confidence: float = CONFIDENCE,
         skewed = baseline.level == "episodes"
         difference = intervals.difference_of_means(candidate.values, baseline.values, confidence, skewed=skewed)
         return Comparison(baseline, candidate, difference, confidence, None, error.message, sign)
-    change = mean_change(pairs, baseline.is_rate, confidence)
+    change = mean_change(pairs, max(baseline, candidate, key=lambda side: side.is_outcome), confidence)
     return Comparison(baseline, candidate, change, confidence, pairs, None, sign)
 
 
-def mean_change(pairs: Pairs, is_rate: bool, confidence: float) -> Estimate:
-    return (intervals.paired_shares if is_rate else intervals.mean)(pairs.differences, confidence)
+def mean_change(pairs: Pairs, side: Scores, confidence: float) -> Estimate:
+    """``side`` tells what kind of values they are."""
+    changes = pairs.differences
+    if side.is_outcome:
+        return intervals.share(changes, confidence, floor=-1)
+    if side.is_rate:
+        return intervals.paired_rates(changes[changes > 0].sum(), -changes[changes < 0].sum(), len(changes), confidence)
+    return intervals.mean(changes, confidence)
 
 
 def compare_all(
@@ -170,7 +181,7 @@ def compare_all(
         if unlike := _unlike_definitions(*sides):
             warnings.append(f"{unlike}, so it is not compared.")
             continue
-        signs = {"return": 1, "success": 1} | ({"win": 1, "loss": -1} if name in metrics_in(candidate.env) else {})
+        signs = {"return": 1, "success": 1} | ({"win": 1, "loss": -1} if name in candidate.game_metrics else {})
         sign = ranking.sign if name == ranking.metric else signs.get(name, 0)
         each = compare(*sides, confidence, sign)
         means = [side.values.mean() for side in sides] if each.pairs is None else np.mean(each.pairs[1:], axis=1)
@@ -221,8 +232,12 @@ def pair(baseline: Scores, candidate: Scores) -> Pairs:
     Raises:
         PairingError: The env settings differ, too few seeds are shared, or one seed gave different starts.
     """
-    if differences := env_differences(baseline.env, candidate.env):
-        raise PairingError(differences)
+    sides = baseline.game_metrics, candidate.game_metrics
+    differences, swaps = [env_differences(baseline.env, candidate.env)], [swaps_seats(each) for each in sides]
+    if all(sides) and swaps[0] != swaps[1]:
+        differences.append(_differs("swap_seats", *(str(each).lower() for each in swaps)))
+    if any(differences):
+        raise PairingError("; ".join(filter(None, differences)), _SAME_GAME if "win" in (*sides[0], *sides[1]) else "")
     if baseline.env_seed is None or candidate.env_seed is None:
         raise PairingError(f"{(baseline if baseline.env_seed is None else candidate).name} has no episode seeds")
     seeds, ours, theirs = np.intersect1d(baseline.env_seed, candidate.env_seed, return_indices=True)
@@ -251,12 +266,28 @@ def env_differences(baseline: Mapping[str, Any], candidate: Mapping[str, Any]) -
     if "id" in both and is_same_env(baseline, candidate):
         both.remove("id")
     ours, theirs = (
-        dotted({name: in_one_spelling(plain(env[name])) for name in both}, "env.") for env in (baseline, candidate)
+        _as_settings({name: in_one_spelling(plain(env[name])) for name in both}) for env in (baseline, candidate)
     )
     return "; ".join(
-        f"{name} differs ({ours.get(name, 'unset')} in the baseline, {theirs.get(name, 'unset')} in the other)"
+        "an opponent was a live object that cannot be hashed, so nothing shows that both met the same one"
+        if name == "opponent.unknown"
+        else _differs(name, ours.get(name, "unset"), theirs.get(name, "unset"))
         for name in sorted(ours | theirs)
         if name not in ours or name not in theirs or ours[name] != theirs[name]
+    )
+
+
+def _as_settings(conditions: dict[str, Any]) -> dict[str, Any]:
+    """By the names that a user would set. A game's metrics follow from the rest."""
+    if not (game := conditions.pop("game", None)):
+        return dotted(conditions, "env.")
+    own = {"agents": game["seats"][0], "possible_agents": game["agents"], "random_openings": game["random_openings"]}
+    return dotted({"env": conditions | own, "opponent": game.get("opponent", {})})
+
+
+def _differs(name: str, ours: Any, theirs: Any) -> str:
+    return re.sub(
+        r"\b([0-9a-f]{8})[0-9a-f]{56}\b", r"\1", f"{name} differs ({ours} in the baseline, {theirs} in the other)"
     )
 
 

@@ -2,6 +2,8 @@
 
 import re
 from collections.abc import Collection, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +11,7 @@ import numpy as np
 from evalkit._util.errors import InputError
 from evalkit._util.files import read_text
 from evalkit.core.episodes import COLUMNS
-from evalkit.metrics.summary import return_warnings
+from evalkit.metrics.summary import VARY, all_equal, return_warnings
 from evalkit.results.compare.csv_table import (
     RUN_COLUMNS,
     CsvTable,
@@ -22,6 +24,7 @@ from evalkit.results.compare.csv_table import (
 from evalkit.results.compare.scores import Scores
 from evalkit.results.files import PARTIAL_COLUMN, load_result
 from evalkit.results.own_files import EPISODES_FILE, RESULT_FILE, is_own
+from evalkit.settings import games
 from evalkit.stats.across_runs import ENOUGH_RUNS
 
 _SEED_COLUMNS = ("env_seed", "episode_seed", "seed")
@@ -60,8 +63,7 @@ def read_score_csv(path: Path, name: str, column: str | None = None, wanted: Col
     # A spreadsheet rewrites a hash that looks like a number, and then the column proves nothing.
     intact = hashes and all(re.fullmatch("[0-9a-f]{16}", cell) for cell in hashes)
     first_obs_hash = np.array(hashes, "S16") if intact else None
-    warnings += return_warnings(returns)
-    return Scores(
+    scores = Scores(
         name,
         measured,
         env,
@@ -70,11 +72,43 @@ def read_score_csv(path: Path, name: str, column: str | None = None, wanted: Col
         complete=complete,
         warnings=warnings,
     )
+    is_of_a_game = _is_ours(table) and (games.ILLEGAL in measured or measured.keys() >= set(games.OUTCOMES))
+    if played := _game_beside(path, scores):
+        known = {key: getattr(played, key) for key in ("env", "code", "config", "lacks_variety")}
+        scores = replace(scores, **known)
+    elif is_of_a_game:
+        columns = [*measured.values(), *([] if first_obs_hash is None else [first_obs_hash])]
+        scores = replace(scores, is_bare_game=True, lacks_variety=all(map(all_equal, columns)))
+        warnings.append(
+            f"Without its {RESULT_FILE}, nothing says who played the other agents, or by what settings. Check that "
+            "they are alike in all."
+        )
+    if scores.lacks_variety and len(returns) > 1:
+        return replace(scores, warnings=[*warnings, f"All {len(returns):,} rows count as one, being alike. {VARY}"])
+    return replace(scores, warnings=[*warnings, *return_warnings(returns)])
+
+
+def _game_beside(path: Path, table: Scores) -> Scores | None:
+    """The result in the table's folder, if it is of a game of several agents and has each of the table's rows."""
+    if table.env_seed is None or "length" not in table.measured or not is_own(file := path.with_name(RESULT_FILE)):
+        return None
+    with suppress(InputError):
+        if "game" in (result := load_result(file)).env:
+            played = Scores.of_result(table.name, result)
+            _, ours, theirs = np.intersect1d(table.env_seed, result.episodes.env_seed, return_indices=True)
+            columns = table.measured.keys() & played.measured.keys()
+            agree = all(np.allclose(table.measured[name][ours], played.measured[name][theirs]) for name in columns)
+            return played if agree and len(ours) == len(table.values) else None
+    return None
+
+
+def _is_ours(table: CsvTable) -> bool:
+    return table.names[: len(COLUMNS)] == list(COLUMNS)
 
 
 def _metrics(table: CsvTable, wanted: Collection[str]) -> dict[str, np.ndarray]:
     """A column that nobody asked for is left out if it is not plainly numbers."""
-    own = table.names[len(COLUMNS) :] if table.names[: len(COLUMNS)] == list(COLUMNS) else []
+    own = table.names[len(COLUMNS) :] if _is_ours(table) else []
     spelled = {column_name(name): name for name in wanted}
     columns: dict[str, tuple[str, ...]] = {
         spelled.get(name, name): (name,) for name in (*own, *spelled) if name not in ("return", PARTIAL_COLUMN)

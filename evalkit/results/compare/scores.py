@@ -10,6 +10,7 @@ from evalkit._util.errors import InputError, code_of, did_you_mean
 from evalkit.core.episodes import Episodes
 from evalkit.metrics.summary import sample_warnings
 from evalkit.results.result import Result
+from evalkit.settings import games
 from evalkit.settings.metrics import rates_among
 from evalkit.stats.across_runs import Level
 
@@ -31,6 +32,7 @@ class Scores:
         capped: How many episodes evalkit's own step limit cut.
         metric: The one that ``values`` are of.
         lacks_variety: They are of a game of several agents, and all had the same moves.
+        is_bare_game: They are of such a game, and come from a table with no result to say more of it.
     """
 
     name: str
@@ -47,6 +49,7 @@ class Scores:
     warnings: list[str] = field(default_factory=list)
     metric: str = "return"
     lacks_variety: bool = False
+    is_bare_game: bool = False
 
     @classmethod
     def of_episodes(cls, name: str, episodes: Episodes, env: Mapping[str, Any], **more: Any) -> Self:
@@ -56,7 +59,7 @@ class Scores:
     @classmethod
     def of_result(cls, name: str, result: Result) -> Self:
         episodes, complete = result.episodes, result.status == "complete"
-        warnings = sample_warnings(episodes)
+        warnings = sample_warnings(episodes, result.summary.get("distinct_episodes"))
         if not complete:
             warnings.append(
                 f"The run has status {result.status} and holds {len(episodes):,} of {result.episodes_planned:,} "
@@ -73,7 +76,22 @@ class Scores:
 
     @property
     def is_rate(self) -> bool:
-        return self.level == "episodes" and self.metric in rates_among(self.config.get("metrics", {}), self.env)
+        rates = rates_among(self.config.get("metrics", {}), {"game": {"metrics": self.game_metrics}})
+        return self.level == "episodes" and self.metric in rates
+
+    @property
+    def game_metrics(self) -> list[str]:
+        return list(self.measured) if self.is_bare_game else games.metrics_in(self.env)
+
+    @property
+    def is_outcome(self) -> bool:
+        """Whether it is the rate of a game's wins, draws or losses."""
+        return self.is_rate and self.metric in self.game_metrics
+
+    @property
+    def is_share(self) -> bool:
+        """Whether it is a rate of which an episode can have a half."""
+        return self.is_rate and self.metric in games.OUTCOMES and games.swaps_seats(self.game_metrics)
 
     @property
     def definition(self) -> Any:

@@ -15,7 +15,6 @@ from evalkit.results.gates import guarantee
 from evalkit.results.gates.check import Check, NeverCheck, Verdict
 from evalkit.results.numbers import decimals, number
 from evalkit.settings.command import replay_of
-from evalkit.settings.games import is_share_of_games
 from evalkit.settings.gate import Bar, GateSettings, as_number
 from evalkit.settings.metrics import subject_of
 from evalkit.stats import intervals
@@ -81,7 +80,7 @@ def run_checks(
         ends = guarantee.range_of(gate, bar.metric, known if is_guaranteed else guarantee.UNBOUNDED)
         for side in sides:
             guarantee.require_within(side, ends)
-        is_binary = sides[0].is_rate and not is_share_of_games(bar.metric, candidate.env)
+        is_binary = sides[0].is_rate and not sides[0].is_share
         if candidate.lacks_variety:
             check = replace(check, estimate=Estimate(check.estimate.value), is_exact=False, lacks_variety=True)
         elif is_binary and not pairs and not looks and gate.statistic != "mean":
@@ -115,7 +114,7 @@ def _change_check(bar: Bar, pairs: Pairs, scores: Scores, confidence: float) -> 
         f"{bar.level} of the baseline's mean, {number(mean, decimals([mean]))}" if isinstance(bar.level, str) else ""
     )
     subject = "change from the baseline" if bar.metric == "return" else f"change in {bar.metric} from the baseline"
-    change, level = mean_change(pairs, scores.is_rate, confidence), -bar.direction * as_number(bar.level, mean)
+    change, level = mean_change(pairs, scores, confidence), -bar.direction * as_number(bar.level, mean)
     return Check(bar, subject, change, confidence, len(pairs.env_seed), level, origin)
 
 
@@ -129,7 +128,7 @@ def require_pairs(baseline: Scores, candidate: Scores, setting: str) -> Pairs:
         raise InputError(
             f"{setting} needs paired episodes, and {candidate.name} cannot be paired with {baseline.name}: "
             f"{error.message}",
-            "Evaluate both policies with the same env settings and seeds.",
+            error.hint or "Evaluate both policies with the same env settings and seeds.",
         ) from error
 
 
