@@ -55,7 +55,7 @@ def test_large_batches_change_nothing_on_a_chaotic_task():
 
 def test_spawned_workers_give_the_same_records(monkeypatch):
     expected = evalkit.evaluate(mlp(4, 8, 2), "cartpole", episodes=20, deterministic=False).episodes
-    monkeypatch.setattr(local, "process_context", lambda device: multiprocessing.get_context("spawn"))
+    monkeypatch.setattr(local, "process_context", lambda *where: multiprocessing.get_context("spawn"))
     assert evalkit.evaluate(mlp(4, 8, 2), "cartpole", episodes=20, deterministic=False, workers=2).episodes == expected
 
 
