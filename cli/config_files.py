@@ -143,7 +143,7 @@ class ConfigFiles:
         with suppress(InputError):
             return _file(path, read_settings(path))
         body = salvaged(path, read_text(path, 2**20))
-        flat, gate = dotted(body), {"gate": {}} if "gate" in body else {}
+        flat, gate = dotted(body), dict[str, Any](gate={}) if "gate" in body else {}
         if not any(UNREADABLE in str(flat[key]) for key in flat if key.startswith(("defaults", "hydra"))):
             with suppress(InputError):
                 return _file(path, body | gate)

@@ -10,7 +10,7 @@ from evalkit.settings.policy import Activation, ReturnHead, Squash
 
 # What stands for each setting in a suggested command when nothing tells its value.
 OPEN = {
-    "policy.activation": one_of(get_args(Activation)),
+    "policy.activation": one_of([*get_args(Activation)[:3], "..."]),  # all of them would not fit a line
     "policy.squash": one_of(get_args(Squash)),
     "policy.head": one_of(get_args(ReturnHead)),
     "policy.normalizer": one_of(["FILE", "none"]),
@@ -23,6 +23,7 @@ _QUESTIONS = {
     "policy.normalizer": "how observations were normalised",
 }
 _MEANINGS = {
+    "policy.activation": f"policy.activation: {', '.join(get_args(Activation))}.",
     "policy.squash": "policy.squash: tanh and clip_scale (to +-1) are then scaled to the bounds; tanh_unscaled and "
     "clip are only clipped to them; beta is the mean of a Beta distribution.",
     "policy.head": "policy.head: c51 reads logits over evenly spaced atoms, and quantiles takes their mean.",

@@ -173,7 +173,7 @@ class Evaluation:
         doubts = [
             *provenance["warnings"],
             *episode_warnings(episodes, settings, provenance["env"]),
-            *sample_warnings(episodes),
+            *([] if len(settings.env_seeds or ()) == 1 else sample_warnings(episodes)),  # a replay is no sample
             *warnings,
         ]
         doubts += [
