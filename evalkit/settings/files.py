@@ -125,6 +125,9 @@ def salvaged(path: Path, text: str) -> dict[Any, Any]:
             head, _, rest = block.partition("\n")
             is_section = re.fullmatch(r"[\w.]+:\s*(#.*)?", head) and not rest.lstrip().startswith(("-", "[", "{"))
             own = {re.split(r"[^\w.]", head)[0]: salvaged(path, rest) if is_section else UNREADABLE}
+            first = salvaged(path, head) if rest.strip() else {}
+            if any(value not in (None, UNREADABLE) for value in first.values()):
+                own = salvaged(path, rest) | first  # the lines after it are only indented by mistake
         data |= {key: value for key, value in own.items() if key and key not in data}
     return data
 

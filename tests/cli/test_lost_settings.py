@@ -152,6 +152,7 @@ def test_no_pass_outlives_a_config_file_given_to_cfg(cli, option):
         "policy:\n  # its folder\n  name: o\n  kwargs: {a\nout: ${policy.name}",
         "defaults: [base]\nout: ${name}",
         "defaults: [base\nout: o",
+        "out: ${name}\n name: o",
         "hydra:\n  mode: MULTIRUN\n  sweep: {dir: '${name}'}\n  sweeper:\n    params:\n      +name: n,o",
     ],
 )
