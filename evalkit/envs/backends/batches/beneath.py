@@ -11,6 +11,7 @@ import gymnasium
 import numpy as np
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorWrapper
 
+from evalkit.core.spaces import empty_batch, unbatch
 from evalkit.envs.backends.batches.simulator import Simulator
 from evalkit.envs.backends.gymnasium.layers import PLAIN_WRAPPERS, Intercept, Listener, layers_of
 from evalkit.envs.backends.gymnasium.normalizers import hold, parts_of
@@ -175,6 +176,28 @@ def _names_a_wrapper(text: str) -> bool:
     names = text.strip("<>").split("<")
     wrappers = names[: -1 if names[-1].endswith(" instance") else -2]
     return not set(wrappers) <= {each.__name__ for each in PLAIN_WRAPPERS}
+
+
+class Absent:
+    """Stands in for a row of a SyncVectorEnv that nobody plays, at no cost."""
+
+    def __init__(self, space: gymnasium.Space) -> None:
+        [self._observation] = unbatch(empty_batch(space, 1))
+
+    def reset(self) -> Any:
+        return self._observation, {}
+
+    def step(self, action: Any) -> Any:
+        return self._observation, 0.0, False, False, {}
+
+    def step_beside(self, core: SyncVectorEnv, rows: np.ndarray, action: Any) -> Any:
+        """Step the batch with only these of its rows in it."""
+        own, playing = core.envs, set(rows.tolist())
+        core.envs = [env if row in playing else self for row, env in enumerate(own)]  # type: ignore[misc]
+        try:
+            return core.step(action)
+        finally:
+            core.envs = own
 
 
 def keep_fractions(core: Any) -> Intercept:

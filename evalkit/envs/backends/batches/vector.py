@@ -1,6 +1,7 @@
 """A batch with Gymnasium's interface: a VectorEnv, or a plain Env of tensors such as Isaac Lab's and ManiSkill's."""
 
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 import gymnasium
@@ -12,7 +13,7 @@ from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, Vecto
 
 from evalkit._util.errors import InputError, Notice
 from evalkit.core.spaces import Tree, leaves, map_tree, supported_space
-from evalkit.envs.backends.batches.beneath import another_row, keep_fractions, rows_differ, stack_of, watch_rows
+from evalkit.envs.backends.batches.beneath import Absent, another_row, keep_fractions, rows_differ, stack_of, watch_rows
 from evalkit.envs.backends.batches.infos import Infos, Part, by_key, on_host
 from evalkit.envs.backends.batches.simulator import RawRewards, Simulator, Stepped
 from evalkit.envs.backends.gymnasium.layers import Intercept
@@ -40,7 +41,7 @@ _LIVES_LEFT = Notice(
 
 
 class VectorSimulator(Simulator):
-    """Every row is stepped, whatever the autoreset mode. Those that nobody plays get an idle action."""
+    """Every row is stepped, whatever the autoreset mode. Those that nobody plays get an idle action, or a stand-in."""
 
     def __init__(self, env: Any, settings: EnvSettings) -> None:
         self._stack, self._options = stack_of(env), settings.options
@@ -54,6 +55,7 @@ class VectorSimulator(Simulator):
         self.final_observations = True if is_gymnasiums or self._mode not in (None, AutoresetMode.SAME_STEP) else None
         self.is_plain_python = type(core).__module__.startswith("gymnasium.")
         self._is_ale = type(core).__module__.startswith("ale_py.")
+        self._absent = Absent(env.single_observation_space) if type(env) is SyncVectorEnv else None
         self._has_begun = False
         self._finished = np.zeros(size, bool)
         self._raw, self._scores_raw = RawRewards(), settings.raw_rewards
@@ -86,7 +88,8 @@ class VectorSimulator(Simulator):
         if self._mode is AutoresetMode.DISABLED and self._finished.any():
             self._restart_finished(rows)
         self._raw.steps = 0
-        self._observation, reward, terminated, truncated, info = self.env.step(self.for_all_rows(rows, action))
+        step = partial(self._absent.step_beside, self.env, rows) if self._absent else self.env.step
+        self._observation, reward, terminated, truncated, info = step(self.for_all_rows(rows, action))
         reward = self.column(reward, float, "rewards")
         terminated, truncated = self.column(terminated, bool, "flags"), self.column(truncated, bool, "flags")
         self._finished = has_ended = terminated | truncated
