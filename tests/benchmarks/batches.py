@@ -92,6 +92,9 @@ def cases(scratch):
     actor = TensorDictModule(mlp(2, 64, 64, 1), ["observation"], ["action"])
     both = {"threads": (1, 2)}
 
+    def in_waves(speed):
+        return {f"workers={n}": partial(speed, episodes=8 * ROWS, num_envs=ROWS, workers=n) for n in ("auto", 1)}
+
     def vector(agent, mode, **settings):
         env = {"id": "gymnasium:make_vec", "kwargs": {"id": agent.env_id, "vectorization_mode": mode}}
         return partial(speed_of, agent.path, env, **settings)
@@ -113,17 +116,17 @@ def cases(scratch):
         ),
         "SyncVectorEnv": (
             {
-                "workers=auto": vector(lander, "sync", episodes=256, num_envs=32),
-                "workers=1": vector(lander, "sync", episodes=256, num_envs=16, workers=1),
+                "workers=auto": vector(lander, "sync", episodes=512),
+                "workers=1, num_envs=64": vector(lander, "sync", episodes=512, num_envs=64, workers=1),
             },
-            {"bare": (partial(gymnasium_loop, lander, 16, "sync"), grid(**both))},
+            {"bare": (partial(gymnasium_loop, lander, 64, "sync"), grid(**both))},
         ),
         "CartPoleVectorEnv": (
-            {f"num_envs={ROWS}": vector(cartpole, "vector_entry_point", episodes=8 * ROWS, num_envs=ROWS)},
+            in_waves(vector(cartpole, "vector_entry_point")),
             {"bare": (partial(gymnasium_loop, cartpole, ROWS, "vector_entry_point"), grid(**both))},
         ),
         "TorchRL": (
-            {f"num_envs={ROWS}": partial(speed_of, actor, pendulums, episodes=8 * ROWS, num_envs=ROWS)},
+            in_waves(partial(speed_of, actor, pendulums)),
             {"bare": (partial(torchrl_loop, actor), grid(**both))},
         ),
     }

@@ -15,7 +15,9 @@ from evalkit.envs.backends.batches.pools import PoolMaker, Pools, backend_over, 
 from evalkit.settings.env import EnvSettings
 from evalkit.settings.parsing import require
 
-_SLOTS, _IMAGE_SLOTS, _IMAGE_SIZE = 256, 16, 4096
+# A row of the light families takes kilobytes, and one of MuJoCo's megabytes.
+_LIGHT, _LIGHT_SLOTS, _SLOTS = ("envpool.box2d", "envpool.classic_control", "envpool.toy_text"), 1024, 32
+_IMAGE_SLOTS, _IMAGE_SIZE = 16, 4096
 _NO_LIMIT = 2**31 - 1
 _OURS = ("num_envs", "batch_size", "num_threads", "seed", "env_seed")
 
@@ -29,7 +31,7 @@ def open_backend(settings: EnvSettings, source: Any) -> Backend:
         raise InputError(f"env.kwargs.{name} is evalkit's to set", "Use num_envs, workers and seed.")
     if settings.wrappers:
         raise InputError("env.backend=envpool cannot honour env.wrappers", "Leave them out, or use another backend.")
-    usual = envpool.make_spec(task).config
+    usual = (spec := envpool.make_spec(task)).config
     limit = settings.kwargs.get("max_episode_steps", usual.max_episode_steps)
     limit = _NO_LIMIT if limit in (None, -1) else limit  # as in Gymnasium
     require(isinstance(limit, int) and limit > 0, "env.kwargs.max_episode_steps", "at least 1, or -1", limit)
@@ -41,7 +43,9 @@ def open_backend(settings: EnvSettings, source: Any) -> Backend:
         pools.reward_threshold = getattr(usual, "reward_threshold", None) if limit >= usual.max_episode_steps else None
         return pools
 
-    slots = _IMAGE_SLOTS if spaces.flatdim(maker.observation_space) > _IMAGE_SIZE else _SLOTS
+    is_light = any(base.__module__.startswith(_LIGHT) for base in type(spec).__mro__)
+    is_image = spaces.flatdim(maker.observation_space) > _IMAGE_SIZE
+    slots = _IMAGE_SLOTS if is_image else _LIGHT_SLOTS if is_light else _SLOTS
     return backend_over("envpool", settings, make, settings.kwargs, slots)
 
 
