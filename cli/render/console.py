@@ -44,10 +44,14 @@ def show(*parts: RenderableType, stderr: bool = False) -> None:
 
 
 def say(sentence: str | Text, stderr: bool = False) -> None:
-    """Print prose, wrapped between words on a terminal. A path that is longer than a line stays whole."""
+    """Print prose, wrapped between words on a terminal. A long path stays whole, as does code between blank lines."""
     terminal, prose = console(stderr), text(sentence) if isinstance(sentence, str) else sentence.copy()
     if terminal.is_terminal:
-        prose.plain = "\n".join(_wrapped(line, terminal.width) for line in prose.plain.split("\n"))
+        lines = prose.plain.split("\n")
+        prose.plain = "\n".join(
+            line if "" in lines[:at] and "" in lines[at:] else _wrapped(line, terminal.width)
+            for at, line in enumerate(lines)
+        )
     terminal.print(prose, soft_wrap=True)
 
 
