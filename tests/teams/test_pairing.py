@@ -74,10 +74,10 @@ def test_a_result_pairs_only_against_the_same_live_opponent(make):
         against(make(2), baseline=old, gate__max_drop=2)
 
 
-def test_a_live_model_is_known_by_its_weights():
+def test_a_live_model_is_known_by_its_weights(tmp_path):
     for seed in (0, 1):
-        PPO("MlpPolicy", "CartPole-v1", seed=seed, device="cpu").save(f"{seed}.zip")
-    first, again, other = (PPO.load(f"{seed}.zip", device="cpu") for seed in (0, 0, 1))
+        PPO("MlpPolicy", "CartPole-v1", seed=seed, device="cpu").save(tmp_path / f"{seed}.zip")
+    first, again, other = (PPO.load(tmp_path / f"{seed}.zip", device="cpu") for seed in (0, 0, 1))
     again.predict(again.observation_space.sample())
     assert None is not fingerprint(first) == fingerprint(again) != fingerprint(other)
     again.policy.action_net.bias.data += 1
