@@ -6,7 +6,12 @@ from evalkit.core.counter_rng import hash_rows
 from evalkit.core.spaces import Tree, leaves
 
 
+def row_hashes(batch: Tree) -> np.ndarray:
+    """An int64 for each row of a batch."""
+    rows = [np.ascontiguousarray(leaf).reshape(len(leaf), leaf[0].size).view(np.uint8) for leaf in leaves(batch)]
+    return hash_rows(np.concatenate(rows, axis=1))
+
+
 def observation_hashes(observations: Tree) -> np.ndarray:
     """16 hex digits for each row of a batch."""
-    rows = [np.ascontiguousarray(leaf).reshape(len(leaf), leaf[0].size).view(np.uint8) for leaf in leaves(observations)]
-    return np.frombuffer(hash_rows(np.concatenate(rows, axis=1)).astype(">i8").tobytes().hex().encode(), "S16")
+    return np.frombuffer(row_hashes(observations).astype(">i8").tobytes().hex().encode(), "S16")

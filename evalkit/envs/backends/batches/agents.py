@@ -11,8 +11,8 @@ from tensordict import TensorDictBase
 from torchrl.envs import EnvBase
 
 from evalkit._util.errors import InputError
-from evalkit.core.counter_rng import hash_rows, scramble
-from evalkit.core.spaces import Tree, leaves, map_tree, supported_space
+from evalkit.core.counter_rng import scramble
+from evalkit.core.spaces import Tree, map_tree, supported_space
 from evalkit.envs.backend import Backend, Game
 from evalkit.envs.backends.batches.env import SimulatorEnv
 from evalkit.envs.backends.batches.infos import Infos, on_host
@@ -20,6 +20,7 @@ from evalkit.envs.backends.batches.simulator import Stepped
 from evalkit.envs.backends.batches.torchrl_batch import TorchRLSimulator
 from evalkit.envs.backends.gymnasium.torchrl_env import decode, encode
 from evalkit.envs.batched import Outcomes, Rows, SlotError, Step
+from evalkit.envs.hashing import row_hashes
 from evalkit.envs.lineup import Agent, Lineup, batch_spaces
 from evalkit.envs.specs import space_of
 
@@ -147,7 +148,4 @@ def as_game(backend: Backend, first: AgentsSimulator, make: Callable[[int], Any]
 
 
 def _hashes(batch: Tree) -> np.ndarray:
-    parts = [
-        np.ascontiguousarray(leaf).reshape(len(leaf), -1).view(np.uint8) for leaf in leaves(map_tree(on_host, batch))
-    ]
-    return hash_rows(np.concatenate(parts, 1))
+    return row_hashes(map_tree(on_host, batch))
